@@ -33,6 +33,7 @@ pub struct Case {
     promise: &'static str,
     need: Option<Need>,
     timeouts: u32,
+    pub(crate) stalls: bool,
     body: Body,
 }
 
@@ -67,12 +68,13 @@ impl Case {
     /// Runs the case in a scratch namespace, which it then removes.
     ///
     /// It blocks, and has a runtime of its own: in async code, call it through `spawn_blocking`.
+    /// It first waits for any case that needs this target to itself.
     pub fn run(&self, target: &Target) -> Report {
         self.run_until(target, &CancellationToken::new())
     }
 
     pub(crate) const fn new(name: &'static str, promise: &'static str, body: Body) -> Self {
-        Self { name, promise, need: None, timeouts: USUAL_TIMEOUTS, body }
+        Self { name, promise, need: None, timeouts: USUAL_TIMEOUTS, stalls: false, body }
     }
 
     pub(crate) fn needs(self, need: Need) -> Self {
@@ -84,7 +86,16 @@ impl Case {
         Self { timeouts, ..self }
     }
 
+    /// Marks a case that holds requests in the proxy. One that is held inside an SQL transaction
+    /// stalls every writer for seconds, which would fail the cases beside it.
+    pub(crate) fn stalling(self) -> Self {
+        Self { stalls: true, ..self }
+    }
+
     pub(crate) fn run_until(&self, target: &Target, stop: &CancellationToken) -> Report {
+        let is_alone = self.stalls && target.route.is_some();
+        let _turn =
+            (is_alone.then(|| target.turns.write()), (!is_alone).then(|| target.turns.read()));
         let start = Instant::now();
         let mut notes = Vec::new();
         let verdict = in_own_runtime(Context::new(target)).flatten().and_then(|cx| {
@@ -151,4 +162,45 @@ fn describe(error: &anyhow::Error) -> String {
         }
     }
     parts.join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        net::Ipv4Addr,
+        sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    };
+
+    use futures::StreamExt;
+
+    use super::*;
+    use crate::check::same;
+
+    static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+    /// How many cases run, just before this one ends.
+    async fn running() -> usize {
+        RUNNING.fetch_add(1, SeqCst);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        RUNNING.fetch_sub(1, SeqCst)
+    }
+
+    async fn is_alone(_: Context) -> Result<()> {
+        same("the cases that run", running().await, 1)
+    }
+
+    async fn shares(_: Context) -> Result<()> {
+        running().await;
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_stalling_case_has_the_store_to_itself() {
+        let url = "memory:turns";
+        let target = Target::new(url).with_address((Ipv4Addr::LOCALHOST, 0).into(), move |_| url);
+        let (alone, other) = (case!("test", is_alone, "").stalling(), case!("test", shares, ""));
+        let cases = [&other, &alone, &other, &alone, &other].map(Case::clone).into();
+        let verdicts: Vec<_> = crate::run(target, cases, 5).map(|it| it.verdict).collect().await;
+        assert_eq!(verdicts, vec![Verdict::Passed; 5]);
+    }
 }

@@ -50,5 +50,8 @@ pub fn trials(prefix: &str, make: impl Fn() -> Made + Send + Sync + 'static) -> 
             }
         })
     };
-    cases().into_iter().map(trial).collect()
+    let mut cases = cases();
+    // Last, where the next target's cases can run while they wait for their turns.
+    cases.sort_by_key(|case| case.stalls);
+    cases.into_iter().map(trial).collect()
 }

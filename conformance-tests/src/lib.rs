@@ -11,7 +11,8 @@
 //! ```
 //!
 //! Each case keeps to a scratch namespace below the configured one, and removes it afterwards.
-//! No case restarts the store or touches another key, so [`run`] is safe on a live deployment.
+//! No case restarts the store or touches another key, so [`run`] is safe on a live deployment,
+//! unless the target has [an address](Target::with_address).
 
 mod case;
 mod cases;

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use rollkeep::Config;
 
 type Reroute = dyn Fn(SocketAddr) -> Config + Send + Sync;
@@ -17,6 +18,8 @@ pub struct Target {
     pub(crate) route: Option<(SocketAddr, Arc<Reroute>)>,
     /// The shortest session timeout that the store gives, once a case has asked it.
     pub(crate) granted_timeout: Arc<OnceLock<Duration>>,
+    /// Cases share this, except one that stalls the store.
+    pub(crate) turns: Arc<RwLock<()>>,
     held: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -28,12 +31,16 @@ impl Target {
             config: config.into(),
             route: None,
             granted_timeout: Arc::default(),
+            turns: Arc::default(),
             held: Vec::new(),
         }
     }
 
     /// Says where the store listens, and how to configure a client that reaches it through
     /// another address. Link faults are then real ones, made by a TCP proxy.
+    ///
+    /// A request that the proxy holds in the middle of a commit can stall the store's other
+    /// writers, so the few cases that do this run alone. Give no address of a live deployment.
     #[must_use]
     pub fn with_address<C: Into<Config>>(
         self,

@@ -19,31 +19,19 @@ fn on_server(kind: Kind) -> Vec<Trial> {
     let needs = [kind.linked(), kind.need()];
     let names = cases().into_iter().map(|case| format!("{kind}::{}", case.name()));
     let stand_ins: Option<_> = names.map(|name| Need::stand_in(&name, needs.clone())).collect();
-    let mut all: Vec<_> = stand_ins.unwrap_or_else(|| real_trials(kind));
+    let mut all: Vec<_> =
+        stand_ins.unwrap_or_else(|| trials(&format!("{kind}::"), move || target(kind)));
     all.push(trial(format!("{kind}::without_a_namespace"), needs, move || {
         at_the_root(&Server::start(kind)?)
     }));
     all
 }
 
-/// A request that is held inside an SQL transaction stalls every writer of those tables for
-/// seconds. So the cases that hold several get tables of their own.
-fn real_trials(kind: Kind) -> Vec<Trial> {
-    let with = |query| trials(&format!("{kind}::"), move || target(kind, query));
-    let is_sql_server = matches!(kind, Kind::Postgres | Kind::MariaDb | Kind::MySql);
-    let pick = |(usual, apart): (Trial, Trial)| {
-        if is_sql_server && usual.name().contains("::a_late_request") { apart } else { usual }
-    };
-    with("").into_iter().zip(with("?table-prefix=stalled_")).map(pick).collect()
-}
-
-fn target(kind: Kind, query: &'static str) -> Result<Target, Box<dyn Error + Send + Sync>> {
+fn target(kind: Kind) -> Result<Target, Box<dyn Error + Send + Sync>> {
     let server = shared(kind).map_err(|why| format!("{why:#}"))?;
-    let target = Target::new(config(server.url() + query));
+    let target = Target::new(config(server.url()));
     Ok(match server.address() {
-        Some(address) => {
-            target.with_address(address, move |via| config(server.url_at(via) + query))
-        }
+        Some(address) => target.with_address(address, move |via| config(server.url_at(via))),
         None => target,
     })
 }

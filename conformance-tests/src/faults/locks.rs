@@ -47,7 +47,8 @@ pub(super) fn cases() -> Vec<Case> {
             "faults",
             a_late_request_makes_no_ticket,
             "A ticket's creation that arrives after the acquire gave up makes no ticket."
-        ),
+        )
+        .stalling(),
     ]
 }
 

@@ -97,7 +97,7 @@ impl Remote {
         route.connect().await
     }
 
-    /// A steady client whose calls outlast the stalls that other cases cause in the same store.
+    /// A steady client whose calls outlast the stalls that other processes cause in the store.
     pub(crate) async fn patient(cx: &Context) -> Result<Self> {
         let route = Route::new(cx).await?.with(&Setting::SESSION_TIMEOUT, 10 * cx.timeout());
         route.with(&Setting::REQUEST_TIMEOUT, PATIENCE).connect().await

@@ -29,7 +29,8 @@ pub(super) fn cases() -> Vec<Case> {
             "faults",
             a_late_request_changes_nothing,
             "A write that is held up in the link cannot land after its client's next write."
-        ),
+        )
+        .stalling(),
     ]
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn cases() -> Vec<Case> {
     );
     // A timeout is more than a second. A wrong number is reported when the case runs.
     let soak = soak_seconds().unwrap_or_default();
-    vec![case.within(soak.saturating_add(SPARE_TIMEOUTS))]
+    vec![case.stalling().within(soak.saturating_add(SPARE_TIMEOUTS))]
 }
 
 async fn random_faults_break_no_promise(cx: Context) -> Result<()> {
