@@ -103,10 +103,12 @@ impl Setup {
         // A server that starts deletes the temporary tables that it finds, another's too.
         command.arg(format!("--tmpdir={}", self.sandbox().path("").display()));
         command.args(geteuid().is_root().then_some("--user=root"));
-        command.args((!self.durable).then_some(match self.kind {
-            Kind::MySql => "--innodb-redo-log-capacity=32M",
-            _ => "--innodb-log-file-size=32M",
-        }));
+        if !self.durable {
+            command.args(["--innodb-flush-method=nosync", "--skip-log-bin"]).arg(match self.kind {
+                Kind::MySql => "--innodb-redo-log-capacity=32M",
+                _ => "--innodb-log-file-size=32M",
+            });
+        }
         Ok(command)
     }
 
@@ -123,9 +125,6 @@ impl Setup {
         command.arg(format!("--init-file={}", accounts.display()));
         command.args(["--bind-address=127.0.0.1", &format!("--port={}", self.port)]);
         command.args(["--socket=server.sock", "--skip-name-resolve", "--max-connections=1000"]);
-        if !self.durable {
-            command.args(["--innodb-flush-method=nosync", "--skip-log-bin"]);
-        }
         command.args(own_flags).args(self.flags());
         Ok(command)
     }

@@ -23,7 +23,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rollkeep_test_servers::{DATABASE, Kind, PASSWORD, Server, USER, run, shared, trial};
+use rollkeep_test_servers::{DATABASE, Kind, PASSWORD, Server, USER, run_at_once, shared, trial};
 
 const EXAMPLE: &str = "ROLLKEEP_TEST_EXAMPLE";
 
@@ -68,7 +68,7 @@ fn main() -> ExitCode {
             }));
         }
     }
-    run(trials)
+    run_at_once(3, trials)
 }
 
 fn cluster_from_its_file(server: &Server) -> Result<()> {
