@@ -121,7 +121,7 @@ async fn measure_all(rows: &mut Vec<Row>, options: &Options) -> Result<()> {
     let interval = Duration::from_millis(options.size(10_000, 250));
     let mut plans = PLANS.to_vec();
     plans.retain(|(kind, ..)| options.stores.contains(kind));
-    plans.retain(|(.., workers)| options.workers.contains(workers));
+    plans.retain(|(.., workers)| options.workers.is_empty() || options.workers.contains(workers));
     if options.smoke {
         plans.dedup_by_key(|(kind, route, _)| (*kind, *route));
     }
@@ -166,7 +166,9 @@ impl Cluster {
             Route::Direct => url,
             Route::Pgbouncer => url + "?wake-up=poll",
             Route::ListenUrl => listening.clone(),
-            Route::Signal => url + "?wake-up=signal",
+            Route::Signal => {
+                stores::url_with_signal(&server).context("the store has no doorbell")?
+            }
             Route::MastersListen | Route::SlowPoll => url + "?wake-up=poll&poll-interval=5s",
         };
         let master = ("master", if route == Route::MastersListen { &listening } else { &url });

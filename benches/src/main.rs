@@ -59,7 +59,7 @@ struct Options {
     #[arg(long = "workload", value_delimiter = ',', default_values_t = Workload::ALL)]
     workloads: Vec<Workload>,
     /// Only these numbers of workers in `load`
-    #[arg(long, value_delimiter = ',', default_values_t = [10, 100, 1000])]
+    #[arg(long, value_delimiter = ',')]
     workers: Vec<usize>,
     /// How often each measurement is repeated
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]

@@ -23,8 +23,8 @@ const LONGEST_NAP: Duration = Duration::from_secs(3);
 /// Spreads the clients that wake for one deadline, so that most find the work done.
 const SPREAD: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_millis(500);
-/// How long a chore waits for the connection of a write: longer than a write waits for the revision row,
-/// which ending a session needs too.
+/// How long a chore waits for the connection of a write: longer than a write waits for the
+/// revision row, which ending a session needs too.
 const PATIENCE: Duration = Duration::from_secs(6);
 const SESSIONS_PER_LOOK: usize = 16;
 /// Past this many keys, the end of a session wakes every reader.
