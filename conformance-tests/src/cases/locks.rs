@@ -165,25 +165,36 @@ async fn giving_up_leaves_no_ticket(cx: Context) -> Result<()> {
 
 async fn a_cancelled_acquire_leaves_no_ticket(cx: Context) -> Result<()> {
     let [holder, other] = cx.clients().await?;
-    for is_contended in [false, true] {
-        let guard = if is_contended { Some(holder.lock(LOCK).acquire().await?) } else { None };
-        for polls in 1..=8 {
-            let lock = other.lock(LOCK);
-            let (mut acquire, mut left) = (pin!(lock.acquire()), polls);
-            let some_polls = poll_fn(|task| {
-                left -= 1;
-                let poll = acquire.as_mut().poll(task).map(drop);
-                if left == 0 { Poll::Ready(()) } else { poll }
-            });
-            // A waiter that has nothing more to do is never polled again.
-            let _ = timeout(Duration::from_millis(150), some_polls).await;
-        }
-        drop(guard);
+    let next_turn = async || {
         let next = soon("the next contender's turn", holder.lock(LOCK).acquire()).await??;
         eventually("the tickets", || keys(&holder, LOCK), [next.ticket().as_str()]).await?;
-        next.release().await?;
+        anyhow::Ok(next)
+    };
+    let mut needed = 1;
+    while !soon("acquiring a free lock", acquires_within(&other, needed)).await?? {
+        needed += 1;
     }
-    Ok(())
+    let guard = next_turn().await?;
+    for polls in 1..=needed.max(8) {
+        // A waiter that has nothing more to do is never polled again.
+        let _ = timeout(Duration::from_millis(150), acquires_within(&other, polls)).await;
+    }
+    drop(guard);
+    next_turn().await.map(drop)
+}
+
+/// Polls an acquire at most so often, and drops it.
+async fn acquires_within(client: &Client, mut polls: usize) -> Result<bool> {
+    let lock = client.lock(LOCK);
+    let mut acquire = pin!(lock.acquire());
+    poll_fn(|task| {
+        polls -= 1;
+        match acquire.as_mut().poll(task) {
+            Poll::Pending if polls == 0 => Poll::Ready(Ok(false)),
+            poll => poll.map(|guard| Ok(guard.map(|_| true)?)),
+        }
+    })
+    .await
 }
 
 async fn dropping_the_guard_releases(cx: Context) -> Result<()> {

@@ -10,7 +10,7 @@ use rollkeep_conformance::proxy::{Fault, Proxy};
 use rollkeep_test_servers::{Kind, Trial};
 
 use crate::{
-    ALL, SERVERS,
+    ALL, SERVERS, SQLITE,
     checks::{change, follow, hears, is_failure, soon, until},
     site::{Site, config, session},
 };
@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Trial> {
         old_events_go_and_an_idle_reader_keeps_its_place: ALL,
         young_events_go_when_the_log_is_too_large: ALL,
         a_trimmed_log_forces_a_resync: SERVERS,
+        a_log_that_has_moved_on_forces_a_resync: SQLITE,
         another_history_with_the_same_positions_ends_a_watch: ALL,
         events_past_the_end_of_the_log_are_no_part_of_it: ALL,
         a_snapshot_that_shows_a_lost_write_is_never_in_sync: ALL,
@@ -74,6 +75,23 @@ async fn a_trimmed_log_forces_a_resync(kind: Kind) -> Result<()> {
     heard.sort();
     ensure!(heard == ["?+/new", "?-/gone", "?~/changed"], "{heard:?}");
     writer.put("/next", "x").await?;
+    hears(&mut events, "+/next").await
+}
+
+/// SQLite has no link to cut, so one transaction stands for the changes and the trimming.
+async fn a_log_that_has_moved_on_forces_a_resync(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let client = site.client().await?;
+    client.put("/gone", "x").await?;
+    let mut events = follow(&client, "/").await?;
+    site.sql(
+        "BEGIN IMMEDIATE; DELETE FROM registry_data WHERE data_key = CAST('/gone' AS BLOB); \
+         UPDATE registry_data_change_event SET log_position = log_position + 100000; \
+         UPDATE registry_meta SET log_position = log_position + 100000; COMMIT",
+    )
+    .await?;
+    hears(&mut events, "?-/gone").await?;
+    client.put("/next", "x").await?;
     hears(&mut events, "+/next").await
 }
 

@@ -28,6 +28,7 @@ const SERVERS: &[Kind] = &[Kind::Postgres, Kind::MariaDb, Kind::MySql];
 const MYSQLS: &[Kind] = &[Kind::MariaDb, Kind::MySql];
 const MARIADB: &[Kind] = &[Kind::MariaDb];
 const POSTGRES: &[Kind] = &[Kind::Postgres];
+const SQLITE: &[Kind] = &[Kind::Sqlite];
 
 const TESTS_AT_ONCE: usize = 6;
 const TIME_LIMIT: Duration = Duration::from_secs(240);

@@ -11,12 +11,10 @@ use rollkeep::{
 use rollkeep_test_servers::{Kind, Trial};
 
 use crate::{
-    SERVERS,
+    SERVERS, SQLITE,
     checks::{is_failure, until},
     site::{Site, session},
 };
-
-const SQLITE: &[Kind] = &[Kind::Sqlite];
 
 pub fn tests() -> Vec<Trial> {
     crate::tests![
