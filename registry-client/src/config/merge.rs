@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use figment::{Figment, providers::Serialized};
 use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl};
-use serde::{Deserialize, Serialize};
 
 use super::{
     layer::{Layer, Value, relaxed},
@@ -24,7 +22,7 @@ pub(super) struct Block<'a> {
 }
 
 /// What one layer says about one setting.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Given {
     /// The index of the layer, so a higher one wins.
     pub layer: usize,
@@ -36,7 +34,7 @@ pub(super) struct Given {
     via: Via,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Via {
     Name,
     Fallback,
@@ -92,8 +90,7 @@ impl Block<'_> {
             }
         }
 
-        let figment = tiers.iter().map(Serialized::defaults).fold(Figment::new(), Figment::merge);
-        let merged: Tier = figment.extract().map_err(|cause| refusal(cause.to_string()))?;
+        let merged: Tier = tiers.into_iter().flatten().collect();
         for setting in table.iter().filter(|setting| !setting.is_ignored) {
             if let Some(given) = merged.get(setting.name) {
                 self.store(&mut settings, setting, given)?;
