@@ -21,7 +21,7 @@ pub struct Report {
 pub enum Verdict {
     /// It held.
     Passed,
-    /// The case does not apply to this store, for this reason.
+    /// The case does not apply to this store, or the run was stopped: the reason says which.
     Skipped(String),
     /// It broke, or could not be tested: what was expected, and what happened.
     Failed(String),
