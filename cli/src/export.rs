@@ -73,7 +73,7 @@ impl Import {
                     last = Some(progress);
                 }
                 drop(bar);
-                if let Some(done) = last.filter(|_| !output.is_json) {
+                if let Some(done) = last.as_ref().filter(|_| !output.is_json) {
                     say(format_args!("{} written, {} already there", done.written, done.unchanged));
                 }
                 output.receipt(&last).await

@@ -128,11 +128,11 @@ impl Node {
         let mut events = select(masters, self.group(Role::Worker)?.events().await?);
         while let Some(event) = events.next().await {
             match event? {
-                GroupEvent::Joined(peer) => self.say(format!("{} is up", peer.name)),
-                GroupEvent::Left(peer, Departure::Clean) => {
+                GroupEvent::Joined { peer, .. } => self.say(format!("{} is up", peer.name)),
+                GroupEvent::Left { peer, departure: Departure::Clean, .. } => {
                     self.say(format!("{} has left", peer.name))
                 }
-                GroupEvent::Left(peer, Departure::Crash) => {
+                GroupEvent::Left { peer, departure: Departure::Crash, .. } => {
                     self.say(format!("{} is gone", peer.name))
                 }
                 _ => {}

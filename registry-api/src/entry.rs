@@ -40,7 +40,7 @@ impl FromStr for Version {
 }
 
 /// A key and what is stored under it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
     /// The key.

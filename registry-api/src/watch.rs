@@ -75,8 +75,7 @@ pub type Changes = BoxStream<'static, Result<Change>>;
 ///
 /// Both the list and each event may grow, so match with `_` and `..`. To test a handler, make events
 /// with [`added`](Self::added), [`updated`](Self::updated) and [`removed`](Self::removed).
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// The key was there when the subscription began, or has appeared.

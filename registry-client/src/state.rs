@@ -52,7 +52,7 @@ impl fmt::Display for ConnectionState {
 }
 
 /// What a readiness probe needs to know, from [`Client::health`](crate::Client::health).
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Health {
     /// The state now.

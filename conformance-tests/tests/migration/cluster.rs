@@ -72,7 +72,7 @@ impl Cluster {
         watching.spawn(async move {
             while let Some(event) = events.try_next().await? {
                 let mut record = cluster.record();
-                if let GroupEvent::Left(peer, Departure::Crash) = &event {
+                if let GroupEvent::Left { peer, departure: Departure::Crash, .. } = &event {
                     record.violations.push(format!("{} was seen to crash", peer.name));
                 }
                 record.group_events.push(format!("{event:?}"));

@@ -52,7 +52,7 @@ pub struct Import {
 }
 
 /// How far an [`Import`] has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
     /// The entries in the file.
@@ -85,7 +85,7 @@ impl Import {
             let mut index = Index::read(&self.path).await?;
             let unchanged = index.compare(&client, self.overwrites).await?;
             let mut progress = Progress { entries: index.lines.len(), unchanged, written: 0 };
-            yield progress;
+            yield progress.clone();
             if client.latest_version().await? < index.revision {
                 client.raise_revision(index.revision.get()).await?;
             }
@@ -95,7 +95,7 @@ impl Import {
             };
             for await count in self.transactions(&index).map_ok(&send).try_buffer_unordered(IN_FLIGHT).boxed() {
                 progress.written += count?;
-                yield progress;
+                yield progress.clone();
             }
         };
         Box::pin(progress.map_err(|error: Error| error.with_operation("import")))

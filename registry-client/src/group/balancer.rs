@@ -8,7 +8,7 @@ use super::{GroupView, Incarnation, Peer};
 use crate::load::{Load, Usage};
 
 /// How a [`Balancer`] picks among the members that are not busy.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Strategy {
     /// Any of them, with equal chance.

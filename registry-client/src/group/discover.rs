@@ -29,8 +29,8 @@ impl<M: Load + DeserializeOwned + Send + Sync + 'static> Group<M> {
                 let mut inserted = HashSet::new();
                 for await event in events {
                     let (peer, is_usable) = match event? {
-                        GroupEvent::Joined(peer) | GroupEvent::Updated(peer) => (peer.clone(), !peer.metadata.is_busy()),
-                        GroupEvent::Left(peer, _) => (peer, false),
+                        GroupEvent::Joined { peer, .. } | GroupEvent::Updated { peer, .. } => (peer.clone(), !peer.metadata.is_busy()),
+                        GroupEvent::Left { peer, .. } => (peer, false),
                         _ => continue,
                     };
                     if is_usable && inserted.insert(peer.incarnation) {

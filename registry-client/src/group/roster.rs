@@ -38,11 +38,25 @@ pub enum Departure {
 pub enum GroupEvent<M> {
     /// A member was there when the stream began, or has come. After a restart under the same
     /// name, it follows `Left`.
-    Joined(Arc<Peer<M>>),
+    #[non_exhaustive]
+    Joined {
+        /// The member.
+        peer: Arc<Peer<M>>,
+    },
     /// A member has published its metadata again.
-    Updated(Arc<Peer<M>>),
+    #[non_exhaustive]
+    Updated {
+        /// The member, with its new metadata.
+        peer: Arc<Peer<M>>,
+    },
     /// A member is gone.
-    Left(Arc<Peer<M>>, Departure),
+    #[non_exhaustive]
+    Left {
+        /// The member, as it was last seen.
+        peer: Arc<Peer<M>>,
+        /// How it went.
+        departure: Departure,
+    },
     /// A member's value is not the expected JSON. If it was readable before, the member stays with
     /// its earlier metadata; otherwise it is left out until it is readable.
     #[non_exhaustive]
@@ -74,8 +88,8 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
                 if let Some(peer) = left {
                     let mark = record(&layout.left, peer.incarnation)?;
                     match client.exists_at_last(&mark).await? {
-                        Some(true) => yield GroupEvent::Left(peer, Departure::Clean),
-                        Some(false) => yield GroupEvent::Left(peer, Departure::Crash),
+                        Some(true) => yield GroupEvent::Left { peer, departure: Departure::Clean },
+                        Some(false) => yield GroupEvent::Left { peer, departure: Departure::Crash },
                         // The client has ended, and the subscription is about to say why.
                         None => continue,
                     }
@@ -133,8 +147,8 @@ impl<M: DeserializeOwned> Roster<M> {
             Ok(Card { incarnation, metadata, .. }) => {
                 let peer = Arc::new(Peer { name: name.clone(), incarnation, metadata });
                 match self.peers.insert(name, peer.clone()) {
-                    Some(_) => GroupEvent::Updated(peer),
-                    None => GroupEvent::Joined(peer),
+                    Some(_) => GroupEvent::Updated { peer },
+                    None => GroupEvent::Joined { peer },
                 }
             }
             Err(error) => {

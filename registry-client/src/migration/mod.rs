@@ -44,7 +44,7 @@ pub struct Migration {
 }
 
 /// A part of a [`Migration`] that is done. They come in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Step {

@@ -48,9 +48,11 @@ pub(super) async fn hears(
     while heard.len() < expected.len() {
         let what = format!("the group's events {expected:?}, of which {heard:?} came");
         heard.push(match soon(&what, events.try_next()).await??.context("the events ended")? {
-            GroupEvent::Joined(peer) => format!("joined {} {}", peer.name, peer.metadata),
-            GroupEvent::Updated(peer) => format!("updated {} {}", peer.name, peer.metadata),
-            GroupEvent::Left(peer, how) => format!("left {} {} {how:?}", peer.name, peer.metadata),
+            GroupEvent::Joined { peer, .. } => format!("joined {} {}", peer.name, peer.metadata),
+            GroupEvent::Updated { peer, .. } => format!("updated {} {}", peer.name, peer.metadata),
+            GroupEvent::Left { peer, departure: how, .. } => {
+                format!("left {} {} {how:?}", peer.name, peer.metadata)
+            }
             GroupEvent::Undecodable { name, .. } => format!("undecodable {name}"),
             _ => continue,
         });
