@@ -12,6 +12,8 @@ use crate::{
 };
 
 const ROWS: i64 = 20_000;
+/// The most rows that the calls may read, of the three tables that have [`ROWS`] each.
+const MOST_READ: i64 = 1000;
 
 pub fn tests() -> Vec<Trial> {
     crate::tests![
@@ -20,18 +22,28 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-/// How many rows the server has read. A PostgreSQL connection reports its share as it ends.
+/// How many rows of the large tables the server has read. A PostgreSQL connection reports its share as it ends.
 async fn rows_read(site: &Site) -> Result<i64> {
     until("the connections to end", async || Ok(site.connections("%").await?.is_empty())).await?;
     let counters = site.sql(match site.is_postgres() {
-        true => "SELECT 0, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables",
-        false => "SHOW GLOBAL STATUS LIKE 'Handler_read%'",
+        true => {
+            "SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname <> 'registry_meta' \
+             UNION ALL \
+             SELECT idx_tup_read FROM pg_stat_user_indexes WHERE relname <> 'registry_meta'"
+        }
+        false => {
+            "SELECT count_fetch FROM performance_schema.table_io_waits_summary_by_table \
+             WHERE object_schema = DATABASE() AND object_name <> 'registry_meta'"
+        }
     });
-    counters.await?.iter().map(|row| Ok(row[1].parse::<i64>()?)).sum()
+    counters.await?.iter().map(|row| Ok(row[0].parse::<i64>()?)).sum()
 }
 
 async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
-    let site = Site::on(Setup::new(kind)?)?;
+    let site = Site::on(match kind {
+        Kind::Postgres => Setup::new(kind)?.option("autovacuum", "off"),
+        _ => Setup::new(kind)?.option("performance-schema", "ON"),
+    })?;
     let filler = site.client().await?;
     for batch in 0..ROWS / 100 {
         let put = |all: Transaction, it| all.put(format!("/bulk/{}/{batch}-{it}", batch % 4), "x");
@@ -59,7 +71,14 @@ async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
     ensure!(client.delete("/bulk").await.is_err());
     client.close().await?;
     let read = rows_read(&site).await? - before;
-    ensure!((1..ROWS / 2).contains(&read), "{read} rows were read, and each table has {ROWS}");
+    ensure!(read <= MOST_READ, "{read} rows were read, and each table has {ROWS}");
+
+    // The counters do show a read of a part of a table.
+    let client = site.client().await?;
+    let listed = i64::try_from(client.list("/bulk/0").await?.len())?;
+    client.close().await?;
+    let counted = rows_read(&site).await? - before - read;
+    ensure!(listed > MOST_READ && counted >= listed, "{counted} of {listed} rows were counted");
     Ok(())
 }
 
