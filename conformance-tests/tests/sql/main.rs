@@ -2,15 +2,19 @@
 
 mod accounts;
 mod checks;
+mod commits;
 mod cost;
+mod emptied;
 mod failover;
 mod log;
+mod outages;
 mod pooler;
 mod reaping;
 mod settings;
 mod sharing;
 mod shortcut;
 mod site;
+mod sqlite_files;
 mod stalls;
 mod tables;
 mod tls;
@@ -26,6 +30,7 @@ use rollkeep_test_servers::{Kind, Need, Trial, run_at_once, trial};
 const ALL: &[Kind] = &[Kind::Sqlite, Kind::Postgres, Kind::MariaDb, Kind::MySql];
 const SERVERS: &[Kind] = &[Kind::Postgres, Kind::MariaDb, Kind::MySql];
 const MYSQLS: &[Kind] = &[Kind::MariaDb, Kind::MySql];
+const MYSQL: &[Kind] = &[Kind::MySql];
 const MARIADB: &[Kind] = &[Kind::MariaDb];
 const POSTGRES: &[Kind] = &[Kind::Postgres];
 const SQLITE: &[Kind] = &[Kind::Sqlite];
@@ -36,14 +41,18 @@ const TIME_LIMIT: Duration = Duration::from_secs(240);
 fn main() -> ExitCode {
     let topics = [
         accounts::tests(),
+        commits::tests(),
         cost::tests(),
+        emptied::tests(),
         failover::tests(),
         log::tests(),
+        outages::tests(),
         pooler::tests(),
         reaping::tests(),
         settings::tests(),
         sharing::tests(),
         shortcut::tests(),
+        sqlite_files::tests(),
         stalls::tests(),
         tables::tests(),
         tls::tests(),

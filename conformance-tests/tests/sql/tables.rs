@@ -6,12 +6,11 @@ use rollkeep::{Client, ErrorKind};
 use rollkeep_test_servers::{Kind, Need, Setup, Trial, USER};
 
 use crate::{
-    ALL, MARIADB, POSTGRES, SERVERS,
+    ALL, MARIADB, MYSQL, POSTGRES, SERVERS,
     checks::{is_failure, refuses, until, works},
     site::Site,
 };
 
-const MYSQL: &[Kind] = &[Kind::MySql];
 const GALERA: &str = "/usr/lib/galera/libgalera_smm.so";
 
 pub fn tests() -> Vec<Trial> {

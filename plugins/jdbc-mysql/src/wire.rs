@@ -27,17 +27,34 @@ impl Wire for MySqlWire {
         match error.number() {
             // Access to the server, a database, a table or a column; a locked account; no TLS.
             1044 | 1045 | 1130 | 1142 | 1143 | 1227 | 1698 | 3118 | 3159 | 4151 => Fault::Denied,
-            // An unknown database; a binary log of statements.
-            1049 | 1665 => Fault::Config,
+            // A blocked host or account; an expired password.
+            1129 | 3955 | 4150 | 1820 | 1862 => Fault::Denied,
+            // A binary log of statements.
+            1665 => Fault::Config,
+            1049 => Fault::NoDatabase,
             1146 => Fault::NoTable,
-            1290 | 1792 | 1836 => Fault::ReadOnly,
+            // The server, the transaction, a table, InnoDB or the database takes no writes.
+            1290 | 1836 | 1792 | 1036 | 1874 | 1881 | 3989 => Fault::ReadOnly,
             // A changed row; too many connections; a lock's timeout; a deadlock; an idle client.
             1020 | 1040 | 1203 | 1226 | 1205 | 1213 | 4031 => Fault::Busy,
+            // The server is short of memory, threads or transaction slots.
+            1037 | 1041 | 3015 | 3950 | 1135 | 1637 => Fault::Busy,
+            // A table was altered meanwhile; replication refused the commit.
+            1412 | 1964 | 3101 => Fault::Busy,
             1021 | 1114 => Fault::Full,
             // A shutdown or a kill, which may strike at any point, and what proxies report.
-            1053 | 1317 | 1927 | 1969 | 3024 | 2000..3000 | 9000..10000 => Fault::Link,
+            1053 | 1317 | 1927 | 1969 | 3024 | 3169 | 2000..3000 | 9000..10000 => Fault::Link,
+            // Offline mode; a replication group that is changing its primary, or has lost this member.
+            3032 | 3100 | 3781..=3783 | 3796..=3798 | 4094 => Fault::Link,
             _ if error.code().is_some_and(|state| state.starts_with("08")) => Fault::Link,
             _ => Fault::Other,
         }
+    }
+
+    /// The server rolls back when the commit cannot get its lock, finds the server read-only, or
+    /// is refused by replication.
+    fn is_rollback(error: &dyn DatabaseError) -> bool {
+        let number = error.try_downcast_ref().map(MySqlDatabaseError::number);
+        matches!(number, Some(1205 | 1213 | 1290 | 3101))
     }
 }

@@ -8,6 +8,7 @@ mod listener;
 #[cfg(feature = "sqlx-09")]
 mod pool;
 mod shortcut;
+mod standby;
 mod wire;
 
 #[cfg(feature = "sqlx-09")]

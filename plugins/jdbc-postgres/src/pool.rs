@@ -68,7 +68,8 @@ impl Database for Lender {
     /// The pool may set a search path after connecting, which the other connections would lack.
     async fn schema(&self) -> Result<Option<String>, Failure> {
         let query = "SELECT encode(convert_to(current_schema(), 'UTF8'), 'hex')".to_owned();
-        let (mut connection, mut answers) = (self.lend().await?, Vec::new());
+        let (mut connection, mut answers) =
+            (self.lend().await.map_err(Failure::at_start)?, Vec::new());
         connection.run(&[query], &mut answers).await?;
         connection.close().await;
         let name = answers.first().and_then(|answer| quoted(answer.rows.first()?.text(0)?));

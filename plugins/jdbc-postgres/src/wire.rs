@@ -1,16 +1,24 @@
 //! PostgreSQL's rows and error codes.
 
-use rollkeep_jdbc::{Fault, Wire};
+use rollkeep_jdbc::{Failure, Fault, Wire};
 use sqlx::{
     Row, TypeInfo, ValueRef,
     error::DatabaseError,
     postgres::{PgDatabaseError, PgQueryResult, PgRow, PgSeverity},
 };
 
+use crate::standby;
+
 pub(crate) struct PostgresWire;
 
 impl Wire for PostgresWire {
     type Db = sqlx::Postgres;
+
+    const STANDBY_PROBE: Option<&str> = Some(standby::PROBE);
+
+    fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {
+        standby::watch(poll)
+    }
 
     /// The only text that the engine selects is bytes in hexadecimal.
     fn cell(row: &PgRow, column: usize) -> sqlx::Result<Option<Vec<u8>>> {
@@ -37,15 +45,31 @@ impl Wire for PostgresWire {
             _ if error.severity() == PgSeverity::Panic => Fault::Link,
             // PgBouncer has one code for everything.
             "08P01" if says("authentication failed") || says("no such user") => Fault::Denied,
-            "08P01" if says("no such database") => Fault::Config,
+            "08P01" if says("no such database") => Fault::NoDatabase,
             "28000" | "28P01" | "42501" => Fault::Denied,
-            "3D000" | "3F000" => Fault::Config,
+            "3D000" => Fault::NoDatabase,
+            "3F000" => Fault::Config,
             "42P01" => Fault::NoTable,
             "25006" => Fault::ReadOnly,
-            "25P03" | "40001" | "40P01" | "53300" | "55P03" | "57014" => Fault::Busy,
+            // An idle transaction; a conflict or a deadlock; an object in use; a lock's timeout; a
+            // cancel or a statement's timeout; a snapshot that is too old.
+            "25P03" | "40000" | "40001" | "40P01" | "55006" | "55P03" | "57014" | "72000" => {
+                Fault::Busy
+            }
+            // The server is short of memory, connections or other resources.
+            "53000" | "53200" | "53300" => Fault::Busy,
             "53100" | "53400" => Fault::Full,
-            code if code.starts_with("08") || error.severity() == PgSeverity::Fatal => Fault::Link,
+            // A proxy does not know what became of the statement.
+            "40003" => Fault::Link,
+            // The connection failed, or the server is starting, stopping or closed to connections.
+            code if code.starts_with("08") || code.starts_with("57") => Fault::Link,
+            _ if error.severity() == PgSeverity::Fatal => Fault::Link,
             _ => Fault::Other,
         }
+    }
+
+    /// The class "transaction rollback", without its code for an unknown outcome.
+    fn is_rollback(error: &dyn DatabaseError) -> bool {
+        error.code().is_some_and(|code| code.starts_with("40") && code != "40003")
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! Linking this crate adds the `jdbc-sqlite` type and `sqlite:PATH` URLs.
 
+mod connection;
 mod database;
 mod dialect;
+mod files;
 mod wire;
 
 rollkeep_api::link_plugin!(rollkeep_jdbc::SqlPlugin(database::Sqlite));

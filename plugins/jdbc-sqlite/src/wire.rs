@@ -30,8 +30,7 @@ impl Wire for SqliteWire {
     }
 
     fn fault(error: &dyn DatabaseError) -> Fault {
-        let extended: i32 = error.code().and_then(|code| code.parse().ok()).unwrap_or_default();
-        match extended & 0xff {
+        match primary_code(error) {
             BUSY | LOCKED | PROTOCOL => Fault::Busy,
             PERM | READONLY => Fault::Denied,
             FULL => Fault::Full,
@@ -40,4 +39,13 @@ impl Wire for SqliteWire {
             _ => Fault::Other,
         }
     }
+
+    /// With these, the log has not got the transaction's last frame. After an I/O error it may have.
+    fn is_rollback(error: &dyn DatabaseError) -> bool {
+        matches!(primary_code(error), BUSY | FULL)
+    }
+}
+
+fn primary_code(error: &dyn DatabaseError) -> i32 {
+    error.code().and_then(|code| code.parse::<i32>().ok()).unwrap_or_default() & 0xff
 }

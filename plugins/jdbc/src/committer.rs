@@ -14,7 +14,7 @@ use crate::{
     Answer, Failure,
     bell::Hint,
     group::{Event, Group, Needs},
-    log, shortcut,
+    log, restore, shortcut,
     store::{self, Store, exactly, surround},
     transaction::{Ending, Transaction},
 };
@@ -93,8 +93,9 @@ async fn write(store: &Store, requests: &mut Vec<Request>) -> Result<Vec<Outcome
     let Some((transaction, answers)) = begun else { return Ok(Vec::new()) };
 
     let Some((mut group, births)) = found(store, &transaction, &needs, answers)? else {
+        let revision = transaction.revision;
         transaction.roll_back().await;
-        return Err(store.expire());
+        return Err(restore::expire(store, revision));
     };
     let outcomes = requests.iter().map(|request| group.apply(&request.commit)).collect();
     if group.events.is_empty() {

@@ -1,8 +1,8 @@
 //! One connection, on which scripts run.
 
-use std::{error::Error as StdError, fmt, io, time::Duration};
+use std::{error::Error as StdError, fmt, io, task::Poll, time::Duration};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, future::poll_fn};
 use rollkeep_api::{Bytes, async_trait};
 use sqlx::{
     AssertSqlSafe, Connection as _, Either, Executor, Row as _, error::DatabaseError,
@@ -21,9 +21,19 @@ const GOODBYE: Duration = Duration::from_millis(500);
 pub trait Connection: Send {
     /// Runs statements in one round trip, adding an answer for each one that completes.
     ///
-    /// After an answer that [is cut](Answer::is_cut), or a failure other than [`Fault::Busy`], it is
-    /// not used again.
+    /// After an answer that [is cut](Answer::is_cut), or a failure other than [`Fault::Busy`] and
+    /// [`Fault::NoTable`], it is not used again.
     async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure>;
+
+    /// Runs a script that commits as it ends, with or without `COMMIT`. It also fails if the server
+    /// reports success for a commit that is not as durable as it should be.
+    async fn commit(
+        &mut self,
+        script: &[String],
+        answers: &mut Vec<Answer>,
+    ) -> Result<(), Failure> {
+        self.run(script, answers).await
+    }
 
     /// Ends an idle connection in good order, or gives it back to its lender. It never hangs.
     async fn close(self: Box<Self>);
@@ -77,6 +87,15 @@ pub trait Wire: 'static {
     /// The driver.
     type Db: sqlx::Database;
 
+    /// A query that runs just before a commit, and gives a row if that commit waits for a standby.
+    /// The rest of the answer is then read through [`watch_commit`](Self::watch_commit).
+    const STANDBY_PROBE: Option<&str> = None;
+
+    /// Polls the driver once, and fails if it reads that the wait for a standby was cut short.
+    fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {
+        Ok(poll())
+    }
+
     /// A column's bytes, with a number in decimal.
     fn cell(
         row: &<Self::Db as sqlx::Database>::Row,
@@ -89,8 +108,12 @@ pub trait Wire: 'static {
     /// What one of the server's own errors means.
     fn fault(error: &dyn DatabaseError) -> Fault;
 
+    /// Whether this error, in answer to `COMMIT`, is known to mean that nothing was committed.
+    fn is_rollback(error: &dyn DatabaseError) -> bool;
+
     /// What any of the driver's errors means.
     fn failure(error: sqlx::Error) -> Failure {
+        let is_rollback = error.as_database_error().is_some_and(Self::is_rollback);
         let (fault, cause): (_, Box<dyn StdError + Send + Sync>) = match error {
             sqlx::Error::Database(error) => (Self::fault(&*error), error.message().into()),
             // This is how rustls reports a certificate that either side refuses.
@@ -107,7 +130,9 @@ pub trait Wire: 'static {
             }
             _ => (Fault::Link, error.into()),
         };
-        Failure::new(fault, cause)
+        let mut failure = Failure::new(fault, cause);
+        failure.is_rollback = is_rollback;
+        failure
     }
 }
 
@@ -150,20 +175,38 @@ impl<W: Wire> SqlxConnection<W> {
     }
 }
 
-#[async_trait]
-impl<W: Wire> Connection for SqlxConnection<W>
+impl<W: Wire> SqlxConnection<W>
 where
     for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
 {
-    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure> {
+    /// `probe` is the index that the answer to [`Wire::STANDBY_PROBE`] would have. It is left out.
+    async fn execute(
+        &mut self,
+        script: String,
+        mut probe: Option<usize>,
+        answers: &mut Vec<Answer>,
+    ) -> Result<(), Failure> {
         let connection = match &mut self.0 {
             Source::Own(connection) => Some(connection),
             Source::Lent(loan) => loan.connection.as_deref_mut(),
         };
         let connection = connection.ok_or_else(|| W::failure(sqlx::Error::PoolClosed))?;
-        let mut steps = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script.join(";\n"))));
-        let (mut rows, mut size) = (Vec::new(), 0);
-        while let Some(step) = steps.try_next().await.map_err(mid_script::<W>)? {
+        let mut steps = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
+        let (mut rows, mut size, mut awaits_standby) = (Vec::new(), 0, false);
+        loop {
+            let next = poll_fn(|context| {
+                let mut poll = || steps.poll_next_unpin(context);
+                match if awaits_standby { W::watch_commit(poll) } else { Ok(poll()) } {
+                    Ok(step) => step.map(|step| step.transpose().map_err(mid_script::<W>)),
+                    Err(failure) => Poll::Ready(Err(failure)),
+                }
+            });
+            let Some(step) = next.await? else { return Ok(()) };
+            if probe == Some(answers.len()) {
+                awaits_standby |= step.is_right();
+                probe = probe.filter(|_| step.is_right());
+                continue;
+            }
             let row = match step {
                 Either::Left(result) => {
                     let (rows, changed) = (std::mem::take(&mut rows), W::changed(&result));
@@ -178,10 +221,31 @@ where
             rows.push(row);
             if size > MOST_ANSWER_BYTES {
                 answers.push(Answer { rows, changed: 0, is_cut: true });
-                break;
+                return Ok(());
             }
         }
-        Ok(())
+    }
+}
+
+#[async_trait]
+impl<W: Wire> Connection for SqlxConnection<W>
+where
+    for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
+{
+    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure> {
+        self.execute(script.join(";\n"), None, answers).await
+    }
+
+    async fn commit(
+        &mut self,
+        script: &[String],
+        answers: &mut Vec<Answer>,
+    ) -> Result<(), Failure> {
+        let Some(probe) = W::STANDBY_PROBE else { return self.run(script, answers).await };
+        let mut statements: Vec<&str> = script.iter().map(String::as_str).collect();
+        let index = statements.len() - usize::from(statements.last() == Some(&"COMMIT"));
+        statements.insert(index, probe);
+        self.execute(statements.join(";\n"), Some(answers.len() + index), answers).await
     }
 
     async fn close(mut self: Box<Self>) {

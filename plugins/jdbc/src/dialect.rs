@@ -103,6 +103,11 @@ pub trait Database: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Hands over a connection that the database keeps for itself, when the session ends.
+    fn take_own_connection(&self) -> Option<Box<dyn Connection>> {
+        None
+    }
+
     /// The quoted name of the tables' schema, where the connection's default will not do.
     async fn schema(&self) -> Result<Option<String>, Failure> {
         Ok(None)

@@ -9,17 +9,23 @@ use rollkeep_api::{Error, ErrorKind};
 pub enum Fault {
     /// The connection broke or fell silent, so nothing is known of what was sent on it.
     Link,
-    /// The server refused for now, and rolled back: a lock timeout, a deadlock or a conflict.
+    /// The server refused for now: a lock timeout, a deadlock, a cancel or a lack of resources.
     Busy,
+    /// The server committed without the standby that it should have waited for.
+    Unreplicated,
     /// The server is a standby, or was made read-only.
     ReadOnly,
     /// Wrong credentials, a certificate that is not trusted, or missing rights.
     Denied,
     /// A table of the registry does not exist.
     NoTable,
+    /// The database does not exist.
+    NoDatabase,
+    /// The files that the session opened were removed or replaced, which ends it.
+    Replaced,
     /// A setting is wrong, here or on the server.
     Config,
-    /// The server has no room, and rolled back.
+    /// The server has no room.
     Full,
     /// Anything else.
     Other,
@@ -30,18 +36,29 @@ pub enum Fault {
 pub struct Failure {
     /// What kind of failure it is.
     pub fault: Fault,
+    /// Whether it proves that nothing was committed, even in answer to `COMMIT`.
+    pub is_rollback: bool,
     cause: Box<dyn StdError + Send + Sync>,
 }
 
 impl Failure {
     /// A failure of this kind.
     pub fn new(fault: Fault, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self { fault, cause: cause.into() }
+        Self { fault, is_rollback: false, cause: cause.into() }
     }
 
     /// Says which host failed.
     pub(crate) fn at(self, host: &str) -> Self {
         Self::new(self.fault, format!("{host}: {self}"))
+    }
+
+    /// The error for a client that is starting. One that is running waits for a missing table or
+    /// database to come back, but at the start it is a mistake in the configuration.
+    pub fn at_start(mut self) -> Self {
+        if matches!(self.fault, Fault::NoTable | Fault::NoDatabase) {
+            self.fault = Fault::Config;
+        }
+        self
     }
 
     /// Whether trying again may help.
@@ -62,9 +79,12 @@ impl From<Failure> for Error {
         let (kind, message) = match failure.fault {
             Fault::Link => (ErrorKind::Unavailable, "the database cannot be reached"),
             Fault::Busy => (ErrorKind::Unavailable, "the database is busy"),
+            Fault::Unreplicated => (ErrorKind::Unavailable, "no standby confirmed the write"),
             Fault::ReadOnly => (ErrorKind::Unavailable, "the database is read-only"),
             Fault::Denied => (ErrorKind::Denied, "access to the database failed"),
-            Fault::NoTable => (ErrorKind::Config, "a table of the registry is missing"),
+            Fault::NoTable => (ErrorKind::Unavailable, "a table of the registry is missing"),
+            Fault::NoDatabase => (ErrorKind::Unavailable, "the database is missing"),
+            Fault::Replaced => (ErrorKind::SessionExpired, "a file was removed or replaced"),
             Fault::Config => (ErrorKind::Config, "the database cannot be used as configured"),
             Fault::Full => (ErrorKind::Store, "the database is full"),
             Fault::Other => (ErrorKind::Store, "the database failed"),

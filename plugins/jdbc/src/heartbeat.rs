@@ -7,8 +7,9 @@ use rollkeep_api::Result;
 use tokio::time::Instant;
 
 use crate::{
-    Failure,
+    Failure, Fault,
     pool::{Freshness, Link},
+    restore,
     store::{Store, exactly, surround},
 };
 
@@ -18,6 +19,8 @@ const NAME_CHARACTERS: usize = 255;
 pub(crate) struct Heartbeat(Mutex<State>);
 
 struct State {
+    /// When the session's row was inserted.
+    opened: Instant,
     /// Taken for each heartbeat, so one that is dropped leaves the next a fresh connection.
     link: Option<Link>,
     /// When the last heartbeat was confirmed.
@@ -60,9 +63,12 @@ impl Heartbeat {
              VALUES ({id}, {name}, {timeout}, {now}, {now}, {now} + {timeout}) {}",
             names.heartbeats, dialect.durably
         );
-        store.pool.query_on(&mut link, vec![insert], Freshness::Write).await?;
+        let inserted = store.pool.query_on(&mut link, vec![insert], Freshness::Commit).await;
+        inserted.map_err(Failure::at_start)?;
+        store.restore.note_heartbeat(link.host());
         let confirmed = Instant::now();
         Ok(Self(Mutex::new(State {
+            opened: confirmed,
             link: Some(link),
             confirmed,
             is_broken: false,
@@ -72,14 +78,34 @@ impl Heartbeat {
 
     pub async fn beat(&self, store: &Store) -> Result<()> {
         store.ensure_live()?;
+        let kept = self.take_link();
+        let was_kept = kept.is_some();
+        let mut renewed = self.attempt(store, kept).await;
         // The kept connection may have been closed long ago, which is no reason to fail.
-        if let Some(link) = self.take_link() {
-            match self.attempt(store, Some(link)).await {
-                Err(failure) if failure.is_transient() => {}
-                outcome => return if outcome? { Ok(()) } else { Err(store.expire()) },
+        if was_kept && renewed.as_ref().is_err_and(Failure::is_transient) {
+            renewed = self.attempt(store, None).await;
+        }
+        match renewed {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(restore::expire(store, self.revision(store).await?)),
+            Err(failure) if failure.fault == Fault::NoTable => {
+                // If the tables are set up after this, the next heartbeat ends the session.
+                self.revision(store).await?;
+                Err(failure.into())
+            }
+            Err(failure) => {
+                if failure.fault == Fault::Replaced {
+                    store.ended.cancel();
+                }
+                store.restore.restart_wait();
+                Err(failure.into())
             }
         }
-        if self.attempt(store, None).await? { Ok(()) } else { Err(store.expire()) }
+    }
+
+    /// For how long the session has been open.
+    pub fn age(&self) -> Duration {
+        self.0.lock().opened.elapsed()
     }
 
     /// For how long this client has had the database without a break; `None` if it may not have it
@@ -99,6 +125,17 @@ impl Heartbeat {
         self.0.lock().link.take()
     }
 
+    /// See [`restore::revision`].
+    async fn revision(&self, store: &Store) -> Result<i64> {
+        let mut link = match self.take_link() {
+            Some(link) => link,
+            None => store.pool.dial().await?,
+        };
+        let revision = restore::revision(store, &mut link).await;
+        link.close().await;
+        revision
+    }
+
     /// Whether the session's row was still there.
     async fn attempt(&self, store: &Store, link: Option<Link>) -> Result<bool, Failure> {
         let attempt = Attempt { heartbeat: self, store };
@@ -107,8 +144,11 @@ impl Heartbeat {
             None => store.pool.dial().await?,
         };
         let script = vec![renewal(store)];
-        let [renewed] = exactly(store.pool.query_on(&mut link, script, Freshness::Write).await?)?;
+        let [renewed] = exactly(store.pool.query_on(&mut link, script, Freshness::Commit).await?)?;
         std::mem::forget(attempt);
+        if renewed.changed > 0 {
+            store.restore.note_heartbeat(link.host());
+        }
 
         let mut state = self.0.lock();
         if state.is_broken {

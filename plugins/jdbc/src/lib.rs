@@ -25,6 +25,7 @@ mod plugin;
 mod pool;
 mod reader;
 mod reaper;
+mod restore;
 mod schema;
 mod session;
 pub mod settings;

@@ -69,6 +69,8 @@ pub(crate) enum Freshness {
     Latest,
     /// As `Latest`, for a script that a read-only server should refuse by itself.
     Write,
+    /// As `Write`, for a script that also commits. See [`Connection::commit`].
+    Commit,
     Any,
 }
 
@@ -124,7 +126,7 @@ impl Pool {
         Ok(answers.into_iter().skip(caution.len()).collect())
     }
 
-    /// Runs a script whose failure is no mystery, because it commits nothing that matters.
+    /// Runs statements that are safe to repeat, so an error never leaves the outcome unknown.
     pub async fn ask(
         &self,
         link: &mut Link,
@@ -133,13 +135,13 @@ impl Pool {
     ) -> Result<Vec<Answer>, Failure> {
         let must_ask = match freshness {
             Freshness::Latest => true,
-            Freshness::Write => self.dialect.read_only_has_exceptions,
+            Freshness::Write | Freshness::Commit => self.dialect.read_only_has_exceptions,
             Freshness::Any => false,
         };
         let guard = self.dialect.read_only.filter(|_| must_ask);
         script.extend(guard.map(str::to_owned));
         let mut answers = Vec::with_capacity(script.len());
-        self.run(link, &script, &mut answers).await?;
+        self.run(link, &script, freshness == Freshness::Commit, &mut answers).await?;
         let verdict = answers.pop_if(|last| guard.is_some() && !last.is_cut);
         if verdict.is_some_and(|verdict| !verdict.rows.is_empty()) {
             self.discard_idle();
@@ -148,14 +150,29 @@ impl Pool {
         Ok(answers)
     }
 
-    /// Runs a script as it is, for a bounded time.
-    pub async fn run(
+    /// Runs a script that ends with `COMMIT`. After a failure, `answers` says how far it got.
+    pub async fn commit(
         &self,
         link: &mut Link,
         script: &[String],
         answers: &mut Vec<Answer>,
     ) -> Result<(), Failure> {
-        let result = self.bounded(&link.era, link.connection.run(script, answers)).await;
+        self.run(link, script, true, answers).await
+    }
+
+    /// Runs a script as it is, for a bounded time.
+    async fn run(
+        &self,
+        link: &mut Link,
+        script: &[String],
+        commits: bool,
+        answers: &mut Vec<Answer>,
+    ) -> Result<(), Failure> {
+        let request = match commits {
+            true => link.connection.commit(script, answers),
+            false => link.connection.run(script, answers),
+        };
+        let result = self.bounded(&link.era, request).await;
         if result.as_ref().is_err_and(|failure| failure.fault == Fault::ReadOnly) {
             self.dialer.pass_over(link.host);
         }
@@ -277,6 +294,11 @@ impl Pool {
 }
 
 impl Link {
+    /// The index of the host that it leads to.
+    pub fn host(&self) -> usize {
+        self.host
+    }
+
     pub async fn close(self) {
         self.connection.close().await;
     }

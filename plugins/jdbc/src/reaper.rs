@@ -126,14 +126,21 @@ pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()
 /// Ends what is due, and says how long to wait before looking again.
 ///
 /// An outage must not end in everyone expiring everyone. So a session also gets its whole timeout
-/// from when the server started, and from when this client last got the database back.
+/// from when the server started, and from when this client last got the database back. A client
+/// that is new may have missed an outage: see [`has_peer`].
 async fn look(store: &Store, heartbeat: &Heartbeat) -> Result<Duration> {
     let query = format!(
-        "SELECT id, session_timeout, expire_time - {} FROM {} WHERE id <> {} \
-         ORDER BY expire_time LIMIT {SESSIONS_PER_LOOK}",
-        store.dialect.now, store.names.heartbeats, store.id
+        "SELECT id, session_timeout, expire_time - {now}, \
+           (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1) \
+         FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_LOOK}",
+        now = store.dialect.now,
+        table = store.names.heartbeats,
+        id = store.id
     );
     let [sessions] = exactly(store.pool.query(vec![query], Freshness::Any).await?)?;
+    if let Some(row) = sessions.rows.first() {
+        store.restore.note_others_timeout(milliseconds(row.number(3)?));
+    }
     let mut nap = LONGEST_NAP;
     for row in &sessions.rows {
         let (id, timeout, left) = (row.number(0)?, milliseconds(row.number(1)?), row.number(2)?);
@@ -142,13 +149,41 @@ async fn look(store: &Store, heartbeat: &Heartbeat) -> Result<Duration> {
         }
         let uptime = uptime(store).await?;
         let Some(contact) = heartbeat.contact(store) else { return Ok(RETRY) };
-        let grace = timeout.saturating_sub(contact.min(uptime));
+        let mut grace = timeout.saturating_sub(contact.min(uptime));
+        let overdue = milliseconds(left.saturating_neg());
+        let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));
+        if newcomers_grace > grace && has_peer(store, id).await? {
+            grace = newcomers_grace;
+        }
         if grace.is_zero() {
             end_session(store, id, When::Overdue).await?;
         }
         nap = nap.min(grace);
     }
     Ok(nap)
+}
+
+/// Whether an overdue session had company when it fell silent.
+///
+/// A client that connected later cannot tell whether that session died or the whole cluster was cut
+/// off. If another session is silent too, it may be an outage. If an older session is alive, that
+/// one knows, and ends the overdue session when it should. In both cases the newcomer waits: until
+/// one further timeout past the deadline, or until it has been connected for a timeout itself.
+/// Other newcomers prove nothing, and neither do sessions that are past that bound.
+async fn has_peer(store: &Store, overdue: i64) -> Result<bool, Failure> {
+    let query = format!(
+        "SELECT 1 FROM {table} s, {table} peer \
+         WHERE s.id = {overdue} AND peer.id NOT IN ({overdue}, {own}) \
+           AND peer.expire_time + peer.session_timeout > {now} \
+           AND (peer.expire_time - peer.session_timeout / 2 < {now} \
+                OR peer.create_time <= s.expire_time - s.session_timeout) \
+         LIMIT 1",
+        table = store.names.heartbeats,
+        own = store.id,
+        now = store.dialect.now
+    );
+    let [peer] = exactly(store.pool.query(vec![query], Freshness::Any).await?)?;
+    Ok(!peer.rows.is_empty())
 }
 
 async fn uptime(store: &Store) -> Result<Duration, Failure> {

@@ -41,41 +41,60 @@ impl Names {
     }
 }
 
+/// What a database has of the registry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    SetUp {
+        revision: i64,
+    },
+    /// Keys or sessions, but no revision row.
+    Partial,
+    /// No tables, or none with a key, a session or the revision.
+    Empty,
+}
+
 /// Makes sure that the database and its tables are fit for use, and gives the connection used.
 pub(crate) async fn ensure(store: &Store) -> Result<Link> {
-    let mut link = store.pool.dial().await?;
+    let mut link = store.pool.dial().await.map_err(Failure::at_start)?;
     let mut found = version(store, &mut link).await?;
-    if found.is_none() {
-        link.close().await;
-        link = store.pool.dial().await?;
-        let any_key = format!("SELECT 1 FROM {} LIMIT 1", store.names.data);
-        if first_number(store, &mut link, any_key).await?.is_some() {
-            // Another client may have set the tables up meanwhile.
-            found = Some(version(store, &mut link).await?.ok_or_else(|| half_restored(store))?);
+    if found.is_none() && has_rows(store, &mut link, &store.names.data).await? {
+        // Another client may have set the tables up meanwhile.
+        found = Some(version(store, &mut link).await?.ok_or_else(|| half_restored(store))?);
+    }
+    match found {
+        Some(version) => {
+            check_version(version)?;
+            inspect(store, &mut link).await?;
+            try_rights(store, &mut link).await.map_err(Failure::at_start)?;
         }
+        None if store.options.initialize_schema => create(store, &mut link).await?,
+        None => return Err(missing(store, ErrorKind::Config, "initialize-schema is off")),
     }
-    if let Some(version) = found {
-        check_version(version)?;
-        inspect(store, &mut link).await?;
-        try_rights(store, &mut link).await?;
-        return Ok(link);
-    }
-    link.close().await;
-    if !store.options.initialize_schema {
-        return Err(missing(store, ErrorKind::Config, "initialize-schema is off"));
-    }
+    Ok(link)
+}
 
-    let mut link = store.pool.dial().await?;
-    inspect(store, &mut link).await?;
+pub(crate) async fn create(store: &Store, link: &mut Link) -> Result<()> {
+    inspect(store, link).await?;
     let script = vec![store.names.fill(store.dialect.schema)];
-    match store.pool.ask(&mut link, script, Freshness::Any).await {
-        Ok(_) => Ok(link),
+    match store.pool.ask(link, script, Freshness::Any).await {
+        Ok(_) => Ok(()),
         Err(failure) if failure.fault == Fault::Denied => {
             let error = missing(store, ErrorKind::Denied, "the account may not create them");
             Err(error.with_source(failure.to_string()))
         }
         Err(failure) => Err(failure.into()),
     }
+}
+
+pub(crate) async fn content(store: &Store, link: &mut Link) -> Result<Content, Failure> {
+    let Names { data, heartbeats, meta, .. } = &store.names;
+    let query = format!("SELECT revision FROM {meta} WHERE id = 1");
+    if let Some(revision) = first_number(store, link, query).await? {
+        return Ok(Content::SetUp { revision });
+    }
+    let is_partial =
+        has_rows(store, link, data).await? || has_rows(store, link, heartbeats).await?;
+    Ok(if is_partial { Content::Partial } else { Content::Empty })
 }
 
 pub(crate) fn check_version(version: i64) -> Result<()> {
@@ -93,6 +112,10 @@ pub(crate) fn check_version(version: i64) -> Result<()> {
 async fn version(store: &Store, link: &mut Link) -> Result<Option<i64>, Failure> {
     let query = format!("SELECT schema_version FROM {} WHERE id = 1", store.names.meta);
     first_number(store, link, query).await
+}
+
+async fn has_rows(store: &Store, link: &mut Link, table: &str) -> Result<bool, Failure> {
+    Ok(first_number(store, link, format!("SELECT 1 FROM {table} LIMIT 1")).await?.is_some())
 }
 
 /// `None` if the query gives no row, or its table does not exist.

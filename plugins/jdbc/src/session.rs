@@ -15,7 +15,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Database, Dialect,
+    Connection, Database, Dialect,
     bell::{self, Bell},
     committer::{self, Request},
     dialer::Dialer,
@@ -25,6 +25,7 @@ use crate::{
     pool::{Link, Pool},
     reader::{self, Follower},
     reaper::{self, When},
+    restore::RestoreWatch,
     schema::{self, Names},
     settings::Options,
     store::Store,
@@ -63,6 +64,7 @@ impl SqlSession {
             bell: Bell::default(),
             log_grew: Notify::new(),
             lacks_shortcut: OnceLock::new(),
+            restore: RestoreWatch::default(),
         });
         let started = async { Heartbeat::start(&store, schema::ensure(&store).await?).await }.await;
         let has_waited = opening.end(&started, store.options.heartbeat_interval);
@@ -95,9 +97,19 @@ impl SqlSession {
     }
 
     /// Ends the tasks, and hands over the connections that are not in use.
-    fn shut_down(&self) -> Vec<Link> {
+    fn shut_down(&self) -> (Vec<Link>, Option<Box<dyn Connection>>) {
+        let pool = &self.store.pool;
         self.store.ended.cancel();
-        self.store.pool.close().into_iter().chain(self.heartbeat.take_link()).collect()
+        let links = pool.close().into_iter().chain(self.heartbeat.take_link()).collect();
+        (links, pool.dialer.database.take_own_connection())
+    }
+
+    async fn close_connections(&self) {
+        let (links, own) = self.shut_down();
+        join_all(links.into_iter().map(Link::close)).await;
+        if let Some(connection) = own {
+            connection.close().await;
+        }
     }
 }
 
@@ -154,6 +166,7 @@ impl Registry for SqlSession {
         let _closing = Closing(self);
         let store = &*self.store;
         if store.ended.is_cancelled() {
+            self.close_connections().await;
             return Ok(());
         }
         store.ended.cancel();
@@ -166,7 +179,7 @@ impl Registry for SqlSession {
         if ended.is_ok() {
             bell::ring_doorbell(store).await;
         }
-        join_all(self.shut_down().into_iter().map(Link::close)).await;
+        self.close_connections().await;
         ended
     }
 }

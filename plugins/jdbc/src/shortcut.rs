@@ -84,7 +84,7 @@ pub(crate) async fn try_commit(store: &Store, commit: &Commit) -> Result<Option<
     script.extend(end_of(dialect, "COMMIT"));
 
     let mut answers = Vec::new();
-    if let Err(failure) = pool.run(&mut lease.link, &script, &mut answers).await {
+    if let Err(failure) = pool.commit(&mut lease.link, &script, &mut answers).await {
         // Such as a routine that a restore left out, that the account may not call, or that names
         // its tables as another search path would.
         let is_unfit =
@@ -105,7 +105,7 @@ pub(crate) async fn try_commit(store: &Store, commit: &Commit) -> Result<Option<
     let number = |column| before.number(column).map_err(|failure| verdict(failure, true));
     let (revision, position) = (number(0)? + 1, number(1)?);
     let passed = log::passes_milestone(position, position + lone.width);
-    after_commit(store, if passed { &Hint::Anywhere } else { &hint }, passed);
+    after_commit(store, revision, if passed { &Hint::Anywhere } else { &hint }, passed);
     Ok(Some(Outcome::Committed(Version::new(revision.cast_unsigned()))))
 }
 

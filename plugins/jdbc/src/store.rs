@@ -7,7 +7,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Answer, Dialect, Failure, Fault, Row, bell::Bell, pool::Pool, schema::Names, settings::Options,
+    Answer, Dialect, Failure, Fault, Row, bell::Bell, pool::Pool, restore::RestoreWatch,
+    schema::Names, settings::Options,
 };
 
 pub(crate) struct Store {
@@ -24,6 +25,7 @@ pub(crate) struct Store {
     pub log_grew: Notify,
     /// Set once the server has refused [`Dialect::shortcut`].
     pub lacks_shortcut: OnceLock<()>,
+    pub restore: RestoreWatch,
 }
 
 impl Store {

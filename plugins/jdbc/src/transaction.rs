@@ -88,12 +88,12 @@ impl<'a> Transaction<'a> {
         script.extend(end_of(dialect, "COMMIT"));
 
         let mut answers = Vec::new();
-        if let Err(failure) = pool.run(&mut self.lease.link, &script, &mut answers).await {
+        if let Err(failure) = pool.commit(&mut self.lease.link, &script, &mut answers).await {
             return Err(verdict(failure, answers.len() + 1 >= script.len()));
         }
         self.lease.release().await;
         if let Some(ending) = ending {
-            after_commit(self.store, &ending.hint, passed);
+            after_commit(self.store, ending.revision, &ending.hint, passed);
         }
         Ok(())
     }
@@ -118,7 +118,8 @@ pub(crate) fn end_of(dialect: &Dialect, how: &str) -> Vec<String> {
 }
 
 /// Wakes the session's own tasks for what it has added to the log.
-pub(crate) fn after_commit(store: &Store, hint: &Hint, passed_milestone: bool) {
+pub(crate) fn after_commit(store: &Store, revision: i64, hint: &Hint, passed_milestone: bool) {
+    store.restore.note_commit(revision);
     store.bell.ring_for_own(hint);
     if passed_milestone {
         store.log_grew.notify_one();
@@ -131,12 +132,14 @@ pub(crate) fn random_id() -> i64 {
     ((high ^ low) >> 1).cast_signed().max(1)
 }
 
-/// A failure is definite only if the server itself says that it did not commit.
+/// The error for a script that ends with `COMMIT`.
+///
+/// The server's error for an earlier statement is definite, because it skips the rest. An error for
+/// `COMMIT`, or after it, leaves the outcome unknown unless it is known to mean a rollback: a
+/// cancel, for one, can be reported for a transaction that has committed.
 pub(crate) fn verdict(failure: Failure, reached_commit: bool) -> Error {
-    match failure.fault {
-        Fault::Link => {}
-        Fault::Other if reached_commit => {}
-        _ => return failure.into(),
+    if failure.fault != Fault::Link && (!reached_commit || failure.is_rollback) {
+        return failure.into();
     }
     Error::new(ErrorKind::OutcomeUnknown, "the database did not confirm the commit")
         .with_source(failure.to_string())
@@ -151,16 +154,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_servers_own_refusal_is_definite() {
-        let cases = [
-            (Fault::Link, false, ErrorKind::OutcomeUnknown),
-            (Fault::Other, true, ErrorKind::OutcomeUnknown),
-            (Fault::Other, false, ErrorKind::Store),
-            (Fault::Full, true, ErrorKind::Store),
-            (Fault::Busy, true, ErrorKind::Unavailable),
-        ];
-        for (fault, reached_commit, kind) in cases {
-            assert_eq!(verdict(Failure::new(fault, "cause"), reached_commit).kind(), kind);
+    fn an_error_for_the_commit_is_definite_only_if_it_means_a_rollback() {
+        let is_unknown = |fault, reached_commit, is_rollback| {
+            let mut failure = Failure::new(fault, "cause");
+            failure.is_rollback = is_rollback;
+            verdict(failure, reached_commit).kind() == ErrorKind::OutcomeUnknown
+        };
+        for fault in [Fault::Busy, Fault::ReadOnly, Fault::Denied, Fault::Full, Fault::Other] {
+            assert!(is_unknown(fault, true, false), "{fault:?}");
+            assert!(!is_unknown(fault, true, true), "{fault:?}");
+            assert!(!is_unknown(fault, false, false), "{fault:?}");
         }
+        assert!(is_unknown(Fault::Link, false, false));
     }
 }

@@ -1,0 +1,133 @@
+//! One connection to a file, and taking turns at its write lock.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use rollkeep_api::async_trait;
+use rollkeep_jdbc::{Answer, Connection, Failure, Fault, SqlxConnection};
+use sqlx::sqlite::SqliteConnectOptions;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{dialect::BEGIN, files::Files, wire::SqliteWire};
+
+/// How long a script waits for the write lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// The lock has no queue, so a session that has kept it for a `TURN` leaves it alone for a `REST`.
+const TURN: Duration = Duration::from_millis(40);
+const REST: Duration = Duration::from_millis(3);
+/// How long a closing connection tries to save the log of files that were removed.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(800);
+
+const SET_UP: [&str; 4] = [
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = FULL",
+    // A long reader makes the log grow. This is twice the size at which SQLite starts it again.
+    "PRAGMA journal_size_limit = 8388608",
+    // The side files of a new database are made by the first read.
+    "SELECT 1 FROM sqlite_schema LIMIT 1",
+];
+
+/// When a session's run of back-to-back transactions began, and when the last one ended.
+#[derive(Default)]
+pub(crate) struct Turn(Mutex<Option<(Instant, Instant)>>);
+
+impl Turn {
+    fn is_over(&self) -> bool {
+        let mut run = self.0.lock();
+        let ended = run.take_if(|(began, last)| last.elapsed() > REST || began.elapsed() > TURN);
+        ended.is_some_and(|(_, last)| last.elapsed() <= REST)
+    }
+
+    fn extend(&self) {
+        let now = Instant::now();
+        self.0.lock().get_or_insert((now, now)).1 = now;
+    }
+}
+
+/// A connection that waits for the write lock, and writes to no file that was removed.
+pub(crate) struct FileConnection {
+    inner: SqlxConnection<SqliteWire>,
+    files: Arc<Files>,
+    turn: Arc<Turn>,
+    /// Whether the last script began a transaction, which the next one ends.
+    is_writing: bool,
+}
+
+impl FileConnection {
+    pub async fn open(files: Arc<Files>, turn: Arc<Turn>, creates: bool) -> Result<Self, Failure> {
+        files.check()?;
+        // The driver closes a dropped connection later, on a thread of its own. SQLite drops a
+        // collation only after it has closed the files, so this one keeps the count exact.
+        let counted = files.count_connection();
+        let holds_the_count = move |one: &str, other: &str| {
+            let _counted = &counted;
+            one.cmp(other)
+        };
+        let options = SqliteConnectOptions::new()
+            .filename(&files.path)
+            .create_if_missing(creates)
+            .collation("rollkeep_open", holds_the_count)
+            // SQLite's own wait cannot be cancelled, and backs off until a busy writer starves it.
+            .busy_timeout(Duration::ZERO);
+        let inner = SqlxConnection::open(options).await?;
+        let mut connection = Self { inner, files, turn, is_writing: false };
+        for statement in SET_UP {
+            connection.run(&[statement.to_owned()], &mut Vec::new()).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Moves the whole log into the database, and empties it.
+    async fn checkpoint(&mut self) {
+        let script = ["PRAGMA wal_checkpoint(TRUNCATE)".to_owned()];
+        while self.files.needs_checkpoint() {
+            let mut answers = Vec::new();
+            let is_busy = match self.inner.run(&script, &mut answers).await {
+                Ok(()) => {
+                    answers.iter().flat_map(|it| &it.rows).any(|row| row.text(0) != Some("0"))
+                }
+                Err(failure) => failure.fault == Fault::Busy,
+            };
+            if !is_busy {
+                return;
+            }
+            sleep(Duration::from_millis(fastrand::u64(1..=6))).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Connection for FileConnection {
+    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure> {
+        let begins = script.first().is_some_and(|first| first == BEGIN);
+        let only_reads = begins || script.iter().all(|statement| statement.starts_with("SELECT"));
+        if begins && self.turn.is_over() {
+            sleep(REST).await;
+        }
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        let result = loop {
+            // Looking at the files would slow reads down. They rely on the next heartbeat.
+            if only_reads { self.files.last_check() } else { self.files.check() }?;
+            match self.inner.run(script, answers).await {
+                Err(Failure { fault: Fault::Busy, .. })
+                    if answers.is_empty() && Instant::now() < deadline => {}
+                result => break result,
+            }
+            // What is not a transaction may be a heartbeat, so it tries more often.
+            let pause = if begins { fastrand::u64(1..=6) } else { 1 };
+            sleep(Duration::from_millis(pause)).await;
+        };
+        if std::mem::replace(&mut self.is_writing, begins) {
+            self.turn.extend();
+        }
+        // A write counts only if the files that it went to are still in place.
+        if only_reads { result } else { self.files.check().and(result) }
+    }
+
+    async fn close(mut self: Box<Self>) {
+        if self.files.check().is_err() {
+            let _ = timeout(CHECKPOINT_TIMEOUT, self.checkpoint()).await;
+        }
+        Box::new(self.inner).close().await;
+    }
+}

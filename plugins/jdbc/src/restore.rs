@@ -1,0 +1,119 @@
+//! What a session does when its row is gone, perhaps with all the tables.
+//!
+//! Opening a session sets missing tables up at once. A client that was running must not do that:
+//! others may still hold locks, and a restore may be under way. So its session ends only when the
+//! tables are back, and until then each heartbeat fails with the reason.
+
+use std::{
+    sync::atomic::{AtomicI64, Ordering},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rollkeep_api::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use crate::{
+    pool::Link,
+    schema::{self, Content},
+    store::Store,
+};
+
+/// What a session knows that tells a restore from an ordinary expiry.
+#[derive(Default)]
+pub(crate) struct RestoreWatch {
+    /// The revision of the session's last commit.
+    revision: AtomicI64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The host that confirmed the last heartbeat.
+    host: usize,
+    /// The timeout of the session that had the latest deadline, when this one last looked.
+    others_timeout: Duration,
+    /// Since when every heartbeat has found the database empty.
+    empty_since: Option<Instant>,
+    /// Whether the tables have been missing since the last confirmed heartbeat.
+    were_missing: bool,
+    has_warned: bool,
+}
+
+impl RestoreWatch {
+    pub fn note_commit(&self, revision: i64) {
+        self.revision.fetch_max(revision, Ordering::Relaxed);
+    }
+
+    pub fn note_others_timeout(&self, timeout: Duration) {
+        self.state.lock().others_timeout = timeout;
+    }
+
+    pub fn note_heartbeat(&self, host: usize) {
+        let mut state = self.state.lock();
+        (state.host, state.empty_since, state.were_missing) = (host, None, false);
+    }
+
+    /// Starts the wait again, because the database is not known to have stayed empty.
+    pub fn restart_wait(&self) {
+        self.state.lock().empty_since = None;
+    }
+}
+
+/// Ends a session whose row is gone from tables that are at `revision`.
+pub(crate) fn expire(store: &Store, revision: i64) -> Error {
+    let mut state = store.restore.state.lock();
+    let is_restored =
+        state.were_missing || revision < store.restore.revision.load(Ordering::Relaxed);
+    if is_restored && !std::mem::replace(&mut state.has_warned, true) {
+        tracing::warn!(
+            "the database was emptied or restored, so versions and fencing tokens can repeat: run \
+             `rollkeep raise-revision` before locks are relied on again"
+        );
+    }
+    store.expire()
+}
+
+/// Gives the revision if the tables are set up. An empty database is set up first, once that is
+/// safe. Otherwise the error says what the client is waiting for.
+pub(crate) async fn revision(store: &Store, link: &mut Link) -> Result<i64> {
+    let watch = &store.restore;
+    let content = schema::content(store, link).await.inspect_err(|_| watch.restart_wait())?;
+    if let Content::SetUp { revision } = content {
+        watch.restart_wait();
+        return Ok(revision);
+    }
+    if let Some(obstacle) = obstacle(store, link, content) {
+        let message = format!("the registry's tables are missing: {obstacle}");
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    schema::create(store, link).await?;
+    Ok(0)
+}
+
+/// Why the tables may not be set up now.
+fn obstacle(store: &Store, link: &Link, content: Content) -> Option<String> {
+    let mut state = store.restore.state.lock();
+    let empty_since = state.empty_since.take().unwrap_or_else(Instant::now);
+    state.were_missing = true;
+    if link.host() != state.host {
+        store.pool.dialer.pass_over(link.host());
+        return Some(
+            "the server that answers is at another address than the one that had them".into(),
+        );
+    }
+    if content == Content::Partial {
+        let meta = &store.names.meta;
+        return Some(format!(
+            "some have rows, but {meta} is missing or empty; finish restoring it"
+        ));
+    }
+    if !store.options.initialize_schema {
+        let advice = "restore them, or run the SQL that `rollkeep schema` prints";
+        return Some(format!("initialize-schema is off, so {advice}"));
+    }
+    state.empty_since = Some(empty_since);
+    let wait = state.others_timeout.max(store.options.session_timeout);
+    (empty_since.elapsed() < wait)
+        .then(|| format!("they will be set up again when they have been missing for {wait:?}"))
+}
