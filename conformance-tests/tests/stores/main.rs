@@ -4,6 +4,7 @@ mod accounts;
 mod cluster;
 mod curator;
 mod directories;
+mod ephemerals;
 mod etcdctl;
 mod failover;
 mod frame;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         races::trials(),
         directories::trials(),
         limits::trials(),
+        ephemerals::trials(),
     ];
     rollkeep_test_servers::run_at_once(TESTS_AT_ONCE, topics.into_iter().flatten().collect())
 }

@@ -8,7 +8,7 @@ use crate::plugin;
 /// An ACL entry that marks a directory as made by Rollkeep. No password hashes to it, so it grants
 /// nothing. A reader without the admin right sees only the part up to the colon.
 const DIRECTORY_MARK: &str = "rollkeep-directory:none";
-const SEQUENCE_DIGITS: usize = 10;
+pub(crate) const SEQUENCE_DIGITS: usize = 10;
 
 pub(crate) struct Layout {
     pub root: Key,
@@ -38,10 +38,15 @@ impl Layout {
         })
     }
 
+    /// Whether the path is below `/.registry`, where the client keeps its own records.
+    pub fn is_reserved(&self, path: &str) -> bool {
+        path.starts_with(&self.reserved)
+    }
+
     /// Whether the key is one of the client's own records or tickets. These never have descendants,
     /// so they exist exactly if their znode does.
     pub fn is_never_directory(&self, key: &Key) -> bool {
-        key.as_str().starts_with(&self.reserved) || TicketKind::from_name(key.name()).is_some()
+        self.is_reserved(key.as_str()) || TicketKind::from_name(key.name()).is_some()
     }
 
     /// The key at a path. `None` for the server's znodes, for the back end's own,

@@ -6,6 +6,7 @@
 mod commit;
 mod connection;
 mod driver;
+mod ephemerals;
 mod error;
 mod guards;
 mod janitor;

@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     commit::Committer,
     connection::{Dialer, Link},
+    ephemerals::Ephemerals,
     error::{self, DriverError},
     guards,
     janitor::Chores,
@@ -27,6 +28,7 @@ pub(crate) struct ZooKeeperSession {
     link: Arc<Link>,
     session: Session,
     committer: Committer,
+    ephemerals: Ephemerals,
     chores: Arc<Chores>,
     deadline: Arc<Deadline>,
     keeper: AbortOnDropHandle<()>,
@@ -45,12 +47,14 @@ impl ZooKeeperSession {
         let keeper =
             tokio::spawn(keep(link.clone(), chores.clone(), deadline.clone(), session.timeout));
         let (committer, keeper) = (Committer::default(), AbortOnDropHandle::new(keeper));
-        Ok(Self { link, session, committer, chores, deadline, keeper })
+        let ephemerals = Ephemerals::new(guards::seat(&line));
+        Ok(Self { link, session, committer, ephemerals, chores, deadline, keeper })
     }
 
     async fn apply(&self, commit: &Commit, sequential: bool) -> Result<Outcome<Applied>> {
         let line = self.link.line().await?;
         let _room = line.admit(Some(commit)).await?;
+        let _counted = self.ephemerals.admit(&line, commit, sequential).await?;
         let outcome = self.committer.commit(&line, commit, sequential).await?;
         let deletes = commit.writes.iter().filter(|write| matches!(write, Write::Delete(_)));
         deletes.for_each(|delete| self.chores.note_gone(delete.key()));
