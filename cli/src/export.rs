@@ -1,12 +1,11 @@
 //! `export` and `import`.
 
-use std::path::{Path, PathBuf};
+use std::{fs::File, path::PathBuf};
 
 use clap::Args;
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rollkeep::{Key, export};
-use tempfile::NamedTempFile;
 
 use crate::{
     context::Context,
@@ -59,9 +58,17 @@ impl Export {
 impl Import {
     pub async fn run(self, context: &mut Context) -> Outcome {
         context.resolve()?;
-        // The file is read twice, which a pipe does not allow.
-        let copy = if self.file.is_file() { None } else { Some(copy_of(&self.file)?) };
-        let import = export::Import::new(copy.as_ref().map_or(&*self.file, NamedTempFile::path));
+        let import = if self.file == *"-" {
+            export::Import::from_reader(std::io::stdin()).await?
+        } else if self.file.is_file() {
+            export::Import::new(&self.file)
+        } else {
+            // A named pipe cannot be read twice, as a file is.
+            let pipe = File::open(&self.file).map_err(|cause| {
+                Failure::usage(format_args!("cannot read {}: {cause}", self.file.display()))
+            })?;
+            export::Import::from_reader(pipe).await?
+        };
         let import = if self.overwrite { import.overwrite() } else { import };
         context
             .with_client(async |client, output| {
@@ -80,19 +87,6 @@ impl Import {
             })
             .await
     }
-}
-
-fn copy_of(path: &Path) -> Outcome<NamedTempFile> {
-    let copy = || {
-        let mut copy = NamedTempFile::new()?;
-        if path == "-" {
-            std::io::copy(&mut std::io::stdin(), &mut copy)?;
-        } else {
-            std::io::copy(&mut std::fs::File::open(path)?, &mut copy)?;
-        }
-        std::io::Result::Ok(copy)
-    };
-    copy().map_err(|cause| Failure::usage(format_args!("cannot read {}: {cause}", path.display())))
 }
 
 /// Shown only on a terminal, and cleared when it is dropped.

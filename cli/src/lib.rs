@@ -31,6 +31,7 @@ mod watch;
 
 use std::{io::IsTerminal, process::ExitCode};
 
+use tokio::runtime::Builder;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -52,8 +53,11 @@ fn run(arguments: Arguments) -> Outcome {
     // The suite provokes warnings on purpose, and they would write over the screen of `top`.
     let is_quiet = matches!(arguments.command, Command::Verify(_) | Command::Top(_));
     log_to_stderr(arguments.global.verbose, is_quiet);
+    let is_stage = matches!(arguments.command, Command::Keeper(_) | Command::Launcher(_));
+    let mut builder =
+        if is_stage { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     // A worker of its own keeps the heartbeat going while a command formats a long listing.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let runtime = builder
         .worker_threads(2)
         .enable_all()
         .build()

@@ -6,7 +6,7 @@ use clap::Args;
 use rollkeep::Key;
 
 use crate::{
-    child::Child,
+    child::{Child, Holding},
     context::Context,
     failure::{Failure, Outcome},
 };
@@ -49,7 +49,8 @@ impl Lock {
             (TOKEN_VARIABLE, guard.token().to_string()),
             (FENCE_VARIABLE, guard.fence().to_string()),
         ];
-        let mut child = Child::start(&self.command, variables, client.session().timeout)?;
+        let mut child =
+            Child::start(&self.command, variables, Holding::Lock, client.session().timeout)?;
         // Closing the session, which comes next, releases the lock.
         tokio::select! {
             biased;

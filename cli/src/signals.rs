@@ -1,6 +1,6 @@
 //! Ctrl-C and SIGTERM.
 //!
-//! SIGHUP is left alone: a handler would undo `nohup`.
+//! Other signals keep their usual effect, except while `lock` or `register` runs a command.
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
@@ -19,6 +19,11 @@ impl Signals {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
         })
+    }
+
+    /// Whether this is one of the two signals.
+    pub fn includes(signal: Signal) -> bool {
+        [Signal::INT, Signal::TERM].contains(&signal)
     }
 
     pub async fn next(&mut self) -> Signal {
@@ -41,6 +46,6 @@ impl Signals {
     }
 }
 
-pub fn catch(kind: SignalKind) -> Outcome<unix::Signal> {
+fn catch(kind: SignalKind) -> Outcome<unix::Signal> {
     unix::signal(kind).map_err(|cause| Failure::broken(format!("cannot catch signals: {cause}")))
 }

@@ -1,4 +1,4 @@
-//! Finds and ends every process below this one, whatever its process group or session.
+//! Finds, stops and ends every process below this one, whatever its process group or session.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,24 +6,63 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions, getpgid, kill_process, waitid};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+use crate::failure::{Failure, Outcome};
 
 const RECHECK: Duration = Duration::from_millis(10);
 
 /// On Linux, makes a descendant whose parent ends a child of this process, so it is still found.
 pub fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    process::set_child_subreaper(Some(process::getpid()))?;
     Ok(())
 }
 
-/// Sends SIGTERM, and after `grace` SIGKILL, until none is left that this user may signal.
-pub async fn end(grace: Duration) -> Result<(), sysinfo::Error> {
-    let mut system = System::new()?;
+/// Whether this process has a child.
+pub fn exist() -> bool {
+    let without_effect = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    waitid(WaitId::All, without_effect).is_ok()
+}
+
+/// Sends SIGTERM, and after `grace` SIGKILL, until none is left that this user may signal. The
+/// members of `terminated_group` have had their SIGTERM, and get no second one.
+pub async fn end(grace: Duration, terminated_group: Option<process::Pid>) -> Outcome {
+    let mut system = system()?;
     let deadline = Instant::now() + grace;
+    let had_sigterm = |pid| terminated_group.is_some_and(|group| getpgid(raw(pid)) == Ok(group));
     let mut left = living(&mut system, HashSet::new());
-    left.retain(|pid| send(*pid, Signal::TERM));
+    left.retain(|pid| had_sigterm(*pid) || send(*pid, Signal::TERM));
+    kill_after(deadline, system, left).await;
+    Ok(())
+}
+
+/// Sends SIGKILL until none is left that this user may signal.
+pub async fn kill() -> Outcome {
+    let mut system = system()?;
+    let left = living(&mut system, HashSet::new());
+    kill_after(Instant::now(), system, left).await;
+    Ok(())
+}
+
+/// Sends SIGSTOP to all but one, and returns those that it was sent to.
+pub fn stop_all_but(spared: process::Pid) -> Outcome<Vec<process::Pid>> {
+    let (mut system, mut stopped) = (system()?, HashSet::new());
+    loop {
+        // A process may have started another just before it stopped.
+        let mut new = living(&mut system, HashSet::new());
+        new.retain(|pid| {
+            raw(*pid) != Some(spared) && !stopped.contains(pid) && send(*pid, Signal::STOP)
+        });
+        if new.is_empty() {
+            return Ok(stopped.into_iter().filter_map(raw).collect());
+        }
+        stopped.extend(new);
+    }
+}
+
+async fn kill_after(deadline: Instant, mut system: System, mut left: HashSet<Pid>) {
     while !left.is_empty() {
         tokio::time::sleep(RECHECK).await;
         left = living(&mut system, left);
@@ -31,7 +70,6 @@ pub async fn end(grace: Duration) -> Result<(), sysinfo::Error> {
             left.retain(|pid| send(*pid, Signal::KILL));
         }
     }
-    Ok(())
 }
 
 /// The living processes among `known`, and below them or this one. Where orphans are not adopted,
@@ -58,6 +96,14 @@ fn living(system: &mut System, known: HashSet<Pid>) -> HashSet<Pid> {
 /// False if the process is not this user's to signal. One that has just ended counts as signalled,
 /// so that the children it left are looked for.
 fn send(pid: Pid, signal: Signal) -> bool {
-    let pid = rustix::process::Pid::from_raw(pid.as_u32().cast_signed());
-    pid.is_some_and(|pid| kill_process(pid, signal) != Err(rustix::io::Errno::PERM))
+    raw(pid).is_some_and(|pid| kill_process(pid, signal) != Err(rustix::io::Errno::PERM))
+}
+
+fn raw(pid: Pid) -> Option<process::Pid> {
+    process::Pid::from_raw(pid.as_u32().cast_signed())
+}
+
+fn system() -> Outcome<System> {
+    System::new()
+        .map_err(|cause| Failure::broken(format!("cannot find the command's processes: {cause}")))
 }

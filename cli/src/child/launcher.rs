@@ -30,6 +30,7 @@ impl Launcher {
         if parent_id() != self.keeper {
             return Err(Failure::Status(NOT_RUNNABLE));
         }
+        super::mask::unblock_uncaught();
         let cause = Command::new(&self.program).args(&self.arguments).exec();
         let status = if cause.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
         Err(Failure::Said(status, format!("cannot run {}: {cause}", self.program.display())))

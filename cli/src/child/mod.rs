@@ -7,25 +7,28 @@
 //! The [`Keeper`] is this program again. It is still there after a `kill -9` of `rollkeep`, and
 //! ends the command then. All stay in one process group, so the terminal, Ctrl-C and job control
 //! work as if the shell had started the command itself.
+//!
+//! `rollkeep` tells the keeper over a [`channel`] which signals it has received. The keeper's
+//! [`relay`] works out which of them the command has not received too.
 
+mod catcher;
+mod channel;
 mod descendants;
 mod keeper;
 mod launcher;
+mod mask;
+mod relay;
+mod suspension;
 
 use std::{
     ffi::OsString,
-    fs::File,
     io,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::Command,
     time::Duration,
 };
 
-use rustix::{
-    process::{Pid, Signal, getpgrp, kill_process},
-    termios::tcgetpgrp,
-};
-
+use self::{catcher::Catcher, channel::ToKeeper};
 pub use self::{keeper::Keeper, launcher::Launcher};
 use crate::{
     failure::{Failure, Outcome, status_after},
@@ -34,37 +37,66 @@ use crate::{
 
 pub const KEEPER: &str = "internal-keeper";
 pub const LAUNCHER: &str = "internal-launcher";
-/// Tells the keeper to end the command and its children.
-const END: Signal = Signal::USR1;
 const LONGEST_GRACE: Duration = Duration::from_millis(2500);
+
+/// What `rollkeep` holds while the command runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holding {
+    /// The command must not run without it.
+    Lock,
+    /// It is published again after a lost session, so the command may outlast the session.
+    Registration,
+}
 
 pub struct Child {
     keeper: tokio::process::Child,
+    channel: ToKeeper,
+    catcher: Catcher,
+    grace: Duration,
+    /// Whether every process below this one belongs to the command.
+    owns_descendants: bool,
 }
 
 impl Child {
     pub fn start<const N: usize>(
         command: &[OsString],
         variables: [(&str, String); N],
+        holding: Holding,
         session_timeout: Duration,
     ) -> Outcome<Self> {
         // Half of the margin by which the client gives up before the store can.
         let grace = (session_timeout / 8).min(LONGEST_GRACE);
-        let mut keeper = this_program(KEEPER).map_err(cannot_start)?;
-        keeper.arg(grace.as_millis().to_string()).arg("--").args(command).envs(variables);
-        Ok(Self { keeper: tokio::process::Command::from(keeper).spawn().map_err(cannot_start)? })
+        let start = || {
+            // A shell that became this process by `exec` may have left children of its own.
+            let owns_descendants = !descendants::exist();
+            if owns_descendants {
+                descendants::adopt_orphans()?;
+            }
+            let (channel, keepers_end) = ToKeeper::open()?;
+            let mut keeper = this_program(KEEPER)?;
+            keeper.arg(grace.as_millis().to_string());
+            if holding == Holding::Lock {
+                // Heartbeats are at most a third of the timeout apart, so the session lasts longer.
+                keeper.arg((session_timeout / 2).as_millis().to_string());
+            }
+            keeper.arg("--").args(command).envs(variables).stdin(keepers_end);
+            let (catcher, keeper) =
+                Catcher::around_spawn(|| tokio::process::Command::from(keeper).spawn())?;
+            Ok(Self { keeper, channel, catcher, grace, owns_descendants })
+        };
+        start().map_err(cannot_start)
     }
 
     /// Passes signals on until the command ends, and gives its exit status. Cancel-safe.
     pub async fn wait(&mut self, signals: &mut Signals) -> Outcome {
         loop {
             tokio::select! {
-                status = self.keeper.wait() => {
-                    let status = status.map_err(Failure::broken)?;
-                    return pass_on(status.code(), status.signal());
-                }
-                signal = signals.next() => if !is_from_terminal(signal) {
-                    self.signal(signal);
+                _ = self.keeper.wait() => return self.outcome().await,
+                signal = signals.next() => self.channel.report(signal),
+                () = self.catcher.wait() => {
+                    // `signals` reports its two, also those that came before the command started.
+                    let others = self.catcher.take().filter(|signal| !Signals::includes(*signal));
+                    others.for_each(|signal| self.channel.report(signal));
                 }
             }
         }
@@ -72,15 +104,22 @@ impl Child {
 
     /// Ends the command and its children, and waits until they are gone.
     pub async fn end(mut self) {
-        self.signal(END);
-        let _ = self.keeper.wait().await;
+        self.channel.close();
+        let _ = self.outcome().await;
     }
 
-    fn signal(&self, signal: Signal) {
-        // A keeper that has ended needs no signal.
-        if let Some(pid) = self.keeper.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = kill_process(pid, signal);
+    async fn outcome(&mut self) -> Outcome {
+        let status = self.keeper.wait().await.map_err(Failure::broken)?;
+        // A keeper that was killed has not ended anything.
+        if status.signal().is_some() && self.owns_descendants {
+            descendants::end(self.grace, None).await?;
         }
+        if self.channel.was_suspended_too_long() {
+            return Err(Failure::broken(
+                "the lock was lost while the command was suspended, so the command was ended",
+            ));
+        }
+        pass_on(status.code(), status.signal())
     }
 }
 
@@ -90,14 +129,10 @@ fn this_program(stage: &str) -> io::Result<Command> {
     let path =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = Command::new(path);
-    command.arg0("rollkeep").arg(stage).arg(std::process::id().to_string());
+    // The name is not `rollkeep`. If `pkill -f rollkeep` signalled both processes, the keeper would
+    // take it for a signal to the whole group, and would not pass it on.
+    command.arg0("supervisor").arg(stage).arg(std::process::id().to_string());
     Ok(command)
-}
-
-/// Whether this is a Ctrl-C, which the terminal has sent to the command as well.
-fn is_from_terminal(signal: Signal) -> bool {
-    let is_foreground = |terminal| tcgetpgrp(terminal) == Ok(getpgrp());
-    signal == Signal::INT && File::open("/dev/tty").is_ok_and(is_foreground)
 }
 
 fn pass_on(code: Option<i32>, signal: Option<i32>) -> Outcome {

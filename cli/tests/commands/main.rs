@@ -6,10 +6,12 @@ mod locking;
 mod manual;
 mod mistakes;
 mod offline;
+mod old_servers;
 mod operating;
 mod processes;
 mod secrets;
 mod shell;
+mod signals;
 mod verify;
 mod watching;
 
@@ -56,8 +58,18 @@ fn main() -> ExitCode {
     ]
     .concat();
     trials.extend(any_store.into_iter().map(|case| on(Kind::Sqlite, case, None)));
+    trials.extend(
+        signals::CASES.iter().map(|&case| on(Kind::Sqlite, case, Some(Need::program("ps")))),
+    );
     let on_terminal = |&case| on(Kind::Sqlite, case, Some(Need::program("script")));
-    trials.extend(processes::ON_A_TERMINAL.iter().chain(operating::ON_A_TERMINAL).map(on_terminal));
+    trials.extend(
+        processes::ON_A_TERMINAL
+            .iter()
+            .chain(signals::ON_A_TERMINAL)
+            .chain(operating::ON_A_TERMINAL)
+            .map(on_terminal),
+    );
+    trials.extend(old_servers::ON_ETCD.iter().map(|&case| on(Kind::Etcd, case, None)));
     trials.extend(manual::trials());
     run_at_once(3, trials)
 }

@@ -1,6 +1,9 @@
 //! `locks`, `unlock`, `top`, `export`, `import` and `migrate`.
 
+use std::io::Write;
+
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{Case, cases, shell::Shell};
@@ -10,8 +13,12 @@ pub const CASES: &[Case] = cases![
     an_export_comes_back_whole_with_higher_versions,
     migrate_takes_a_running_registration_along,
 ];
-pub const ANY_STORE: &[Case] =
-    cases![import_checks_everything_before_it_writes, slips_that_would_cost_data_are_caught];
+pub const ANY_STORE: &[Case] = cases![
+    import_checks_everything_before_it_writes,
+    import_refuses_a_line_of_a_pipe_as_it_arrives,
+    a_killed_import_leaves_no_file,
+    slips_that_would_cost_data_are_caught
+];
 pub const ON_A_TERMINAL: &[Case] = cases![top_shows_the_cluster_until_q];
 
 fn a_forced_unlock_deposes_the_holder_for_the_waiter(shell: &Shell) -> Result<()> {
@@ -87,6 +94,37 @@ fn import_checks_everything_before_it_writes(shell: &Shell) -> Result<()> {
         shell.prints("rollkeep get /a && rollkeep rm /a", "é")?;
     }
     Ok(())
+}
+
+fn import_refuses_a_line_of_a_pipe_as_it_arrives(shell: &Shell) -> Result<()> {
+    const LIMIT: usize = 4 << 20;
+    let start = "{\"rollkeep_export\":1}\n{\"key\":\"/a\",\"value\":\"1\"}\n";
+    for file in ["-", "/dev/stdin"] {
+        for (line, problem) in [("x".repeat(LIMIT + 1), "4 MiB"), ("{}\n".into(), "a key")] {
+            // The pipe stays open, so the command cannot wait for its end.
+            let mut import = shell.start(&format!("rollkeep import {file}"))?;
+            import.stdin()?.write_all(format!("{start}{line}").as_bytes())?;
+            import.ends_with(2)?;
+            let message = import.stderr();
+            ensure!(message.contains("line 3") && message.contains(problem), message);
+        }
+    }
+    let end = r#"{"end_revision":7}"#;
+    std::fs::write(shell.path("in"), format!("{start}{end}{}\n", " ".repeat(LIMIT - end.len())))?;
+    shell.run(0, "cat in | rollkeep import")?;
+    shell.prints("rollkeep get /a", "1")
+}
+
+fn a_killed_import_leaves_no_file(shell: &Shell) -> Result<()> {
+    std::fs::create_dir(shell.path("temporary"))?;
+    let mut import = shell.start("env TMPDIR=temporary rollkeep import")?;
+    // More than a pipe holds, so the command has copied most of it when this write ends.
+    let entries: String =
+        (0..20_000).map(|n| format!("{{\"key\":\"/{n}\",\"value\":\"\"}}\n")).collect();
+    import.stdin()?.write_all(format!("{{\"rollkeep_export\":1}}\n{entries}").as_bytes())?;
+    import.signal(Signal::KILL)?;
+    ensure!(import.status()?.is_none());
+    shell.prints("ls -A temporary", "")
 }
 
 fn slips_that_would_cost_data_are_caught(shell: &Shell) -> Result<()> {

@@ -21,6 +21,7 @@ use tempfile::TempDir;
 
 /// Only there to end a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(90);
+pub const OLD_ETCD: &str = "can revoke live leases";
 
 pub struct Shell {
     pub server: Arc<Server>,
@@ -126,7 +127,13 @@ impl Job {
         read(&self.stdout)
     }
 
+    /// Without the warning that every command gives on an old etcd, such as Debian 12's.
     pub fn stderr(&self) -> String {
+        let said = self.whole_stderr();
+        said.split_inclusive('\n').filter(|line| !line.contains(OLD_ETCD)).collect()
+    }
+
+    pub fn whole_stderr(&self) -> String {
         read(&self.stderr)
     }
 
@@ -136,6 +143,11 @@ impl Job {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Signals every process of the job, as a terminal does.
+    pub fn signal_group(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process_group(Pid::from_child(&self.child), signal)?)
     }
 
     /// Waits until it has printed this.
@@ -149,7 +161,8 @@ impl Job {
         Ok(())
     }
 
-    fn status(&mut self) -> Result<Option<i32>> {
+    /// Waits for its end. `None` if a signal ended it.
+    pub fn status(&mut self) -> Result<Option<i32>> {
         eventually("the end", || Ok(self.child.try_wait()?.is_some()))
             .with_context(|| self.describe())?;
         Ok(self.child.wait()?.code())

@@ -1,7 +1,5 @@
 //! `watch`, `register` and `clients`.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
@@ -9,7 +7,7 @@ use crate::{Case, Shell, cases};
 
 pub const CASES: &[Case] = cases![
     a_watch_prints_each_event_at_once,
-    a_killed_registration_is_removed_in_time,
+    a_killed_registration_goes_with_its_session,
     a_stopped_registration_is_removed_at_once,
 ];
 pub const ANY_STORE: &[Case] = cases![
@@ -18,6 +16,7 @@ pub const ANY_STORE: &[Case] = cases![
     a_watch_prints_json_lines,
     a_registration_lasts_as_long_as_its_command,
     a_registration_that_is_taken_over_fails,
+    a_value_may_begin_with_a_dash,
 ];
 
 fn a_watch_prints_each_event_at_once(shell: &Shell) -> Result<()> {
@@ -40,16 +39,19 @@ fn a_watch_prints_each_event_at_once(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn a_killed_registration_is_removed_in_time(shell: &Shell) -> Result<()> {
-    let url = "--url \"$REGISTRY_URL?session-timeout=3s\"";
-    let watch = shell.start(&format!("rollkeep {url} watch /nodes"))?;
-    let node = shell.start(&format!("rollkeep {url} register /nodes/n1 load=3"))?;
+/// How soon a session expires is for the conformance suite to show.
+fn a_killed_registration_goes_with_its_session(shell: &Shell) -> Result<()> {
+    let watch = shell.start("rollkeep watch /nodes")?;
+    let settings = "--set session-timeout=6s --set client-name=node-1";
+    let node = shell.start(&format!("rollkeep {settings} register /nodes/n1 load=3"))?;
     watch.shows("added /nodes/n1 load=3\n")?;
+    let is_listed =
+        || Ok::<_, anyhow::Error>(shell.run(0, "rollkeep clients")?.stdout().contains("node-1"));
+    ensure!(is_listed()?);
     node.signal(Signal::KILL)?;
-    let killed = Instant::now();
     watch.shows("removed /nodes/n1 load=3\n")?;
-    ensure!(killed.elapsed() <= Duration::from_millis(4500), "after {:?}", killed.elapsed());
-    Ok(())
+    ensure!(!is_listed()?);
+    shell.prints("rollkeep ls /nodes", "")
 }
 
 fn a_stopped_registration_is_removed_at_once(shell: &Shell) -> Result<()> {
@@ -107,4 +109,21 @@ fn a_registration_that_is_taken_over_fails(shell: &Shell) -> Result<()> {
     old.ends_with(3)?;
     ensure!(old.stderr().contains("no longer registered"));
     shell.prints("rollkeep get /n1", "new")
+}
+
+fn a_value_may_begin_with_a_dash(shell: &Shell) -> Result<()> {
+    for (written, value) in [
+        ("-Xmx1g", "-Xmx1g"),
+        ("--port=80", "--port=80"),
+        ("-5", "-5"),
+        ("-Xmx1g --json", "-Xmx1g"),
+        ("-- -v", "-v"),
+        ("-- --json", "--json"),
+    ] {
+        shell.prints(&format!("rollkeep register /n {written} -- rollkeep get /n"), value)?;
+    }
+    let _node = shell.start("rollkeep register /alone -- -Xmx1g")?;
+    shell.until("[ \"$(rollkeep get /alone)\" = -Xmx1g ]")?;
+    shell.fails(2, "rollkeep register /n -- true", &["value is missing"])?;
+    shell.prints("rollkeep put /k -- -Xmx1g && rollkeep get /k", "-Xmx1g")
 }

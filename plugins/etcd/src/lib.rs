@@ -10,4 +10,5 @@ mod layout;
 mod listing;
 mod plugin;
 mod session;
+mod version;
 mod watch;

@@ -15,7 +15,7 @@ use crate::{
     error,
     layout::{self, Layout},
     listing::{self, Walk},
-    watch,
+    version, watch,
 };
 
 /// How long a commit waits on a broken line, whose member may only have been slow.
@@ -39,6 +39,7 @@ impl EtcdSession {
         let link = Link::new(dialer, members, settings)?;
         let seconds = settings.duration(&Setting::SESSION_TIMEOUT)?.as_secs_f64().ceil() as i64;
         let line = link.line().await?;
+        version::warn_of_lease_bug(&line).await;
         let grant = line.call(|| async { line.client.lease_client().grant(seconds, None).await });
         let granted = grant.await?.map_err(error::of_read)?;
         let (lease, timeout) = (granted.id(), Duration::from_secs(granted.ttl().unsigned_abs()));

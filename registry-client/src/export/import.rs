@@ -2,7 +2,8 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    path::{Path, PathBuf},
+    io::Read,
+    path::PathBuf,
 };
 
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -11,6 +12,7 @@ use rollkeep_api::{Condition, Error, ErrorKind, Key, Result, Version, Write};
 use super::{
     format::Item,
     reader::{self, at_line},
+    source::Source,
 };
 use crate::{Client, Transaction, batch::Batches, input::invalid};
 
@@ -47,7 +49,7 @@ const IN_FLIGHT: usize = 4;
 #[derive(Debug, Clone)]
 #[must_use = "an import does nothing until it is run"]
 pub struct Import {
-    path: PathBuf,
+    source: Source,
     overwrites: bool,
 }
 
@@ -66,7 +68,21 @@ pub struct Progress {
 impl Import {
     /// An import of this file, which is read twice.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), overwrites: false }
+        Self { source: Source::File(path.into()), overwrites: false }
+    }
+
+    /// An import of input that can be read only once, such as a pipe.
+    ///
+    /// This reads the input to its end, and fails as soon as a malformed or overlong line arrives.
+    /// It keeps a copy in a temporary file that has no name, so none is left behind even if the
+    /// process is killed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, reading stops at the next entry, and the copy is discarded.
+    pub async fn from_reader(input: impl Read + Send + 'static) -> Result<Self> {
+        let source = reader::check_and_copy(input).await;
+        Ok(Self { source: source.map_err(|it| it.with_operation("import"))?, overwrites: false })
     }
 
     /// Replaces the values of keys that exist. Without this, one that differs is refused as
@@ -82,7 +98,7 @@ impl Import {
     ) -> impl Stream<Item = Result<Progress>> + Send + Unpin + use<> {
         let client = client.clone();
         let progress = async_stream::try_stream! {
-            let mut index = Index::read(&self.path).await?;
+            let mut index = Index::read(&self.source).await?;
             let unchanged = index.compare(&client, self.overwrites).await?;
             let mut progress = Progress { entries: index.lines.len(), unchanged, written: 0 };
             yield progress.clone();
@@ -107,7 +123,7 @@ impl Import {
     ) -> impl Stream<Item = Result<Transaction>> + Send + 'a {
         async_stream::try_stream! {
             let mut batches = Batches::new(Transaction::new());
-            let mut items = reader::items(self.path.clone());
+            let mut items = reader::items(self.source.clone());
             while let Some((number, Item::Entry(key, value))) = items.recv().await.transpose()? {
                 let line = index.position(&key).map(|position| &index.lines[position]);
                 let line = line.filter(|line| (line.number, line.value) == (number, index.hasher.hash_one(&value)));
@@ -143,10 +159,10 @@ struct Digest {
 }
 
 impl Index {
-    async fn read(path: &Path) -> Result<Self> {
+    async fn read(source: &Source) -> Result<Self> {
         let mut index =
             Self { hasher: RandomState::new(), lines: Vec::new(), revision: Version::new(0) };
-        let mut items = reader::items(path.to_owned());
+        let mut items = reader::items(source.clone());
         while let Some((number, item)) = items.recv().await.transpose()? {
             match item {
                 Item::Entry(key, value) => {

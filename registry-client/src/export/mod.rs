@@ -3,6 +3,7 @@
 mod format;
 mod import;
 mod reader;
+mod source;
 
 use futures::Stream;
 use rollkeep_api::{Bytes, Entry, IntoKey, Result};

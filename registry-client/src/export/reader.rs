@@ -2,9 +2,7 @@
 
 use std::{
     fmt::Display,
-    fs::File,
-    io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
+    io::{self, BufRead, BufReader, Read},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -12,42 +10,68 @@ use rollkeep_api::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use super::format::{FORMAT, Header, Item, Line};
+use super::{
+    format::{FORMAT, Header, Item, Line},
+    source::Source,
+};
 use crate::input::invalid;
 
-/// Room for the largest value with every byte escaped.
-const LONGEST_LINE: u64 = 4 << 20;
+/// Room for the largest value with every byte escaped. The final newline does not count.
+const LONGEST_LINE: usize = 4 << 20;
 const READ_AHEAD: usize = 64;
 
+type Items = mpsc::Receiver<Result<(u64, Item)>>;
+
 /// The items of a file with their line numbers. The last is [`Item::End`] or an error.
-pub(super) fn items(path: PathBuf) -> mpsc::Receiver<Result<(u64, Item)>> {
-    let (sender, items) = mpsc::channel(READ_AHEAD);
-    tokio::task::spawn_blocking(move || {
-        if let Err(error) = read(&path, |item| sender.blocking_send(Ok(item)).is_ok()) {
-            let _ = sender.blocking_send(Err(error));
-        }
-    });
-    items
+pub(super) fn items(source: Source) -> Items {
+    read_on_a_thread(source.to_string(), move || source.open())
+}
+
+/// Checks each line of the input as it arrives, and returns a copy of it all.
+pub(super) async fn check_and_copy(input: impl Read + Send + 'static) -> Result<Source> {
+    let (copy, copying) = Source::copy_of(input)
+        .map_err(|cause| invalid("cannot create a temporary file").with_source(cause))?;
+    let mut items = read_on_a_thread("the input".to_owned(), || Ok(copying));
+    while items.recv().await.transpose()?.is_some() {}
+    Ok(copy)
 }
 
 pub(super) fn at_line(number: u64, problem: impl Display) -> Error {
     invalid(format!("line {number}: {problem}"))
 }
 
-fn read(path: &Path, mut deliver: impl FnMut((u64, Item)) -> bool) -> Result<()> {
-    let unreadable = |cause| invalid(format!("cannot read {}", path.display())).with_source(cause);
-    let file = File::open(path).map_err(unreadable)?;
+fn read_on_a_thread<R: Read>(
+    name: String,
+    open: impl FnOnce() -> io::Result<R> + Send + 'static,
+) -> Items {
+    let (sender, items) = mpsc::channel(READ_AHEAD);
+    tokio::task::spawn_blocking(move || {
+        if let Err(error) = read(&name, open(), |item| sender.blocking_send(Ok(item)).is_ok()) {
+            let _ = sender.blocking_send(Err(error));
+        }
+    });
+    items
+}
+
+fn read(
+    name: &str,
+    file: io::Result<impl Read>,
+    mut deliver: impl FnMut((u64, Item)) -> bool,
+) -> Result<()> {
+    let unreadable = |cause| invalid(format!("cannot read {name}")).with_source(cause);
+    let file = file.map_err(unreadable)?;
     let mut file = BufReader::new(
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
     );
     let (mut line, mut has_header, mut end) = (Vec::new(), false, None);
     for number in 1.. {
         line.clear();
-        match file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(unreadable)?
-            as u64
-        {
+        let mut bounded = file.by_ref().take(LONGEST_LINE as u64 + 1);
+        match bounded.read_until(b'\n', &mut line).map_err(unreadable)? {
             0 => break,
-            LONGEST_LINE => return Err(at_line(number, "it is longer than the limit of 4 MiB")),
+            length if length > LONGEST_LINE && !line.ends_with(b"\n") => {
+                return Err(at_line(number, "it is longer than the limit of 4 MiB"));
+            }
             _ if line.trim_ascii().is_empty() => continue,
             _ if end.is_some() => {
                 return Err(at_line(number, "it comes after the line with end_revision"));

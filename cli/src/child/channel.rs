@@ -1,0 +1,92 @@
+//! The socket between `rollkeep` and the keeper, which is the keeper's standard input.
+//!
+//! The first message carries the real standard input, for the command. Each later byte is the
+//! number of a signal that `rollkeep` received. The socket closes when `rollkeep` wants the command
+//! ended, or is gone. The keeper sends one byte back if it ended a suspended command.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut, Read, Write},
+    mem::MaybeUninit,
+    net::Shutdown,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+};
+
+use rustix::{
+    cmsg_space,
+    io::{FdFlags, fcntl_setfd},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    },
+    process::Signal,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+/// `rollkeep`'s end.
+pub struct ToKeeper(UnixStream);
+
+impl ToKeeper {
+    /// Gives this end and the keeper's.
+    pub fn open() -> io::Result<(Self, OwnedFd)> {
+        let (own, keepers) = UnixStream::pair()?;
+        let stdin = io::stdin();
+        let files = [stdin.as_fd()];
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        attached.push(SendAncillaryMessage::ScmRights(&files));
+        sendmsg(&own, &[IoSlice::new(&[0])], &mut attached, SendFlags::empty())?;
+        own.set_nonblocking(true)?;
+        Ok((Self(own), keepers.into()))
+    }
+
+    pub fn report(&mut self, signal: Signal) {
+        if let Ok(number) = u8::try_from(signal.as_raw())
+            && signal != Signal::CHILD
+        {
+            // This fails only if the keeper has ended, or has hundreds of signals still to read.
+            let _ = self.0.write(&[number]);
+        }
+    }
+
+    pub fn close(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    /// To be asked once the keeper has ended.
+    pub fn was_suspended_too_long(&mut self) -> bool {
+        self.0.read_exact(&mut [0]).is_ok()
+    }
+}
+
+/// The keeper's end.
+pub struct ToParent(tokio::net::UnixStream);
+
+impl ToParent {
+    /// Gives this end, and the command's standard input.
+    pub fn accept() -> io::Result<(Self, OwnedFd)> {
+        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut attached = RecvAncillaryBuffer::new(&mut space);
+        recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut attached, RecvFlags::empty())?;
+        let stdin = attached.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        let stdin = stdin.ok_or_else(|| io::Error::other("standard input was not handed over"))?;
+        fcntl_setfd(&stdin, FdFlags::CLOEXEC)?;
+        socket.set_nonblocking(true)?;
+        Ok((Self(tokio::net::UnixStream::from_std(socket)?), stdin))
+    }
+
+    /// The next signal that `rollkeep` received, or `None` once the socket is closed. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Signal> {
+        Signal::from_named_raw(self.0.read_u8().await.ok()?.into())
+    }
+
+    pub async fn report_suspended_too_long(&mut self) {
+        let _ = self.0.write_u8(0).await;
+    }
+}
