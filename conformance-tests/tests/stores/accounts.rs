@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use rollkeep::{Client, Config, ErrorKind, Scope};
 use rollkeep_conformance::proxy::{Fault, Proxy};
 use rollkeep_test_servers::{Kind, Server, Setup, Trial, shared};
-use zookeeper_client::{Acl, AuthId, Error::NoAuth, Permission};
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error::NoAuth, Permission};
 
 use crate::{
     etcdctl::etcdctl,
-    frame::{SECRET, address, case, config, driver, expect_event, expect_refusal, until},
+    frame::{SECRET, address, case, config, connect, driver, expect_event, expect_refusal, until},
 };
 
 const ROOT: &str = "--user=root:root";
@@ -20,6 +20,8 @@ pub fn trials() -> Vec<Trial> {
         case!(Kind::ZooKeeper, a_digest_protects_every_znode),
         case!(Kind::ZooKeeper, an_emptied_namespace_still_refuses_a_wrong_digest),
         case!(Kind::ZooKeeper, a_new_connection_uses_the_rotated_digest),
+        case!(Kind::ZooKeeper, a_server_that_demands_sasl_is_named_as_the_cause),
+        case!(Kind::ZooKeeper, another_accounts_znode_is_named_in_the_error),
         case!(Kind::Etcd, a_user_needs_rights_on_the_namespace_alone),
         case!(Kind::Etcd, a_new_connection_uses_the_rotated_password),
         case!(Kind::Etcd, calls_and_new_subscriptions_outlive_a_token),
@@ -57,6 +59,44 @@ async fn an_emptied_namespace_still_refuses_a_wrong_digest(kind: Kind) -> Result
     let raw = driver(&server).await?;
     raw.auth("digest", right.as_bytes()).await?;
     ensure!(raw.list_children("/nested").await?.is_empty());
+    Ok(())
+}
+
+async fn a_server_that_demands_sasl_is_named_as_the_cause(kind: Kind) -> Result<()> {
+    let setup = Setup::new(kind)?.option("sessionRequireClientSASLAuth", true);
+    let provider = "org.apache.zookeeper.server.auth.SASLAuthenticationProvider";
+    let server = setup.option("authProvider.1", provider).start()?;
+    let plain = config(server.url());
+    for settings in [plain.clone(), plain.set("digest", format!("app:{SECRET}"))] {
+        expect_refusal(settings, ErrorKind::Denied, "not with SASL").await?;
+    }
+    Ok(())
+}
+
+async fn another_accounts_znode_is_named_in_the_error(kind: Kind) -> Result<()> {
+    let server = shared(kind)?;
+    let (client, other) = (connect(&server, "mixed").await?, driver(&server).await?);
+    client.put("/apps/ours", "1").await?;
+    other.auth("digest", b"other:password").await?;
+    let private = CreateMode::Persistent.with_acls(Acls::creator_all());
+    other.create("/mixed/apps/theirs", b"2", &private).await?;
+
+    for result in [
+        client.get("/apps/theirs").await.map(drop),
+        client.put("/apps/theirs", "3").await.map(drop),
+        client.put("/apps/theirs/below", "3").await.map(drop),
+        client.lock("/apps/theirs").acquire().await.map(drop),
+        client.list("/").await.map(drop),
+    ] {
+        let is_clear = |error: &rollkeep::Error| {
+            let text = error.to_string();
+            error.kind() == ErrorKind::Denied
+                && text.contains("znode /mixed/apps/theirs excludes")
+                && text.contains("another account")
+        };
+        ensure!(result.as_ref().is_err_and(is_clear), "{result:?}");
+    }
+    ensure!(client.exists("/apps/ours").await?);
     Ok(())
 }
 

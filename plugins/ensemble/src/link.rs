@@ -29,6 +29,8 @@ pub trait Dial: Send + Sync + 'static {
 
     /// The port of a host that has none.
     const PORT: u16;
+    /// Harmless bytes that a member answers on a port without TLS.
+    const GREETING: &[u8];
 
     /// The TLS files as they are now.
     fn tls(&self) -> Result<Option<Tls>>;
@@ -160,7 +162,9 @@ impl<D: Dial> Cluster<D> {
                 Ok(Line::new(connection, broken))
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                Err(diagnose(member, &member.address(D::PORT), tls).await.unwrap_or(error))
+                Err(diagnose(member, &member.address(D::PORT), tls, D::GREETING)
+                    .await
+                    .unwrap_or(error))
             }
             Err(error) => Err(error),
         }

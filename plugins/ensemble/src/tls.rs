@@ -1,11 +1,14 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, fs::File, io::Read, sync::Arc};
 
 use rollkeep_api::{Error, ErrorKind, Host, Result, Setting, Settings};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+
+/// The largest PEM file. A bundle of all public authorities is about a twentieth of this.
+const FILE_BYTES: usize = 4 << 20;
 
 /// The TLS files as they are now. They are read for each connection, so that they can rotate.
 #[derive(Clone)]
@@ -51,9 +54,6 @@ impl Tls {
         }
         // The drivers use the process's default, and panic when there are two to choose from.
         let _ = aws_lc_rs::default_provider().install_default();
-        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| Error::new(ErrorKind::Config, "cannot use TLS").with_source(cause))?;
         let authorities = read(settings, &Self::AUTHORITIES)?;
         let identity = read(settings, &Self::CHAIN)?.zip(read(settings, &Self::KEY)?);
 
@@ -62,7 +62,7 @@ impl Tls {
             Some(pem) => certificates(settings, &Self::AUTHORITIES, pem)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        let builder = builder.with_root_certificates(roots);
+        let builder = builder()?.with_root_certificates(roots);
         let config = match &identity {
             None => builder.with_no_client_auth(),
             Some((chain, key)) => {
@@ -90,10 +90,21 @@ impl fmt::Debug for Tls {
     }
 }
 
+pub(crate) fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| Error::new(ErrorKind::Config, "cannot use TLS").with_source(cause))
+}
+
 fn read(settings: &Settings, setting: &Setting) -> Result<Option<String>> {
     let Some(path) = settings.text(setting) else { return Ok(None) };
-    let bytes = std::fs::read(path)
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| settings.invalid(setting, "a readable PEM file").with_source(cause))?;
+    if bytes.len() > FILE_BYTES {
+        return Err(settings.invalid(setting, "a PEM file of at most 4 MiB"));
+    }
     Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 

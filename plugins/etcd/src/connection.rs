@@ -37,6 +37,8 @@ impl Dial for Dialer {
     type Connection = Connection;
 
     const PORT: u16 = 2379;
+    /// The preface of HTTP/2, and an empty SETTINGS frame.
+    const GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
     fn tls(&self) -> Result<Option<Tls>> {
         let mut tls = Tls::load(&self.settings)?;

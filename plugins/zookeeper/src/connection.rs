@@ -22,6 +22,7 @@ use zookeeper_client::{
 };
 
 use crate::{
+    access::{Access, Choice},
     driver::{Parting, catching_tasks, drive},
     error::{self, DriverError},
     layout::{Layout, Node},
@@ -35,6 +36,7 @@ pub(crate) struct Dialer {
     settings: Settings,
     layout: Arc<Layout>,
     digests: Mutex<BTreeSet<String>>,
+    algorithm: Choice,
     /// The session and its timeout, once there is one.
     session: OnceLock<(SessionInfo, Duration)>,
 }
@@ -45,6 +47,7 @@ impl Dialer {
             settings: settings.clone(),
             layout,
             digests: Mutex::default(),
+            algorithm: Choice::default(),
             session: OnceLock::new(),
         }
     }
@@ -57,7 +60,7 @@ impl Dialer {
         Ok(digests.clone())
     }
 
-    fn connector(&self, tls: Option<&Tls>) -> Result<Connector> {
+    fn connector(&self, digests: &BTreeSet<String>, tls: Option<&Tls>) -> Result<Connector> {
         let timeout = self.settings.duration(&Setting::SESSION_TIMEOUT)?;
         let silence = self.settings.duration(&Setting::CONNECTION_TIMEOUT)?.min(timeout * 2 / 5);
         let mut connector = Client::connector()
@@ -67,7 +70,7 @@ impl Dialer {
         if let Some((session, _)) = self.session.get() {
             connector = connector.with_session(session.clone());
         }
-        for digest in self.digests()? {
+        for digest in digests {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
         if let Some(tls) = tls {
@@ -83,6 +86,9 @@ impl Dial for Dialer {
     type Connection = Connection;
 
     const PORT: u16 = 2181;
+    /// A server answers this command even if it has no quorum, or does not allow the command. A
+    /// TLS port waits for five bytes before it hangs up.
+    const GREETING: &[u8] = b"srvr\n";
 
     fn tls(&self) -> Result<Option<Tls>> {
         Tls::load(&self.settings)
@@ -96,7 +102,10 @@ impl Dial for Dialer {
     ) -> Result<Connection> {
         let address = member.address(Self::PORT);
         let target = format!("{}://{address}", if tls.is_some() { "tcp+tls" } else { "tcp" });
-        let (connected, tasks) = catching_tasks(self.connector(tls)?.connect(&target)).await;
+        let digests = self.digests()?;
+        let has_certificate = tls.is_some_and(|tls| tls.identity.is_some());
+        let (connected, tasks) =
+            catching_tasks(self.connector(&digests, tls)?.connect(&target)).await;
         let client = connected.map_err(|cause| error::of_dial(cause, &address))?;
         let (farewell, is_driven) = (CancellationToken::new(), Arc::new(Mutex::new(true)));
         let parting = Parting { is_driven: is_driven.clone(), broken: broken.clone() };
@@ -105,6 +114,7 @@ impl Dial for Dialer {
             driver: Mutex::new(Some(AbortOnDropHandle::new(driver))),
             client,
             layout: self.layout.clone(),
+            access: Access::new(&digests, has_certificate, self.algorithm.clone()),
             farewell,
             is_driven,
             broken,
@@ -133,6 +143,7 @@ pub(crate) struct Connection {
     driver: Mutex<Option<AbortOnDropHandle<()>>>,
     pub client: Client,
     pub layout: Arc<Layout>,
+    pub access: Access,
     farewell: CancellationToken,
     is_driven: Arc<Mutex<bool>>,
     pub broken: CancellationToken,
@@ -151,14 +162,15 @@ impl Connection {
         paths: impl IntoIterator<Item = P>,
     ) -> Result<Vec<Option<Node>>> {
         let mut reader = self.client.new_multi_reader();
-        for path in paths {
+        let paths: Vec<P> = paths.into_iter().collect();
+        for path in &paths {
             reader.add_get_data(path.as_ref()).map_err(error::of_read)?;
         }
-        let node = |result| match result {
+        let node = |(result, path): (_, P)| match result {
             MultiReadResult::Data { data, stat } => Ok(Some(Node { data: data.into(), stat })),
-            other => missing(other).map(|()| None),
+            other => missing(other, path.as_ref()).map(|()| None),
         };
-        reader.commit().await.map_err(error::of_read)?.into_iter().map(node).collect()
+        reader.commit().await.map_err(error::of_read)?.into_iter().zip(paths).map(node).collect()
     }
 
     /// The children of these znodes, with `None` for each that is not a key.
@@ -170,7 +182,7 @@ impl Connection {
         let mut keys = Vec::new();
         for (parent, result) in parents.iter().zip(reader.commit().await.map_err(error::of_read)?) {
             let MultiReadResult::Children { children } = result else {
-                missing(result)?;
+                missing(result, parent.as_str())?;
                 continue;
             };
             let prefix = parent.prefix();
@@ -208,10 +220,10 @@ impl Connection {
 }
 
 /// Fails unless the result says that there is no such znode.
-fn missing(result: MultiReadResult) -> Result<()> {
+fn missing(result: MultiReadResult, path: &str) -> Result<()> {
     match result {
         MultiReadResult::Error { err: DriverError::NoNode } => Ok(()),
-        MultiReadResult::Error { err } => Err(error::of_read(err)),
+        MultiReadResult::Error { err } => Err(error::of_znode(err, path)),
         _ => Err(Error::new(ErrorKind::Store, "ZooKeeper's reply does not fit the request")),
     }
 }

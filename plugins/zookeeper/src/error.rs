@@ -9,6 +9,18 @@ pub(crate) fn of_read(cause: DriverError) -> Error {
     refusal(&cause).unwrap_or_else(|| lost(ErrorKind::Unavailable)).with_source(cause)
 }
 
+/// Like [`of_read`], but names the znode if its ACL is the cause.
+pub(crate) fn of_znode(cause: DriverError, path: &str) -> Error {
+    if cause != DriverError::NoAuth {
+        return of_read(cause);
+    }
+    let message = format!(
+        "the ACL of the znode {path} excludes this client: the znode belongs to another account, \
+         or the digest is wrong or missing"
+    );
+    Error::new(ErrorKind::Denied, message).with_source(cause)
+}
+
 /// The error of a `multi`, which may have been applied unless the server refused it.
 pub(crate) fn of_write(cause: DriverError) -> Error {
     refusal(&cause).unwrap_or_else(|| lost(ErrorKind::OutcomeUnknown)).with_source(cause)
@@ -21,6 +33,15 @@ pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
         DriverError::SessionExpired => {
             Error::new(ErrorKind::SessionExpired, "the session has expired")
         }
+        // The server accepts any digest at this point, since only an ACL can tell a wrong one.
+        DriverError::AuthFailed => Error::new(
+            ErrorKind::Denied,
+            format!(
+                "{address} demands a login that this client did not give. Rollkeep can log in with \
+                 a digest or a client certificate, but not with SASL or Kerberos: check the server's \
+                 sessionRequireClientSASLAuth and enforce.auth.schemes"
+            ),
+        ),
         DriverError::NoHosts => Error::new(
             ErrorKind::Unavailable,
             format!(

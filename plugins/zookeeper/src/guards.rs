@@ -51,14 +51,24 @@ pub(crate) async fn install(connection: &Connection) -> Result<()> {
         let (mut steps, present) = match listed.await {
             Ok(names) => (Vec::new(), names.into_iter().collect()),
             Err(DriverError::NoNode) => (missing_parents(connection).await?, HashSet::new()),
-            Err(cause) => return Err(error::of_read(cause)),
+            Err(cause) => return Err(error::of_znode(cause, &layout.home)),
         };
         for (path, mode) in &leaves {
             if !present.contains(&path[layout.home.len() + 1..]) {
                 steps.push(Step::Create(path.clone(), Bytes::new(), *mode));
             }
         }
-        match multi::send(connection, &steps).await.map_err(error::as_repeatable)? {
+        // If the new ACLs name the digest by another hash than the server's, this fails them all.
+        steps.push(Step::Check(seat(connection), ANY));
+        let answer = match multi::send(connection, &steps).await {
+            Err(error)
+                if error.kind() == ErrorKind::Denied && connection.access.try_next_algorithm() =>
+            {
+                continue;
+            }
+            answer => answer.map_err(error::as_repeatable)?,
+        };
+        match answer {
             Answer::Applied(_) => return Ok(()),
             Answer::Conflict(DriverError::NoChildrenForEphemerals) => {
                 let message = format!("the namespace {} is an ephemeral znode", layout.root);

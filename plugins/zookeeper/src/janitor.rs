@@ -13,6 +13,7 @@ use tokio::{
 };
 
 use crate::{
+    access,
     connection::{Connection, Link},
     error::{self, DriverError},
     guards::{self, GUARDS, guard_of},
@@ -207,7 +208,7 @@ async fn remove_directory(connection: &Connection, key: Key, whose: Whose) -> Re
 async fn is_removable(connection: &Connection, path: &str, whose: Whose) -> Result<bool> {
     match connection.client.get_acl(path).await {
         Ok((acl, stat)) => Ok(is_empty_directory(&stat)
-            && (whose == Whose::Anyones || acl.iter().any(layout::is_directory_mark))),
+            && (whose == Whose::Anyones || acl.iter().any(access::is_directory_mark))),
         Err(DriverError::NoNode | DriverError::NoAuth) => Ok(false),
         Err(cause) => Err(error::of_read(cause)),
     }

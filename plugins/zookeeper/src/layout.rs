@@ -1,13 +1,10 @@
 //! How entries, directories and tickets look in ZooKeeper, and where the back end's own znodes are.
 
 use rollkeep_api::{Bytes, Entry, Key, Result, SessionId, Settings, TicketKind, Version};
-use zookeeper_client::{Acl, AuthId, Permission, Stat};
+use zookeeper_client::Stat;
 
 use crate::plugin;
 
-/// An ACL entry that marks a directory as made by Rollkeep. No password hashes to it, so it grants
-/// nothing. A reader without the admin right sees only the part up to the colon.
-const DIRECTORY_MARK: &str = "rollkeep-directory:none";
 pub(crate) const SEQUENCE_DIGITS: usize = 10;
 
 pub(crate) struct Layout {
@@ -15,8 +12,6 @@ pub(crate) struct Layout {
     /// The parent of the [guards](crate::guards) and of one ephemeral znode for each session.
     pub home: String,
     pub is_protected: bool,
-    pub entry_acl: [Acl; 1],
-    pub directory_acl: [Acl; 2],
     reserved: String,
 }
 
@@ -24,18 +19,8 @@ impl Layout {
     pub fn new(settings: &Settings) -> Result<Self> {
         let root = settings.namespace()?.root().clone();
         let is_protected = plugin::digest(settings)?.is_some();
-        let users = if is_protected { AuthId::authed() } else { AuthId::anyone() };
-        let access = Acl::new(Permission::ALL, users);
-        let mark = Acl::new_const(Permission::READ, "digest", DIRECTORY_MARK);
         let reserved = format!("{}.registry/", root.prefix());
-        Ok(Self {
-            root,
-            home: format!("{reserved}zookeeper"),
-            is_protected,
-            entry_acl: [access.clone()],
-            directory_acl: [access, mark],
-            reserved,
-        })
+        Ok(Self { root, home: format!("{reserved}zookeeper"), is_protected, reserved })
     }
 
     /// Whether the path is below `/.registry`, where the client keeps its own records.
@@ -88,10 +73,6 @@ pub(crate) fn is_directory(stat: &Stat) -> bool {
 /// Whether the znode is persistent, empty and never written.
 pub(crate) fn is_blank(stat: &Stat) -> bool {
     stat.ephemeral_owner == 0 && stat.data_length == 0 && stat.version == 0
-}
-
-pub(crate) fn is_directory_mark(acl: &Acl) -> bool {
-    acl.id().split(':').next() == DIRECTORY_MARK.split(':').next()
 }
 
 pub(crate) fn version(zxid: i64) -> Version {

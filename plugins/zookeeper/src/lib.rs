@@ -3,6 +3,7 @@
 //! Keys are znodes with their values as data, a session is a ZooKeeper session, and a commit is
 //! one `multi`. Applications get it through the `zookeeper` feature of `rollkeep`.
 
+mod access;
 mod commit;
 mod connection;
 mod driver;

@@ -24,6 +24,16 @@ impl Step {
     pub fn touch(path: String) -> Self {
         Self::Set(path, Bytes::new())
     }
+
+    /// The znode whose ACL has to allow this step.
+    fn guarded_by(&self) -> &str {
+        match self {
+            Self::Check(path, _) | Self::Set(path, _) => path,
+            Self::Create(path, ..) | Self::CreateDirectory(path) | Self::Delete(path, _) => {
+                &path[..path.rfind('/').unwrap_or_default().max(1)]
+            }
+        }
+    }
 }
 
 pub(crate) enum Answer {
@@ -42,15 +52,15 @@ pub(crate) struct Applied {
 
 pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Answer> {
     let mut writer = connection.client.new_multi_writer();
-    let layout = &connection.layout;
+    let access = &connection.access;
     for step in steps {
         let added = match step {
             Step::Check(path, version) => writer.add_check_version(path, *version),
             Step::Create(path, data, mode) => {
-                writer.add_create(path, data, &mode.with_acls(Acls::new(&layout.entry_acl)))
+                writer.add_create(path, data, &mode.with_acls(Acls::new(access.of_entry())))
             }
             Step::CreateDirectory(path) => {
-                let options = CreateMode::Persistent.with_acls(Acls::new(&layout.directory_acl));
+                let options = CreateMode::Persistent.with_acls(Acls::new(access.of_directory()));
                 writer.add_create(path, &[], &options)
             }
             Step::Set(path, data) => writer.add_set_data(path, data, None),
@@ -67,11 +77,14 @@ pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Answ
         Err(MultiWriteError::OperationFailed { source, .. }) if error::is_conflict(&source) => {
             Ok(Answer::Conflict(source))
         }
-        Err(MultiWriteError::OperationFailed { source, .. }) => {
+        Err(MultiWriteError::OperationFailed { index, source }) => {
             if matches!(source, DriverError::SessionExpired | DriverError::SessionMoved) {
                 connection.broken.cancel();
             }
-            Err(error::of_read(source))
+            Err(match steps.get(index) {
+                Some(step) => error::of_znode(source, step.guarded_by()),
+                None => error::of_read(source),
+            })
         }
     }
 }

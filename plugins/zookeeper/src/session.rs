@@ -89,7 +89,7 @@ impl Registry for ZooKeeperSession {
         match read {
             Ok((data, stat)) => Ok(Node { data: data.into(), stat }.entry(key)),
             Err(DriverError::NoNode) => Ok(None),
-            Err(cause) => Err(error::of_read(cause)),
+            Err(cause) => Err(error::of_znode(cause, key.as_str())),
         }
     }
 

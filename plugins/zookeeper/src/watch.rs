@@ -26,7 +26,7 @@ const BACKLOG: usize = 200_000;
 pub(crate) async fn watch(line: Arc<Line>, watch: Watch) -> Result<Changes> {
     let added = line.client.watch(watch.key.as_str(), AddWatchMode::PersistentRecursive);
     let synced = line.sync();
-    let events = added.await.map_err(error::of_read)?;
+    let events = added.await.map_err(|cause| error::of_znode(cause, watch.key.as_str()))?;
     synced.await?;
     Ok(line.feed(|line, feed| async move {
         let stale = Stale::default();
