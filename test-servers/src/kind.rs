@@ -17,7 +17,7 @@ pub enum Kind {
     Postgres,
     /// MariaDB.
     MariaDb,
-    /// MySQL 8.4.
+    /// MySQL.
     MySql,
     /// ZooKeeper.
     ZooKeeper,

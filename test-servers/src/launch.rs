@@ -105,7 +105,8 @@ impl Setup {
         command.args(geteuid().is_root().then_some("--user=root"));
         if !self.durable {
             command.args(["--innodb-flush-method=nosync", "--skip-log-bin"]).arg(match self.kind {
-                Kind::MySql => "--innodb-redo-log-capacity=32M",
+                // `loose` lets a release before 8.0.30 pass over the option.
+                Kind::MySql => "--loose-innodb-redo-log-capacity=32M",
                 _ => "--innodb-log-file-size=32M",
             });
         }
@@ -154,7 +155,9 @@ impl Setup {
         command.args(["--data-dir=data", &format!("--initial-cluster=default={peer}")]);
         command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
         command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
-        command.args((!self.durable).then_some("--unsafe-no-fsync")).args(self.flags());
+        // Early releases of 3.4 lack this option, and refuse an unknown flag but not a variable.
+        command.envs((!self.durable).then_some(("ETCD_UNSAFE_NO_FSYNC", "true")));
+        command.args(self.flags());
         Ok(command)
     }
 
