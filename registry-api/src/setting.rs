@@ -74,6 +74,17 @@ impl Setting {
         Self::MAX_WAITING_TIME,
     ];
 
+    /// The servers in use. A back end works this and the next two out in `prepare`, so that they
+    /// can be shown. No source sets them.
+    #[doc(hidden)]
+    pub const EFFECTIVE_HOST: Self = Self::new("effective.host");
+    /// The database or file in use.
+    #[doc(hidden)]
+    pub const EFFECTIVE_DATABASE: Self = Self::new("effective.database");
+    /// The schema in use.
+    #[doc(hidden)]
+    pub const EFFECTIVE_SCHEMA: Self = Self::new("effective.schema");
+
     /// A plain setting with no default.
     pub const fn new(name: &'static str) -> Self {
         Self {

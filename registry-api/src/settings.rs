@@ -1,4 +1,12 @@
-use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
 
 use jiff::SignedDuration;
 use secrecy::{ExposeSecret, SecretString};
@@ -7,6 +15,9 @@ use crate::{Error, ErrorKind, Namespace, Result, Setting, StoreUrl};
 
 /// No setting needs more, and the bound keeps sums of durations and instants from overflowing.
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The most bytes in a file of passwords or certificates.
+const LARGEST_FILE: usize = 1024 * 1024;
 
 /// Stands for a secret of any length.
 const MASK: &str = "********";
@@ -60,6 +71,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Default)]
 pub struct Settings {
     values: BTreeMap<&'static str, Value>,
+    warnings: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -107,6 +119,32 @@ impl Settings {
     /// Where the value came from.
     pub fn origin(&self, setting: &Setting) -> &Origin {
         self.values.get(setting.name).map_or(&Origin::Default, |value| &value.origin)
+    }
+
+    /// Whether `setting` has a weaker source than the URL, and so yields to what the URL says.
+    #[doc(hidden)]
+    pub fn yields_to_url(&self, setting: &Setting) -> bool {
+        let strength = |setting| match self.origin(setting) {
+            Origin::Default => 0,
+            Origin::File(_) => 1,
+            Origin::Variable(_) => 2,
+            _ => 3,
+        };
+        strength(setting) < strength(&Setting::URL)
+    }
+
+    /// Adds to the warnings that the client reports at start. For a back end's `prepare`.
+    #[doc(hidden)]
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// What was passed to [`warn`](Self::warn).
+    #[doc(hidden)]
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The value as it was typed.
@@ -193,16 +231,29 @@ impl Settings {
 
     /// The password: the first line of `password-file` as it is now, or else `password`.
     ///
-    /// Call it for each new connection, so that the password can rotate.
+    /// Call it for each new connection, so that the password can rotate. A file of more than 1 MiB
+    /// is refused.
     pub fn password(&self) -> Result<Option<String>> {
         let Some(path) = self.text(&Setting::PASSWORD_FILE) else {
             return Ok(self.text(&Setting::PASSWORD).map(str::to_owned));
         };
-        let bytes = std::fs::read(path).map_err(|cause| {
+        let bytes = Self::read_file(path.as_ref()).map_err(|cause| {
             self.invalid(&Setting::PASSWORD_FILE, "a readable file").with_source(cause)
         })?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         Ok(Some(text.lines().next().unwrap_or_default().to_owned()))
+    }
+
+    /// Reads a file of passwords or certificates. It fails past 1 MiB, since a mistaken path may
+    /// name a log or a device with no end.
+    #[doc(hidden)]
+    pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > LARGEST_FILE {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 MiB"));
+        }
+        Ok(bytes)
     }
 }
 
@@ -267,6 +318,14 @@ mod tests {
             let message = with(timeout, text).duration(timeout).unwrap_err().to_string();
             assert!(message.contains("session-timeout (from app.yml)"), "{message}");
         }
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_password_file_with_no_end_is_refused() {
+        let message =
+            with(&Setting::PASSWORD_FILE, "/dev/zero").password().unwrap_err().to_string();
+        assert!(message.contains("password-file") && message.contains("1 MiB"), "{message}");
     }
 
     #[test]

@@ -3,6 +3,28 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 
+/// The drivers that SQLAlchemy names after a `+`. Other suffixes, such as `+srv`, change what the
+/// URL means, so they stay in the scheme.
+const DRIVERS: [(&[&str], &[&str]); 3] = [
+    (
+        &["postgres", "postgresql"],
+        &["psycopg", "psycopg_async", "psycopg2", "psycopg2cffi", "asyncpg", "pg8000"],
+    ),
+    (
+        &["mysql", "mariadb"],
+        &[
+            "mysqldb",
+            "pymysql",
+            "mysqlconnector",
+            "mariadbconnector",
+            "asyncmy",
+            "aiomysql",
+            "cymysql",
+        ],
+    ),
+    (&["sqlite"], &["pysqlite", "aiosqlite"]),
+];
+
 /// Why a text is no [`StoreUrl`] or list of hosts. It holds nothing of the text, so never a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ParseError(&'static str);
@@ -65,7 +87,8 @@ impl fmt::Display for Host {
 }
 
 /// A store's URL, taken apart: `scheme://user:password@h1:1,h2:2/path?name=value`, or
-/// `scheme:path?name=value`. A leading `jdbc:` is dropped.
+/// `scheme:path?name=value`. A leading `jdbc:` is dropped. So are a driver's name, as in
+/// `postgresql+psycopg:`, and the `http://` or `https://` before etcd's hosts.
 ///
 /// `Display` and `Debug` show the scheme, hosts and path only, so never a secret.
 ///
@@ -79,6 +102,7 @@ impl fmt::Display for Host {
 #[derive(Clone)]
 pub struct StoreUrl {
     scheme: String,
+    qualifier: Option<&'static str>,
     user: Option<String>,
     password: Option<SecretString>,
     hosts: Vec<Host>,
@@ -93,14 +117,25 @@ impl StoreUrl {
             "a URL such as postgres://user:password@host/database or sqlite:registry.db";
         let text = text.trim();
         let is_jdbc = text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("jdbc:"));
-        let (scheme, rest) = text[if is_jdbc { 5 } else { 0 }..]
-            .split_once(':')
-            .filter(|(scheme, _)| is_scheme(scheme))
-            .ok_or(ParseError(EXPECTED))?;
+        let (scheme, rest) =
+            text[if is_jdbc { 5 } else { 0 }..].split_once(':').ok_or(ParseError(EXPECTED))?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (scheme, driver) = split_driver(&scheme);
+        if !is_scheme(scheme) {
+            return Err(ParseError(EXPECTED));
+        }
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (location, qualifier) = match (scheme, driver) {
+            ("etcd", _) => without_http(location)?,
+            // In SQLAlchemy, a path after three slashes is relative.
+            ("sqlite", Some(_)) => {
+                (location.strip_prefix("///").unwrap_or(location).into(), driver)
+            }
+            _ => (location.to_owned(), driver),
+        };
         let (authority, path) = match location.strip_prefix("//") {
             Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
-            None => ("", location),
+            None => ("", location.as_str()),
         };
         let (account, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         refuse_stray_password(hosts, path, query)?;
@@ -110,7 +145,8 @@ impl StoreUrl {
         };
         let parameters = url::form_urlencoded::parse(query.as_bytes());
         Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
+            scheme: scheme.to_owned(),
+            qualifier,
             user: Some(decode(user)?).filter(|user| !user.is_empty()),
             password,
             hosts: Host::parse_list(hosts)?,
@@ -122,6 +158,12 @@ impl StoreUrl {
     /// The scheme, in lower case.
     pub fn scheme(&self) -> &str {
         &self.scheme
+    }
+
+    /// What was dropped after the scheme: a driver's name, or `http` or `https` before the hosts.
+    #[doc(hidden)]
+    pub fn qualifier(&self) -> Option<&str> {
+        self.qualifier
     }
 
     /// The user before the hosts.
@@ -165,10 +207,49 @@ impl fmt::Debug for StoreUrl {
     }
 }
 
+/// The scheme without a known driver's name, and that name.
+fn split_driver(scheme: &str) -> (&str, Option<&'static str>) {
+    let split = scheme.split_once('+').and_then(|(base, suffix)| {
+        let (_, drivers) = DRIVERS.iter().find(|(schemes, _)| schemes.contains(&base))?;
+        Some((base, Some(*drivers.iter().find(|driver| **driver == suffix)?)))
+    });
+    split.unwrap_or((scheme, None))
+}
+
+/// Turns `//http://h1,http://h2/path` into `//h1,h2/path`, and gives the scheme that it removed.
+fn without_http(location: &str) -> Result<(String, Option<&'static str>), ParseError> {
+    let (mut kept, mut removed) = (String::new(), None);
+    let mut rest = location;
+    while let Some(next) = rest.chars().next() {
+        let starts_with = |scheme: &&str| {
+            let (start, after) = rest.split_at_checked(scheme.len()).unwrap_or_default();
+            start.eq_ignore_ascii_case(scheme) && after.starts_with("://")
+        };
+        let is_at_host = kept == "//" || kept.ends_with([',', '@']);
+        let Some(scheme) = ["http", "https"].into_iter().find(|it| is_at_host && starts_with(it))
+        else {
+            kept.push(next);
+            rest = &rest[next.len_utf8()..];
+            continue;
+        };
+        if removed.replace(scheme).is_some_and(|earlier| earlier != scheme) {
+            return Err(ParseError("http:// or https:// before the hosts, but not both"));
+        }
+        // The previous address may end in a slash.
+        if kept.ends_with("/,") {
+            kept.remove(kept.len() - 2);
+        }
+        rest = &rest[scheme.len() + "://".len()..];
+    }
+    Ok((kept, removed))
+}
+
 /// A password with an unescaped `/` or `?`, or one after a forgotten `//` or `?`, would be shown as
 /// a part of the hosts or the path.
 fn refuse_stray_password(hosts: &str, path: &str, query: &str) -> Result<(), ParseError> {
     let mut names = query.split('&').filter_map(|parameter| parameter.split('=').next());
+    // The colon of SQLite's `file:` does not start a password.
+    let path = path.strip_prefix("file:").unwrap_or(path);
     let path_has_account =
         path.rsplit_once('@').is_some_and(|(before, _)| !hosts.is_empty() || before.contains(':'));
     if path_has_account || names.any(|name| name.contains('@')) {
@@ -222,6 +303,33 @@ mod tests {
             let url = StoreUrl::parse(text).unwrap();
             assert_eq!((url.hosts(), url.path()), (&[][..], path));
         }
+    }
+
+    #[test]
+    fn a_sqlite_uri_is_kept_whole() {
+        for path in ["file:r.db", "file:///home/a@b/r.db", "file://localhost/r.db"] {
+            let url = StoreUrl::parse(&format!("jdbc:sqlite:{path}?mode=ro")).unwrap();
+            assert_eq!((url.hosts(), url.path()), (&[][..], path));
+            assert_eq!(url.parameters().collect::<Vec<_>>(), [("mode", "ro")]);
+        }
+    }
+
+    #[test]
+    fn a_drivers_name_and_http_are_dropped() {
+        for (text, plain, qualifier) in [
+            ("postgresql+psycopg_async://h/db", "postgresql://h/db", Some("psycopg_async")),
+            ("MySQL+PyMySQL://h/db", "mysql://h/db", Some("pymysql")),
+            ("sqlite+aiosqlite:///r.db", "sqlite:r.db", Some("aiosqlite")),
+            ("sqlite+pysqlite:////var/r.db", "sqlite:/var/r.db", Some("pysqlite")),
+            ("mysql+srv://h/db", "mysql+srv://h/db", None),
+            ("etcd://http://a:1/,HTTP://b:2/prod", "etcd://a:1,b:2/prod", Some("http")),
+            ("etcd://app:secret@https://a:1", "etcd://a:1", Some("https")),
+            ("etcd://http:1/é", "etcd://http:1/é", None),
+        ] {
+            let url = StoreUrl::parse(text).unwrap();
+            assert_eq!((url.to_string().as_str(), url.qualifier()), (plain, qualifier));
+        }
+        assert!(StoreUrl::parse("etcd://https://a,http://b").is_err());
     }
 
     #[test]
