@@ -37,17 +37,21 @@ impl Placeholders<'_> {
                 text = after;
                 continue;
             }
-            let Some((inside, rest)) = split_at_closing_brace(after) else { break };
+            let Some((inside, rest)) = split_outside_braces(after, '}') else { break };
             filled.push_str(before);
-            let (name, default) = match inside.split_once(':') {
-                Some((name, default)) => (name.trim(), Some(default)),
-                None => (inside.trim(), None),
-            };
+            let (written_name, default) = split_at_default(inside);
+            let mut name = String::new();
+            if written_name.contains("${") {
+                self.fill_into(&mut name, written_name, depth + 1, allowance)?;
+            } else {
+                name.push_str(written_name);
+            }
+            let name = name.trim();
             if let Some(value) = self.variables.get(name) {
                 spend(allowance, value, depth)?;
                 filled.push_str(value);
             } else {
-                let value = self.key(name).or(default).ok_or_else(|| unset(name))?;
+                let value = self.key(name).or(default).ok_or_else(|| unset(written_name.trim()))?;
                 self.fill_into(filled, value, depth + 1, allowance)?;
             }
             text = rest;
@@ -74,22 +78,30 @@ fn spend(allowance: &mut usize, text: &str, depth: usize) -> Result<(), String> 
     Ok(())
 }
 
-fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
-    let mut open = 1_usize;
-    let end = text.find(|c| {
-        match c {
-            '{' => open += 1,
-            '}' => open -= 1,
-            _ => {}
-        }
-        open == 0
-    })?;
-    Some((&text[..end], &text[end + 1..]))
+/// The name and the default. A colon in a placeholder inside the name belongs to that one.
+fn split_at_default(inside: &str) -> (&str, Option<&str>) {
+    split_outside_braces(inside, ':')
+        .map_or((inside, None), |(name, default)| (name, Some(default)))
 }
 
+fn split_outside_braces(text: &str, separator: char) -> Option<(&str, &str)> {
+    let mut open = 0_usize;
+    text.split_once(|c| {
+        let is_found = c == separator && open == 0;
+        match c {
+            '{' => open += 1,
+            '}' => open = open.saturating_sub(1),
+            _ => {}
+        }
+        is_found
+    })
+}
+
+/// `name` is as it was written, since a placeholder inside it may stand for a secret.
 fn unset(name: &str) -> String {
     // What is not a name may be a part of a password.
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+    let bare = name.replace("${", "").replace('}', "");
+    if bare.is_empty() || !bare.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
         return r"has a ${…} that names no variable: write \${ for the text itself".to_owned();
     }
     format!("needs the variable {name}, which is not set: set it, or write ${{{name}:default}}")
