@@ -46,7 +46,9 @@ fn in_effect(resolved: &Resolved, prefix: &str) -> Vec<InEffect> {
         };
         Some(InEffect { key, value: settings.shown(&setting)?, from })
     };
-    resolved.table().into_iter().filter(|setting| !setting.is_ignored).filter_map(row).collect()
+    let used = resolved.table().into_iter().filter(|setting| !setting.is_ignored);
+    let place = [Setting::EFFECTIVE_HOST, Setting::EFFECTIVE_DATABASE, Setting::EFFECTIVE_SCHEMA];
+    used.chain(place).filter_map(row).collect()
 }
 
 #[derive(Serialize)]

@@ -2,6 +2,7 @@
 
 mod bench;
 mod keys;
+mod libpq;
 mod locking;
 mod manual;
 mod mistakes;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
             .map(on_terminal),
     );
     trials.extend(old_servers::ON_ETCD.iter().map(|&case| on(Kind::Etcd, case, None)));
+    trials.extend(libpq::CASES.iter().map(|&case| on(Kind::Postgres, case, None)));
     trials.extend(manual::trials());
     run_at_once(3, trials)
 }

@@ -10,6 +10,7 @@ use crate::{Case, Shell, cases};
 pub const CASES: &[Case] = cases![
     no_configuration_shows_how_to_give_one,
     config_shows_each_setting_and_its_source,
+    config_shows_where_the_data_is,
     schema_and_bad_input_leave_the_store_untouched,
     backends_lists_what_is_linked,
     completions_offer_the_public_commands,
@@ -45,6 +46,45 @@ fn config_shows_each_setting_and_its_source(shell: &Shell) -> Result<()> {
     }
     ensure!(job.stderr().contains("nmespace") && !shell.path("r.db").exists());
     Ok(())
+}
+
+fn config_shows_where_the_data_is(shell: &Shell) -> Result<()> {
+    let file = shell.path("").canonicalize()?.join("r.db").display().to_string();
+    let postgres = [
+        ("postgres://h/db", "h:5432 db the account's default"),
+        ("postgres://h/db?options=-c%20search_path%3DTenant,public", "h:5432 db tenant"),
+        ("postgres://h/db?options=--search-path=a+-csearch_path=b", "h:5432 db b"),
+        ("postgres://h/db?schema=Tenant", "h:5432 db Tenant"),
+        ("jdbc:postgresql://h/db?currentSchema=a", "h:5432 db a"),
+        ("postgresql+psycopg://h:1/db?dbname=d&host=i&schema=a", "i:1 d a"),
+        ("postgres://h/db?host=i,::1&port=2,3&schema=a", "i:2,[::1]:3 db a"),
+        ("postgresql+psycopg2://app@/db?host=i:2&host=j:3&schema=a", "i:2,j:3 db a"),
+        ("postgres:///db?host=/cloudsql/p:r:i&schema=a", "/cloudsql/p:r:i/.s.PGSQL.5432 db a"),
+        ("postgres://%2Frun%2Fpg:7/db?schema=a", "/run/pg/.s.PGSQL.7 db a"),
+    ];
+    let mysql = [
+        ("mysql+pymysql://h/db?port=2", "h:2 db"),
+        ("mysql://localhost/db?socket=(/run/my.sock)", "/run/my.sock db"),
+        ("jdbc:mariadb:///db?localSocket=/run/my.sock", "/run/my.sock db"),
+    ];
+    let mut forms = vec![("sqlite+pysqlite:///r.db", file.as_str())];
+    forms.extend(postgres.into_iter().filter(|_| cfg!(feature = "postgres")));
+    forms.extend(mysql.into_iter().filter(|_| cfg!(feature = "mysql")));
+    forms.extend(cfg!(feature = "etcd").then_some(("etcd://http://h:2379", "h:2379")));
+    for (url, expected) in forms {
+        let shown = effective(shell, &format!("rollkeep --url '{url}'"))?;
+        ensure!(shown == expected, "{url} gave {shown}");
+    }
+    Ok(())
+}
+
+/// The effective host, database and schema that a command's `config` shows.
+pub fn effective(shell: &Shell, command: &str) -> Result<String> {
+    let rows = shell.json(&format!("{command} config --json"))?;
+    let rows = rows.as_array().into_iter().flatten();
+    let place =
+        rows.filter(|row| row["key"].as_str().is_some_and(|it| it.starts_with("effective.")));
+    Ok(place.filter_map(|row| row["value"].as_str()).collect::<Vec<_>>().join(" "))
 }
 
 fn schema_and_bad_input_leave_the_store_untouched(shell: &Shell) -> Result<()> {

@@ -6,6 +6,7 @@ mod commits;
 mod cost;
 mod emptied;
 mod failover;
+mod locations;
 mod log;
 mod outages;
 mod pooler;
@@ -18,6 +19,7 @@ mod sqlite_files;
 mod stalls;
 mod tables;
 mod tls;
+mod upgrade;
 mod wake_up;
 mod warnings;
 
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         cost::tests(),
         emptied::tests(),
         failover::tests(),
+        locations::tests(),
         log::tests(),
         outages::tests(),
         pooler::tests(),
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         stalls::tests(),
         tables::tests(),
         tls::tests(),
+        upgrade::tests(),
         wake_up::tests(),
     ];
     run_at_once(TESTS_AT_ONCE, topics.into_iter().flatten().collect())

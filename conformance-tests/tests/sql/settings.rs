@@ -23,6 +23,23 @@ fn a_wrong_one_is_named() -> Result<()> {
         (format!("{postgres}/db?sslcert=me.pem"), "ssl-key"),
         (format!("{postgres}/db?sslpassword={PASSWORD}"), "\"sslpassword\" cannot be honoured"),
         (format!("{postgres}/db?channelBinding=require"), "cannot be honoured"),
+        (
+            format!("{postgres}/db?sslmode=require&channel_binding=require"),
+            "write sslmode=verify-full",
+        ),
+        (format!("{postgres}/db?sslmode=disable&sslaccept=strict"), "TLS is turned off"),
+        (format!("{postgres}/db?schema=a&currentSchema=b"), r#""a" and "b""#),
+        (format!("{postgres}/db?options=-csearch_path=$user,public"), "first in search_path"),
+        (format!("{postgres}/db?options=endpoint=ep-other"), "endpoint in options"),
+        (format!("{postgres}/db?port=1,2"), "one port"),
+        (format!("{postgres}/db?hostaddr=db.test"), "IP address"),
+        (format!("{postgres}/db?dbname=a;password={PASSWORD}"), "& between"),
+        (format!("{postgres}/db?host=app:{PASSWORD}@db.test"), "hosts such as"),
+        (
+            format!("{postgres}/db?listen-url=postgres://127.0.0.1/db?sslcrl=a"),
+            "listen-url's parameter",
+        ),
+        ("mysql:///db".to_owned(), "a socket parameter"),
         (format!("{postgres}/db?listen-url=app:{PASSWORD}"), "listen-url"),
         (format!("{mysql}/db?trustCertificateKeyStoreUrl=file:a.jks"), "cannot be honoured"),
         (format!("{mysql}/db?maximum-pool-size=0"), "maximum-pool-size"),
@@ -36,6 +53,14 @@ fn a_wrong_one_is_named() -> Result<()> {
     let below_hikari = "hikari-config.data-source-properties.sslmode";
     let config_with = |key, value| config(format!("{postgres}/db")).set(key, value);
     is_failure(config_with(below_hikari, "sometimes").resolve(), ErrorKind::Config, "ssl-mode")?;
+    let init_sql = "hikari-config.connection-init-sql";
+    let switching = config_with(init_sql, "SET search_path TO tenant");
+    is_failure(switching.resolve(), ErrorKind::Config, "connection-init-sql")?;
+    switching.set("current-schema", "public").resolve()?;
+    config_with(init_sql, "SELECT 1").resolve()?;
+    let with_catalog = |name| config(format!("{mysql}/db")).set("hikari-config.catalog", name);
+    is_failure(with_catalog("other").resolve(), ErrorKind::Config, "the URL's database")?;
+    with_catalog("db").resolve()?;
     let mismatched = config_with("type", "mysql");
     is_failure(mismatched.resolve(), ErrorKind::Config, "jdbc-mysql")
 }

@@ -52,6 +52,8 @@ async fn both_sides_are_verified(kind: Kind) -> Result<()> {
     let full = if site.is_postgres() { "sslmode=verify-full" } else { "sslMode=VERIFY_IDENTITY" };
     works(at("localhost", format!("{full}&sslrootcert={ca}"))).await?;
     works(at("127.0.0.1", format!("sslmode=verify-ca&sslrootcert={ca}"))).await?;
+    works(at("localhost", format!("sslaccept=strict&sslrootcert={ca}"))).await?;
+    works(at("127.0.0.1", "sslaccept=accept_invalid_certs".to_owned())).await?;
 
     let refusals = [
         ("127.0.0.1", format!("{full}&sslrootcert={ca}"), "not valid for name"),
@@ -59,11 +61,21 @@ async fn both_sides_are_verified(kind: Kind) -> Result<()> {
         ("localhost", format!("{full}&sslrootcert={other_ca}"), "UnknownIssuer"),
         ("localhost", format!("sslmode=require&sslrootcert={other_ca}"), "UnknownIssuer"),
         ("localhost", "ssl=true".to_owned(), "UnknownIssuer"),
+        ("localhost", "ssl".to_owned(), "UnknownIssuer"),
+        ("localhost", "sslmode=require&sslaccept=strict".to_owned(), "UnknownIssuer"),
+        (
+            "127.0.0.1",
+            format!("sslmode=require&sslaccept=strict&sslrootcert={ca}"),
+            "not valid for name",
+        ),
+        ("localhost", "sslmode=require&sslrootcert=system".to_owned(), "UnknownIssuer"),
     ];
     for (host, query, cause) in refusals {
         refuses(at(host, query), ErrorKind::Denied, cause).await?;
     }
     refuses(at("localhost", format!("sslrootcert={ca}.gone")), ErrorKind::Config, "readable")
+        .await?;
+    refuses(at("localhost", "sslrootcert=/dev/zero".to_owned()), ErrorKind::Config, "1 MiB")
         .await?;
     let cause = if site.is_postgres() { "client certificate" } else { "Access denied" };
     refuses(site.config().set("ssl-mode", "require"), ErrorKind::Denied, cause).await
@@ -72,7 +84,9 @@ async fn both_sides_are_verified(kind: Kind) -> Result<()> {
 async fn a_server_without_tls_is_refused_when_tls_is_required(kind: Kind) -> Result<()> {
     let setup = Setup::new(kind)?.option("ssl", "off");
     let site = Site::on(setup)?;
-    for query in ["sslmode=require", "useSSL=true", "useSSL=false&requireSSL=true"] {
+    for query in
+        ["sslmode=require", "useSSL=true", "useSSL=false&requireSSL=true", "ssl", "ssl=require"]
+    {
         let config = config(format!("{}?{query}", site.url()));
         refuses(config, ErrorKind::Denied, "does not support TLS").await?;
     }

@@ -1,6 +1,6 @@
 //! Where the members are: in the URL, or else in a setting of the back end's own.
 
-use rollkeep_api::{Error, ErrorKind, Host, Origin, Result, Setting, Settings};
+use rollkeep_api::{Host, Origin, Result, Setting, Settings};
 
 use crate::Tls;
 
@@ -16,31 +16,28 @@ pub fn members(settings: &Settings, setting: &Setting, listed: &str) -> Result<V
     Ok(hosts)
 }
 
-/// Makes the URL's path the namespace, unless a source at least as strong names one, and refuses
-/// a URL that asks for encryption in words that would have no effect.
+/// Makes the URL's path the namespace, unless a source at least as strong names one, and turns TLS
+/// on if `https://` stands before the hosts.
 pub fn prepare_url(settings: &mut Settings) -> Result<()> {
     let Some(url) = settings.url()? else { return Ok(()) };
-    for (name, _) in url.parameters() {
-        let name = name.to_ascii_lowercase();
-        if name != Tls::ENABLED.name && ["ssl", "tls", "secure"].iter().any(|it| name.contains(it))
-        {
-            let message = format!(
-                "the URL's parameter {name:?} is not known: TLS is set up with tls, cert-file, \
-                 key-cert-chain-file and key-file"
-            );
-            return Err(Error::new(ErrorKind::Config, message));
+    match url.qualifier() {
+        Some("https") if !settings.is_set(&Tls::ENABLED) => {
+            settings.set(&Tls::ENABLED, "true", Origin::Url);
         }
+        Some("https") if !Tls::is_wanted(settings)? => {
+            return Err(settings.invalid(&Tls::ENABLED, "true, as the URL has https://"));
+        }
+        Some("http") if Tls::is_wanted(settings)? => {
+            return Err(settings.invalid(&Setting::URL, "https://, as TLS is asked for"));
+        }
+        _ => {}
     }
     let path = url.path().strip_prefix('/').unwrap_or_default();
-    let strength = |setting| match settings.origin(setting) {
-        Origin::Default => 0,
-        Origin::File(_) => 1,
-        Origin::Variable(_) => 2,
-        _ => 3,
-    };
-    if !path.is_empty() && strength(&Setting::NAMESPACE) < strength(&Setting::URL) {
+    if !path.is_empty() && settings.yields_to_url(&Setting::NAMESPACE) {
         settings.set(&Setting::NAMESPACE, path, Origin::Url);
     }
+    let hosts: Vec<String> = url.hosts().iter().map(Host::to_string).collect();
+    settings.set(&Setting::EFFECTIVE_HOST, hosts.join(","), Origin::Url);
     settings.namespace().map(drop)
 }
 
@@ -66,11 +63,5 @@ mod tests {
         assert_eq!(prepared("etcd://h/a", file()).unwrap(), "a");
         assert_eq!(prepared("etcd://h/", file()).unwrap(), "named");
         assert_eq!(prepared("etcd://h/a", Some(Origin::Program)).unwrap(), "named");
-    }
-
-    #[test]
-    fn another_stores_tls_parameter_is_refused() {
-        let error = prepared("zk://h?sslMode=require", None).unwrap_err();
-        assert!(error.to_string().contains("cert-file"), "{error}");
     }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use rollkeep_api::{Result, Settings, async_trait};
 use rollkeep_jdbc::{
-    Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, SqlxConnection, TlsMode,
+    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
+    Protocol, Readings, SqlxConnection, TlsMode,
+    settings::{CATALOG, refuse_switching_sql},
+    system_roots,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
@@ -14,7 +17,11 @@ use crate::{
     wire::MySqlWire,
 };
 
-const DEFAULT_PORT: u16 = 3306;
+/// See [`Readings::identity`]. Only a connection to the same server and database sees the lock.
+const IDENTITY: [&str; 2] = [
+    "SELECT GET_LOCK(CONCAT('rollkeep_place_{n}_', CRC32(DATABASE())), 0)",
+    "SELECT IS_USED_LOCK(CONCAT('rollkeep_place_{n}_', CRC32(DATABASE()))) IS NOT NULL",
+];
 
 pub(crate) struct MySql;
 
@@ -25,9 +32,33 @@ impl Driver for MySql {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let endpoint = Endpoint::read(settings, &Self::url(settings)?)?;
-        Ok(Arc::new(Servers { endpoint, anchor: Anchor::new(settings) }))
+        Ok(Arc::new(Servers { endpoint: endpoint(settings)?, anchor: Anchor::new(settings) }))
     }
+
+    fn prepare(&self, settings: &mut Settings) -> Result<()> {
+        let endpoint = endpoint(settings)?;
+        if settings.text(&CATALOG).is_some_and(|catalog| catalog != endpoint.place.database) {
+            let expected = "the URL's database, which is the one that Rollkeep has always used";
+            return Err(settings.invalid(&CATALOG, expected));
+        }
+        endpoint.describe(settings);
+        refuse_switching_sql(settings)
+    }
+
+    fn readings(&self, settings: &Settings) -> Result<Option<Readings>> {
+        let location = |endpoint: Endpoint| Location {
+            place: endpoint.place.clone(),
+            schema: None,
+            database: Arc::new(Servers { endpoint, anchor: Anchor::new(settings) }),
+        };
+        let named = endpoint(settings)?;
+        let Some(former) = named.former() else { return Ok(None) };
+        Ok(Some(Readings { former: location(former), named: location(named), identity: IDENTITY }))
+    }
+}
+
+fn endpoint(settings: &Settings) -> Result<Endpoint> {
+    Endpoint::read(settings, MySql::url(settings)?, Protocol::MySql)
 }
 
 struct Servers {
@@ -38,7 +69,7 @@ struct Servers {
 #[async_trait]
 impl Database for Servers {
     fn hosts(&self) -> Vec<String> {
-        self.endpoint.hosts.iter().map(|host| host.address(DEFAULT_PORT)).collect()
+        self.endpoint.place.hosts()
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
@@ -68,11 +99,14 @@ pub(crate) async fn open(
 
 fn options(endpoint: &Endpoint, host: usize) -> Result<MySqlConnectOptions, Failure> {
     endpoint.check_files()?;
-    let (host, tls) = (&endpoint.hosts[host], &endpoint.tls);
-    let mut options = MySqlConnectOptions::new()
-        .host(&host.name)
-        .port(host.port.unwrap_or(DEFAULT_PORT))
-        .database(&endpoint.database)
+    let (server, tls) = (&endpoint.place.servers[host], &endpoint.tls);
+    let options = match server.socket() {
+        // The host is the name that a certificate must have.
+        Some(socket) => MySqlConnectOptions::new().socket(socket).host("localhost"),
+        None => MySqlConnectOptions::new().host(&server.host).port(server.port),
+    };
+    let mut options = options
+        .database(&endpoint.place.database)
         // The session's set-up replaces the SQL mode that these would add to.
         .pipes_as_concat(false)
         .no_engine_substitution(false)
@@ -90,9 +124,11 @@ fn options(endpoint: &Endpoint, host: usize) -> Result<MySqlConnectOptions, Fail
     if let Some(password) = endpoint.password()?.filter(|password| !password.is_empty()) {
         options = options.password(&password);
     }
-    if let Some(root_cert) = &tls.root_cert {
-        options = options.ssl_ca(root_cert);
-    }
+    options = match &tls.authorities {
+        Some(Authorities::File(path)) => options.ssl_ca(path),
+        Some(Authorities::System) => options.ssl_ca_from_pem(system_roots()),
+        None => options,
+    };
     if let Some((certificate, key)) = &tls.identity {
         options = options.ssl_client_cert(certificate).ssl_client_key(key);
     }

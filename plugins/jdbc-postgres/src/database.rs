@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use rollkeep_api::{Result, Settings, async_trait};
+use rollkeep_api::{Result, Setting, Settings, async_trait};
 use rollkeep_jdbc::{
-    Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, SqlxConnection, TlsMode,
-    Wire,
-    settings::{CURRENT_SCHEMA, LISTEN_URL},
+    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
+    Protocol, Readings, SqlxConnection, TlsMode, Wire,
+    settings::{APPLICATION_NAME, LISTEN_URL, refuse_switching_sql},
+    system_roots,
 };
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-use crate::{dialect::DIALECT, listener, wire::PostgresWire};
+use crate::{dialect::DIALECT, listener, pgpass, search_path, wire::PostgresWire};
 
-const DEFAULT_PORT: u16 = 5432;
+/// See [`Readings::identity`]. The server's start is exact to the microsecond, and a table's number
+/// is unique within its database.
+const IDENTITY: &str = "SELECT hashtextextended(concat_ws('/', \
+    date_part('epoch', pg_postmaster_start_time()), current_database(), \
+    to_regclass('{t}meta')::oid), 0)";
 
 pub(crate) struct Postgres;
 
@@ -23,22 +28,51 @@ impl Driver for Postgres {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let endpoint = Endpoint::read(settings, &Self::url(settings)?)?;
-        Ok(Arc::new(Servers { past_pooler: endpoint.beside(&LISTEN_URL)?, endpoint }))
+        Ok(Arc::new(Servers::new(endpoint(settings)?, settings)?))
     }
 
-    /// The setting is a search path, and tables are made in its first schema. As in SQL, a name
-    /// keeps its capitals only in quotes.
     fn schema(settings: &Settings) -> Result<Option<String>> {
-        let Some(path) = settings.text(&CURRENT_SCHEMA) else { return Ok(None) };
-        let first = path.split(',').next().unwrap_or_default().trim();
-        let name = match first.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(exact) => exact.to_owned(),
-            None => first.to_ascii_lowercase(),
-        };
-        let expected = "a schema's name, of letters, digits, underscores and hyphens";
-        quoted(&name).map(Some).ok_or_else(|| settings.invalid(&CURRENT_SCHEMA, expected))
+        Ok(search_path::current_schema(settings)?.map(|schema| schema.quoted))
     }
+
+    fn schema_in_use(settings: &Settings) -> Result<Option<String>> {
+        Ok(search_path::schema_in_use(settings)?.map(|schema| schema.quoted))
+    }
+
+    fn prepare(&self, settings: &mut Settings) -> Result<()> {
+        let endpoint = endpoint(settings)?;
+        if Self::schema_in_use(settings)?.is_none() {
+            refuse_switching_sql(settings)?;
+        }
+        search_path::check_other_options(settings, &endpoint)?;
+        if let Some(past_pooler) = endpoint.beside(&LISTEN_URL)? {
+            search_path::check_other_options(settings, &past_pooler)?;
+        }
+        endpoint.describe(settings);
+        search_path::describe(settings)
+    }
+
+    fn readings(&self, settings: &Settings) -> Result<Option<Readings>> {
+        let named = Servers::new(endpoint(settings)?, settings)?;
+        let Some(endpoint) = named.endpoint.former() else { return Ok(None) };
+        // Release 0.1.0 did not read `.pgpass`, so no other server has been sent its passwords.
+        let reads_pgpass = endpoint.place.servers == named.endpoint.place.servers;
+        let former = Servers { reads_pgpass, ..Servers::new(endpoint, settings)? };
+        let location = |servers: Servers, schema| Location {
+            place: servers.endpoint.place.clone(),
+            schema,
+            database: Arc::new(servers),
+        };
+        Ok(Some(Readings {
+            former: location(former, Self::schema(settings)?),
+            named: location(named, Self::schema_in_use(settings)?),
+            identity: [IDENTITY; 2],
+        }))
+    }
+}
+
+fn endpoint(settings: &Settings) -> Result<Endpoint> {
+    Endpoint::read(settings, Postgres::url(settings)?, Protocol::Postgres)
 }
 
 /// `None` for a name that would need escaping, as an identifier or inside a string.
@@ -50,16 +84,18 @@ pub(crate) fn quoted(schema: &str) -> Option<String> {
 struct Servers {
     endpoint: Endpoint,
     past_pooler: Option<Endpoint>,
+    application_name: String,
+    reads_pgpass: bool,
 }
 
 #[async_trait]
 impl Database for Servers {
     fn hosts(&self) -> Vec<String> {
-        self.endpoint.hosts.iter().map(|host| host.address(DEFAULT_PORT)).collect()
+        self.endpoint.place.hosts()
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
-        let options = options(&self.endpoint, host).await?;
+        let options = self.options(&self.endpoint, host).await?;
         Ok(Box::new(SqlxConnection::<PostgresWire>::open(options).await?))
     }
 
@@ -68,14 +104,15 @@ impl Database for Servers {
         host: usize,
         prefix: &str,
     ) -> Result<Option<Box<dyn Listener>>, Failure> {
-        let sender = options(&self.endpoint, host).await?;
+        let sender = self.options(&self.endpoint, host).await?;
         let Some(direct) = &self.past_pooler else {
             return listener::start(sender.clone(), sender, prefix).await;
         };
         // Only the primary can listen, and it may be any of them.
         let mut listener = Ok(None);
-        for host in 0..direct.hosts.len() {
-            listener = listener::start(options(direct, host).await?, sender.clone(), prefix).await;
+        for host in 0..direct.place.servers.len() {
+            listener =
+                listener::start(self.options(direct, host).await?, sender.clone(), prefix).await;
             if matches!(listener, Ok(Some(_))) {
                 break;
             }
@@ -84,45 +121,71 @@ impl Database for Servers {
     }
 }
 
-async fn options(endpoint: &Endpoint, host: usize) -> Result<PgConnectOptions, Failure> {
-    endpoint.check_files()?;
-    let (host, tls) = (&endpoint.hosts[host], &endpoint.tls);
-    let port = host.port.unwrap_or(DEFAULT_PORT);
-    let mut options = PgConnectOptions::new_without_pgpass()
-        .host(&host.name)
-        .port(port)
-        .database(&endpoint.database)
-        .application_name("rollkeep")
-        // PgBouncer refuses this start-up parameter.
-        .extra_float_digits(None);
-    // Where nothing is set, the driver goes by PGSSLMODE.
-    if !tls.is_default {
-        options = options.ssl_mode(match tls.mode {
-            TlsMode::Disable => PgSslMode::Disable,
-            TlsMode::Prefer => PgSslMode::Prefer,
-            TlsMode::Require => PgSslMode::Require,
-            TlsMode::VerifyCa => PgSslMode::VerifyCa,
-            TlsMode::VerifyFull => PgSslMode::VerifyFull,
-        });
+impl Servers {
+    fn new(endpoint: Endpoint, settings: &Settings) -> Result<Self> {
+        let from_variable = std::env::var("PGAPPNAME").ok().filter(|name| !name.is_empty());
+        let name = settings.text(&APPLICATION_NAME).or(from_variable.as_deref());
+        let name = name.or(settings.text(&Setting::CLIENT_NAME)).unwrap_or("rollkeep");
+        // The server keeps 63 bytes, and a NUL would end the name and start another parameter.
+        let application_name = name.chars().filter(|c| !c.is_control()).take(63).collect();
+        let past_pooler = endpoint.beside(&LISTEN_URL)?;
+        Ok(Self { endpoint, past_pooler, application_name, reads_pgpass: true })
     }
-    // The driver would let this variable redirect the connection, and it can only be overridden.
-    if std::env::var_os("PGHOSTADDR").is_some() {
-        let addresses = tokio::net::lookup_host((host.name.as_str(), port)).await;
-        if let Some(address) = addresses.map_err(|it| PostgresWire::failure(it.into()))?.next() {
-            options = options.hostaddr(address.ip());
+
+    async fn options(&self, endpoint: &Endpoint, host: usize) -> Result<PgConnectOptions, Failure> {
+        endpoint.check_files()?;
+        let (server, tls) = (&endpoint.place.servers[host], &endpoint.tls);
+        let is_socket = server.socket().is_some();
+        let mut options = PgConnectOptions::new_without_pgpass()
+            .host(&server.host)
+            .port(server.port)
+            .database(&endpoint.place.database)
+            .application_name(&self.application_name)
+            // PgBouncer refuses this start-up parameter.
+            .extra_float_digits(None)
+            .ssl_mode(match tls.mode {
+                // PostgreSQL has no TLS on a socket, and libpq ignores the mode there too.
+                _ if is_socket => PgSslMode::Disable,
+                TlsMode::Disable => PgSslMode::Disable,
+                TlsMode::Prefer => PgSslMode::Prefer,
+                TlsMode::Require => PgSslMode::Require,
+                TlsMode::VerifyCa => PgSslMode::VerifyCa,
+                TlsMode::VerifyFull => PgSslMode::VerifyFull,
+            });
+        if let Some(address) = server.address {
+            options = options.hostaddr(address);
+        } else if !is_socket && std::env::var_os("PGHOSTADDR").is_some() {
+            // The driver would let this variable redirect the connection, and it can only be
+            // overridden.
+            let addresses = tokio::net::lookup_host((server.host.as_str(), server.port)).await;
+            if let Some(address) = addresses.map_err(|it| PostgresWire::failure(it.into()))?.next()
+            {
+                options = options.hostaddr(address.ip());
+            }
         }
+        if let Some(user) = endpoint.user() {
+            options = options.username(user);
+        }
+        let mut password = endpoint.password()?;
+        // The driver reads PGPASSWORD itself.
+        let has_none = password.as_ref().is_none_or(String::is_empty)
+            && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty());
+        if has_none && self.reads_pgpass {
+            let urls = [&endpoint.url, &self.endpoint.url];
+            let database = &endpoint.place.database;
+            password = pgpass::find(urls, server, database, options.get_username())?;
+        }
+        if let Some(password) = password {
+            options = options.password(&password);
+        }
+        options = match &tls.authorities {
+            Some(Authorities::File(path)) => options.ssl_root_cert(path),
+            Some(Authorities::System) => options.ssl_root_cert_from_pem(system_roots()),
+            None => options,
+        };
+        if let Some((certificate, key)) = &tls.identity {
+            options = options.ssl_client_cert(certificate).ssl_client_key(key);
+        }
+        Ok(options)
     }
-    if let Some(user) = endpoint.user() {
-        options = options.username(user);
-    }
-    if let Some(password) = endpoint.password()? {
-        options = options.password(&password);
-    }
-    if let Some(root_cert) = &tls.root_cert {
-        options = options.ssl_root_cert(root_cert);
-    }
-    if let Some((certificate, key)) = &tls.identity {
-        options = options.ssl_client_cert(certificate).ssl_client_key(key);
-    }
-    Ok(options)
 }

@@ -5,8 +5,10 @@
 mod database;
 mod dialect;
 mod listener;
+mod pgpass;
 #[cfg(feature = "sqlx-09")]
 mod pool;
+mod search_path;
 mod shortcut;
 mod standby;
 mod wire;

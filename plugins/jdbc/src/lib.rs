@@ -16,11 +16,13 @@ mod dialect;
 mod dialer;
 mod endpoint;
 mod failure;
+mod former_place;
 mod group;
 mod heartbeat;
 mod listing;
 mod log;
 mod opening;
+mod place;
 mod plugin;
 mod pool;
 mod reader;
@@ -31,12 +33,20 @@ mod session;
 pub mod settings;
 mod shortcut;
 mod store;
+#[cfg(feature = "tls")]
+mod system_roots;
+mod tls_settings;
 mod transaction;
 mod watch;
 
 pub use connection::{Answer, Connection, Row, SqlxConnection, Wire};
 pub use dialect::{Check, Database, Dialect, Doorbell, Listener, WakeUp};
-pub use endpoint::{Endpoint, Tls, TlsMode};
+pub use endpoint::Endpoint;
 pub use failure::{Failure, Fault};
+pub use former_place::{Location, Readings};
+pub use place::{DEFAULT_SOCKET_DIRECTORIES, Place, Protocol, Server, parameters};
 pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
 pub use shortcut::{LoneWrite, Test};
+#[cfg(feature = "tls")]
+pub use system_roots::system_roots;
+pub use tls_settings::{Authorities, Tls, TlsMode};

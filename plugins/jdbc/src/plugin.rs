@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rollkeep_api::{
-    Error, ErrorKind, Plugin, Registry, Result, Setting, Settings, StoreUrl, async_trait,
+    Error, ErrorKind, Origin, Plugin, Registry, Result, Setting, Settings, StoreUrl, async_trait,
     link_plugin,
 };
 
 use crate::{
-    Database, Dialect, schema,
+    Database, Dialect, Readings, former_place, schema,
     session::SqlSession,
-    settings::{self, Options},
+    settings::{self, CONFIRM_LOCATION, Options},
 };
 
 /// A kind of database, or a way to reach one.
@@ -27,8 +27,29 @@ pub trait Driver: Send + Sync + 'static {
     /// Checks the settings and gives the database that they name, without connecting.
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>>;
 
-    /// The quoted name of the schema that the settings name for the tables.
+    /// The quoted name of the schema in `current-schema`.
     fn schema(_settings: &Settings) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// The quoted name of the tables' schema, where the URL's parameters can name it too.
+    fn schema_in_use(settings: &Settings) -> Result<Option<String>> {
+        Self::schema(settings)
+    }
+
+    /// Checks what [`database`](Self::database) does not, adds warnings, and records where the
+    /// data is. By default that is the file that a URL names.
+    fn prepare(&self, settings: &mut Settings) -> Result<()> {
+        if !Self::SCHEMES.is_empty() {
+            let file = self.database(settings)?.hosts().join(",");
+            settings.set(&Setting::EFFECTIVE_DATABASE, file, Origin::Url);
+        }
+        Ok(())
+    }
+
+    /// Where the settings put the data, and where release 0.1.0 did. `None` if that release could
+    /// not connect with them, or if they cannot differ.
+    fn readings(&self, _settings: &Settings) -> Result<Option<Readings>> {
         Ok(None)
     }
 
@@ -69,19 +90,24 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         settings::derive_from_terms(settings)?;
         Options::read(settings, D::DIALECT)?;
-        D::schema(settings)?;
-        self.0.database(settings).map(drop)
+        settings.flag(&CONFIRM_LOCATION)?;
+        D::schema_in_use(settings)?;
+        self.0.database(settings)?;
+        self.0.prepare(settings)
     }
 
     fn setup_sql(&self, settings: &Settings) -> Result<Option<String>> {
         let prefix = Options::read(settings, D::DIALECT)?.prefix;
-        Ok(Some(schema::Names::new(D::schema(settings)?, prefix).fill(D::DIALECT.schema)))
+        Ok(Some(schema::Names::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         let options = Options::read(settings, D::DIALECT)?;
         let database = self.0.database(settings)?;
-        let schema = match D::schema(settings)? {
+        if let Some(readings) = self.0.readings(settings)? {
+            former_place::check(&readings, D::DIALECT, settings, &options).await?;
+        }
+        let schema = match D::schema_in_use(settings)? {
             None => database.schema().await?,
             named => named,
         };

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, time::Duration};
 
-use rollkeep_api::{Origin, Result, Setting, Settings};
+use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
 
 use crate::{Dialect, WakeUp};
 
@@ -28,7 +28,21 @@ pub const LISTEN_URL: Setting = Setting::new("listen-url");
 /// The PostgreSQL schema of the tables.
 pub const CURRENT_SCHEMA: Setting =
     Setting::new("current-schema").with_aliases(&["hikari-config.schema"]);
+/// The same, among the properties that Hikari hands to the Java driver.
+pub const DRIVER_SCHEMA: Setting =
+    Setting::new("hikari-config.data-source-properties.current-schema");
+/// The Java driver's `options`, which may set a search path.
+pub const DRIVER_OPTIONS: Setting = Setting::new("hikari-config.data-source-properties.options");
+/// The database that Hikari switches to on MySQL. It is only checked against the URL's.
+pub const CATALOG: Setting = Setting::new("hikari-config.catalog").ignored();
+/// The name that PostgreSQL shows for a connection.
+pub const APPLICATION_NAME: Setting = Setting::new("application-name");
+/// Skips the check of the place that release 0.1.0 used.
+pub(crate) const CONFIRM_LOCATION: Setting = Setting::new("confirm-location");
+/// It is not run, so it must not choose a schema or a database.
+const INIT_SQL: Setting = Setting::new("hikari-config.connection-init-sql").ignored();
 
+pub(crate) const SSL_ACCEPT: Setting = Setting::new("ssl-accept");
 pub(crate) const SSL_MODE: Setting =
     Setting::new("ssl-mode").with_aliases(&["hikari-config.data-source-properties.ssl-mode"]);
 pub(crate) const SSL: Setting =
@@ -48,8 +62,17 @@ pub(crate) const SSL_CERT: Setting =
     Setting::new("ssl-cert").with_aliases(&["hikari-config.data-source-properties.ssl-cert"]);
 pub(crate) const SSL_KEY: Setting =
     Setting::new("ssl-key").with_aliases(&["hikari-config.data-source-properties.ssl-key"]);
-pub(crate) const TLS: [Setting; 8] =
-    [SSL_MODE, SSL, USE_SSL, REQUIRE_SSL, VERIFY_CERTIFICATE, SSL_ROOT_CERT, SSL_CERT, SSL_KEY];
+pub(crate) const TLS: [Setting; 9] = [
+    SSL_MODE,
+    SSL_ACCEPT,
+    SSL,
+    USE_SSL,
+    REQUIRE_SSL,
+    VERIFY_CERTIFICATE,
+    SSL_ROOT_CERT,
+    SSL_CERT,
+    SSL_KEY,
+];
 
 /// What only Java's pool and drivers understand.
 const IGNORED: &[&str] = &[
@@ -66,13 +89,11 @@ const IGNORED: &[&str] = &[
     "hikari-config.data-source-properties",
     "hikari-config.data-source-class-name",
     "hikari-config.health-check-properties",
-    "hikari-config.connection-init-sql",
     "hikari-config.transaction-isolation",
     "hikari-config.read-only",
     "hikari-config.register-mbeans",
     "hikari-config.allow-pool-suspension",
     "hikari-config.isolate-internal-queries",
-    "hikari-config.catalog",
     "use-unicode",
     "character-encoding",
     "server-timezone",
@@ -100,12 +121,18 @@ pub(crate) fn table() -> Vec<Setting> {
         TERM_TIMES,
         TABLE_PREFIX,
         CURRENT_SCHEMA,
+        DRIVER_SCHEMA,
+        DRIVER_OPTIONS,
+        CONFIRM_LOCATION,
+        APPLICATION_NAME,
         INITIALIZE_SCHEMA,
         WAKE_UP,
         POLL_INTERVAL,
         LISTEN_URL,
         LOG_RETENTION,
         TARGET_SERVER_TYPE,
+        CATALOG,
+        INIT_SQL,
     ];
     let ignored = IGNORED.iter().map(|name| Setting::new(name).ignored());
     own.into_iter().chain(TLS).chain(ignored).collect()
@@ -131,6 +158,25 @@ pub(crate) fn derive_from_terms(settings: &mut Settings) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses a `connection-init-sql` that chooses a schema or a database, since it is never run.
+pub fn refuse_switching_sql(settings: &Settings) -> Result<()> {
+    let sql = settings.text(&INIT_SQL).unwrap_or_default().to_ascii_lowercase();
+    let switches = |statement: &str| {
+        let words: Vec<&str> = statement.split_whitespace().collect();
+        statement.contains("search_path")
+            || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
+    };
+    if !sql.split(';').any(switches) {
+        return Ok(());
+    }
+    let (key, origin) = (settings.key(&INIT_SQL), settings.origin(&INIT_SQL));
+    let message = format!(
+        "{key} (from {origin}) cannot be honoured: it chooses a schema or a database, and Rollkeep \
+         has never run it. Remove it, or on PostgreSQL set current-schema to where the tables are"
+    );
+    Err(Error::new(ErrorKind::Config, message))
 }
 
 /// The settings that the engine acts on, checked.

@@ -23,7 +23,9 @@ const OPTIONAL: &[Optional] = &[
         names: &["jdbc"],
         keys: &[
             "allow-public-key-retrieval",
+            "application-name",
             "character-encoding",
+            "confirm-location",
             "current-schema",
             "hikari-config",
             "idle-timeout",
@@ -37,6 +39,7 @@ const OPTIONAL: &[Optional] = &[
             "server-ssl-cert",
             "server-timezone",
             "ssl",
+            "ssl-accept",
             "ssl-ca",
             "ssl-cert",
             "ssl-key",

@@ -65,8 +65,8 @@ impl Block<'_> {
         Ok(())
     }
 
-    /// The settings of `table`.
-    pub fn settings(&self, table: &[Setting]) -> Result<Settings> {
+    /// The settings of `table`. The URL's parameters in `switches` are true if they have no value.
+    pub fn settings(&self, table: &[Setting], switches: &[String]) -> Result<Settings> {
         let mut tiers = self.tiers(table);
         let mut settings = Settings::new();
         if let Some(at) = strongest(&tiers, &Setting::URL) {
@@ -80,7 +80,7 @@ impl Block<'_> {
                 }
             }
             if let Some(url) = settings.url()? {
-                tiers.insert(at, self.lift(&url, table, given.layer));
+                tiers.insert(at, self.lift(&url, table, switches, given.layer));
             }
         }
         // Of one source's two, `Settings::password` takes the file.
@@ -91,8 +91,10 @@ impl Block<'_> {
         }
 
         let merged: Tier = tiers.into_iter().flatten().collect();
-        for setting in table.iter().filter(|setting| !setting.is_ignored) {
-            if let Some(given) = merged.get(setting.name) {
+        for setting in table {
+            // A back end may check the value of a key that has no effect, but a flaw in it is harmless.
+            let counts = |given: &&Given| !setting.is_ignored || given.flaw.is_none();
+            if let Some(given) = merged.get(setting.name).filter(counts) {
                 self.store(&mut settings, setting, given)?;
             }
         }
@@ -158,11 +160,13 @@ impl Block<'_> {
     }
 
     /// The settings that a URL carries: its account, and the parameters that name a setting.
-    fn lift(&self, url: &StoreUrl, table: &[Setting], layer: usize) -> Tier {
+    fn lift(&self, url: &StoreUrl, table: &[Setting], switches: &[String], layer: usize) -> Tier {
         let account = [(Setting::USER.name, url.user()), (Setting::PASSWORD.name, url.password())];
         let account = account.into_iter().filter_map(|(name, text)| Some((name, text?)));
         let lifted = account.chain(url.parameters()).filter_map(|(parameter, text)| {
             let (setting, name) = named(table, parameter)?;
+            let is_bare_switch = text.is_empty() && switches.contains(&relaxed(parameter));
+            let text = if is_bare_switch { "true" } else { text };
             let (key, text) = (format!("{}.{name}", self.root), tidy(setting, text)?.to_owned());
             let given = Given { layer, key, text, flaw: None, via: Via::Url };
             (setting.name != Setting::URL.name).then(|| (setting.name.to_owned(), given))

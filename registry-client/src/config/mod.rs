@@ -11,6 +11,7 @@ mod left_out;
 mod merge;
 mod next;
 mod options;
+mod parameters;
 mod placeholder;
 mod profile;
 mod resolved;

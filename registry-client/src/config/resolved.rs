@@ -4,7 +4,7 @@ use super::{
     Options,
     catalog::{Backend, Catalog},
     merge::Block,
-    next,
+    next, parameters,
     selection::{TYPE, select},
     warnings::warnings,
 };
@@ -60,9 +60,10 @@ impl Resolved {
 
     pub(super) fn of_one_store(block: Block<'_>, catalog: &Catalog) -> Result<Self> {
         let (backend, mut settings) = select(block, catalog)?;
+        let about_parameters = parameters::check(block, catalog, &backend, &settings)?;
         backend.prepare(&mut settings)?;
         let options = Options::settle(&mut settings)?;
-        let warnings = warnings(block, catalog, &backend, &settings);
+        let warnings = [warnings(block, catalog, &backend, &settings), about_parameters].concat();
         Ok(Self { backend, settings, options, warnings, next: None })
     }
 }

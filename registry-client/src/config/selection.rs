@@ -6,6 +6,7 @@ use super::{
     catalog::{Backend, Catalog},
     layer::Source,
     merge::{Block, Given},
+    parameters::switches,
     refusal,
 };
 
@@ -47,14 +48,14 @@ fn given_type(block: Block<'_>) -> Option<Given> {
 /// Follows a family's name to its member, and reads that one's settings.
 fn configure(named: &Backend, block: Block<'_>, catalog: &Catalog) -> Result<(Backend, Settings)> {
     let mut backend = named;
-    let mut settings = block.settings(&named.table())?;
+    let mut settings = block.settings(&named.table(), &switches(named))?;
     if let Some(scheme) = named.delegate(&settings)? {
         backend = by_scheme(catalog, &scheme, &settings)?;
         if !is_member(backend, named) {
             let expected = format!("a URL for the type {}, not a {scheme}: one", named.name());
             return Err(settings.invalid(&Setting::URL, &expected));
         }
-        settings = block.settings(&backend.table())?;
+        settings = block.settings(&backend.table(), &switches(backend))?;
     }
     let schemes = backend.schemes();
     match settings.url()? {
@@ -77,7 +78,7 @@ fn configure(named: &Backend, block: Block<'_>, catalog: &Catalog) -> Result<(Ba
 
 /// Whether `url` is meant for this back end or, if it stands for a family, for one of its members.
 fn takes_url(backend: &Backend, block: Block<'_>, catalog: &Catalog) -> Result<bool> {
-    let Some(url) = block.settings(&[Setting::URL])?.url()? else { return Ok(false) };
+    let Some(url) = block.settings(&[Setting::URL], &[])?.url()? else { return Ok(false) };
     if !backend.schemes().is_empty() {
         return Ok(backend.schemes().contains(&url.scheme()));
     }

@@ -6,16 +6,14 @@ use rollkeep_api::{Setting, Settings};
 
 use super::{
     catalog::{Backend, Catalog},
-    layer::{Source, Value, relaxed},
-    merge::{Block, named, names, tidy},
+    layer::{Assignment, Layer, Source, Value, relaxed},
+    merge::{Block, names, tidy},
     selection::TYPE,
 };
 
-/// More would only hide the first ones.
-const MOST_UNKNOWN_KEYS: usize = 20;
+/// More warnings of one kind would only hide the first ones.
+const MOST_OF_A_KIND: usize = 20;
 const LONGEST_SHOWN_KEY: usize = 100;
-/// A URL's other parameters are the driver's, so only one this near to a setting is a typo.
-const MOST_TYPOS: usize = 2;
 
 pub(super) fn warnings(
     block: Block<'_>,
@@ -25,75 +23,88 @@ pub(super) fn warnings(
 ) -> Vec<String> {
     let table = backend.table();
     let mut warnings = unknown_keys(block, catalog, &table);
-    warnings.extend(mistyped_parameters(block, &table, settings));
     warnings.extend(namespace_elsewhere(block, catalog, backend, settings));
-    warnings.extend(table.iter().filter_map(|setting| suspect_text(setting, settings)));
+    warnings.extend(timeouts_elsewhere(block, catalog, backend, settings));
+    let used = table.iter().filter(|setting| !setting.is_ignored);
+    warnings.extend(used.filter_map(|setting| suspect_text(setting, settings)));
+    warnings.extend_from_slice(settings.warnings());
     warnings
 }
 
-fn unknown_keys(block: Block<'_>, catalog: &Catalog, table: &[Setting]) -> Vec<String> {
-    let all: Vec<Setting> = catalog.iter().flat_map(Backend::table).chain([TYPE]).collect();
-    let known: HashSet<String> =
-        all.iter().flat_map(names).chain(catalog.keys_left_out()).map(relaxed).collect();
-    // Whatever is below these is accepted or refused with them, and may be a part of a password.
-    let whole: Vec<String> = all
-        .iter()
-        .filter(|setting| setting.is_ignored || setting.is_secret)
-        .flat_map(names)
-        .chain(catalog.keys_left_out())
-        .map(|name| by_segment(name) + ".")
-        .collect();
-    let root = by_segment(block.root) + ".";
+/// The keys of all back ends, linked or not.
+pub(super) struct KnownKeys {
+    names: HashSet<String>,
+    /// Whatever is below these is accepted or refused with them, and may be a part of a password.
+    groups: Vec<String>,
+}
 
+impl KnownKeys {
+    pub fn new(catalog: &Catalog) -> Self {
+        let all: Vec<Setting> = catalog.iter().flat_map(Backend::table).chain([TYPE]).collect();
+        let groups = all.iter().filter(|setting| setting.is_ignored || setting.is_secret);
+        let groups = groups.flat_map(names).chain(catalog.keys_left_out());
+        Self {
+            names: all.iter().flat_map(names).chain(catalog.keys_left_out()).map(relaxed).collect(),
+            groups: groups.map(|name| by_segment(name) + ".").collect(),
+        }
+    }
+
+    /// `path` is as [`keys_below_root`] gives it.
+    pub fn contains(&self, path: &str) -> bool {
+        self.names.contains(&relaxed(path)) || self.groups.iter().any(|it| path.starts_with(it))
+    }
+}
+
+/// Each key of the files and the program, with its path below the root in relaxed segments.
+pub(super) fn keys_below_root(
+    block: Block<'_>,
+) -> impl Iterator<Item = (&Layer, &Assignment, String)> {
+    let root = by_segment(block.root) + ".";
     // Other programs have variables that start with REGISTRY_ too.
     let layers = block.layers.iter().filter(|layer| layer.source != Source::Environment);
     let assignments = layers.flat_map(|layer| layer.assignments().map(move |it| (layer, it)));
-    let unknown = assignments.filter_map(|(layer, assignment)| {
-        let path = by_segment(&assignment.key);
-        let path = path.strip_prefix(&root)?;
-        let is_known =
-            known.contains(&relaxed(path)) || whole.iter().any(|it| path.starts_with(it));
-        // The next store's block has warnings of its own.
+    assignments.filter_map(move |(layer, assignment)| {
+        let path = by_segment(&assignment.key).strip_prefix(&root)?.to_owned();
+        // The next store's block is checked by itself.
         let is_next = path.split('.').next() == Some(super::next::NAME);
-        if is_known || is_next || matches!(assignment.value, Value::Structure | Value::Null) {
-            return None;
-        }
-        // A line without its separator has its value in the key.
-        let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_.[]".contains(*c);
-        let shown: String =
-            assignment.key.chars().take_while(is_plain).take(LONGEST_SHOWN_KEY).collect();
-        if assignment.key[shown.len()..].starts_with(['：', '＝']) {
-            let origin = layer.origin_of(assignment);
-            return Some(format!(
-                "{shown} (from {origin}) is ignored: type a plain : or = after it, not a wide one"
-            ));
-        }
-        let candidates = table.iter().chain([&TYPE]).chain(&all);
-        let (_, name) = nearest(shown.get(block.root.len()..)?, candidates)?;
-        let (origin, root) = (layer.origin_of(assignment), block.root);
-        Some(format!(
-            "{shown} (from {origin}) is unknown and ignored: the nearest key is {root}.{name}"
-        ))
-    });
-    unknown.take(MOST_UNKNOWN_KEYS).collect()
+        (!is_next).then_some((layer, assignment, path))
+    })
 }
 
-fn mistyped_parameters(block: Block<'_>, table: &[Setting], settings: &Settings) -> Vec<String> {
-    let Ok(Some(url)) = settings.url() else { return Vec::new() };
-    let others = url.parameters().filter(|(parameter, _)| {
-        parameter.len() <= LONGEST_SHOWN_KEY && named(table, parameter).is_none()
+fn unknown_keys(block: Block<'_>, catalog: &Catalog, table: &[Setting]) -> Vec<String> {
+    let known = KnownKeys::new(catalog);
+    let all: Vec<Setting> = catalog.iter().flat_map(Backend::table).collect();
+    let unknown = keys_below_root(block).filter(|(_, assignment, path)| {
+        !known.contains(path) && !matches!(assignment.value, Value::Structure | Value::Null)
     });
-    let mistyped = others.filter_map(|(parameter, _)| {
-        let (typos, name) = nearest(parameter, table)?;
-        // Short names such as `ssl` and `url` are near each other by chance.
-        (typos <= MOST_TYPOS && parameter.len() > 3 * typos).then(|| {
-            let root = block.root;
-            format!(
-                "the URL's parameter {parameter:?} is unknown: the nearest key is {root}.{name}"
-            )
-        })
-    });
-    mistyped.take(MOST_UNKNOWN_KEYS).collect()
+    let describe = |(layer, assignment, _): (&Layer, &Assignment, String)| {
+        let (shown, origin) = (plain_start(&assignment.key), layer.origin_of(assignment));
+        if assignment.key[shown.len()..].starts_with(['：', '＝']) {
+            return format!(
+                "{shown} (from {origin}) is ignored: type a plain : or = after it, not a wide one"
+            );
+        }
+        let candidates = table.iter().chain([&TYPE]).chain(&all).flat_map(names);
+        let below_root = shown.get(block.root.len()..).unwrap_or_default();
+        let ((_, name), root) = (nearest(below_root, candidates), block.root);
+        format!("{shown} (from {origin}) is unknown and ignored: the nearest key is {root}.{name}")
+    };
+    capped(unknown.map(describe), "keys")
+}
+
+/// The first warnings of one kind, and one more if some were left out.
+pub(super) fn capped(warnings: impl IntoIterator<Item = String>, kind: &str) -> Vec<String> {
+    let mut warnings: Vec<String> = warnings.into_iter().take(MOST_OF_A_KIND + 1).collect();
+    if let Some(last) = warnings.get_mut(MOST_OF_A_KIND) {
+        *last = format!("more {kind} are ignored: correct those above to see them");
+    }
+    warnings
+}
+
+/// The part of a name that may be shown. A line without its separator has its value in the key.
+pub(super) fn plain_start(name: &str) -> &str {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.[]".contains(byte);
+    &name[..name.bytes().take(LONGEST_SHOWN_KEY).take_while(is_plain).count()]
 }
 
 fn namespace_elsewhere(
@@ -102,22 +113,52 @@ fn namespace_elsewhere(
     backend: &Backend,
     settings: &Settings,
 ) -> Option<String> {
-    if settings.is_set(&Setting::NAMESPACE) {
-        return None;
+    let (key, other) = set_elsewhere(block, catalog, settings, &Setting::NAMESPACE).pop()?;
+    let (own, root) = (backend.name(), block.root);
+    Some(format!(
+        "{key} sets the namespace for {other} only, so {own} has none and clusters that share it \
+         would merge: set {root}.namespace"
+    ))
+}
+
+fn timeouts_elsewhere(
+    block: Block<'_>,
+    catalog: &Catalog,
+    backend: &Backend,
+    settings: &Settings,
+) -> Vec<String> {
+    // A store in memory ends with its process, so nobody waits there for a dead client's timeout.
+    if backend.name() == "memory" {
+        return Vec::new();
     }
-    catalog.iter().find_map(|other| {
-        let setting = other.table().into_iter().find(|it| it.name == Setting::NAMESPACE.name)?;
-        let given = block.find(&setting)?;
-        Some(format!(
-            "{} (from {}) sets the namespace for {} only, so {} has none and clusters that share \
-             it would merge: set {}.namespace",
-            given.key,
-            block.origin(&given),
-            other.name(),
-            backend.name(),
-            block.root,
-        ))
-    })
+    let (own, root) = (backend.name(), block.root);
+    let timeout = settings.text(&Setting::SESSION_TIMEOUT).unwrap_or_default();
+    let describe = |(key, other)| {
+        format!(
+            "{key} is not in effect: it sets the session timeout for {other} only, so {own} uses \
+             {timeout}: set {root}.session-timeout"
+        )
+    };
+    let keys = set_elsewhere(block, catalog, settings, &Setting::SESSION_TIMEOUT);
+    keys.into_iter().map(describe).collect()
+}
+
+/// For a common setting that is given only under other back ends' names for it: each such key with
+/// its source, and its back end.
+fn set_elsewhere(
+    block: Block<'_>,
+    catalog: &Catalog,
+    settings: &Settings,
+    common: &Setting,
+) -> Vec<(String, &'static str)> {
+    if settings.is_set(common) {
+        return Vec::new();
+    }
+    let key_of = |other: &Backend| {
+        let given = block.find(other.table().iter().find(|it| it.name == common.name)?)?;
+        Some((format!("{} (from {})", given.key, block.origin(&given)), other.name()))
+    };
+    catalog.iter().filter_map(key_of).collect()
 }
 
 /// Text that `.properties` and `.env` files take for a part of the value, unlike YAML or a shell.
@@ -134,16 +175,16 @@ fn suspect_text(setting: &Setting, settings: &Settings) -> Option<String> {
 }
 
 /// The name that takes the fewest edits to reach, and how many. Of equals, the first.
-fn nearest<'s>(
+pub(super) fn nearest(
     key: &str,
-    settings: impl IntoIterator<Item = &'s Setting>,
-) -> Option<(usize, &'static str)> {
+    names: impl Iterator<Item = &'static str>,
+) -> (usize, &'static str) {
     let key = relaxed(key);
     let distance = |name| (strsim::osa_distance(&key, &relaxed(name)), name);
-    settings.into_iter().flat_map(names).map(distance).min_by_key(|(edits, _)| *edits)
+    names.map(distance).min_by_key(|(edits, _)| *edits).unwrap_or_default()
 }
 
 /// The key with each segment relaxed, and its dots kept.
-fn by_segment(key: &str) -> String {
+pub(super) fn by_segment(key: &str) -> String {
     key.split('.').map(relaxed).collect::<Vec<_>>().join(".")
 }

@@ -3,10 +3,13 @@
 mod formats;
 mod limits;
 mod manual;
+#[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite", feature = "zookeeper"))]
+mod parameters;
 mod picking;
 mod sources;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "zookeeper"))]
 mod spring_files;
+mod spring_rules;
 mod timing;
 mod warnings;
 

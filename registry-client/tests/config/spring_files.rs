@@ -91,7 +91,10 @@ fn type_alone_switches_and_a_namespace_left_behind_is_pointed_out() {
 
     let sql = file("every-store.yml", &[("REGISTRY_TYPE", "jdbc")]).resolve().unwrap();
     assert_eq!(summary(&sql), "jdbc-postgres postgresql://pg.test/flows flows/sql-only 3/60");
-    let [warning] = sql.warnings() else { panic!("{:?}", sql.warnings()) };
+    let [warning, timeouts @ ..] = sql.warnings() else { panic!("no warning") };
+    let keys: Vec<_> = timeouts.iter().filter_map(|it| it.split(' ').next()).collect();
+    let expected = ["registry.ttl", "registry.zookeeper.session-timeout"];
+    assert_eq!(keys, expected[usize::from(!cfg!(feature = "etcd"))..]);
     assert!(
         warning.contains("registry.zookeeper.namespace") && warning.contains("merge"),
         "{warning}"

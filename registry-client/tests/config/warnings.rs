@@ -5,7 +5,7 @@ use rollkeep::Config;
 use crate::{Folder, url};
 
 #[track_caller]
-fn only_warning(config: &Config, words: &[&str]) -> String {
+pub fn only_warning(config: &Config, words: &[&str]) -> String {
     let resolved = config.resolve().unwrap();
     let [warning] = resolved.warnings() else { panic!("{:?}", resolved.warnings()) };
     assert!(words.iter().all(|word| warning.contains(word)), "{warning}");
@@ -20,7 +20,7 @@ fn an_unknown_key_is_given_the_nearest_known_one() {
         &["sesionTimeout", "app.yml", "registry.session-timeout"],
     );
     only_warning(&url("memory:").set("namespce", "a"), &["namespce", "registry.namespace"]);
-    only_warning(&url("memory:a?ssl=true&namespce=a"), &["namespce", "registry.namespace"]);
+    only_warning(&url("memory:a?namespce=a"), &["namespce", "registry.namespace"]);
 }
 
 #[test]

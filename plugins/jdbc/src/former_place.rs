@@ -1,0 +1,280 @@
+//! Keeps an upgrade from moving a cluster to another place unnoticed.
+//!
+//! Release 0.1.0 ignored URL parameters such as `schema` and `host`. A cluster that was started
+//! with one has its data, and perhaps running clients, in a place that the URL no longer means.
+
+use std::{fmt, io, path::Path, sync::Arc, time::Duration};
+
+use rollkeep_api::{Error, ErrorKind, Key, Result, Setting, Settings};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::{Instant, timeout},
+};
+
+use crate::{
+    Answer, Connection, Database, Dialect, Failure, Fault, Place, Server,
+    dialer::Dialer,
+    opening::Opening,
+    schema::Names,
+    settings::{CONFIRM_LOCATION, Options},
+    store::{past, surround},
+};
+
+/// The directory in which each session of a namespace has a key.
+const CLIENTS: &str = "/.registry/clients";
+
+/// A set of tables, and the way to it.
+pub struct Location {
+    /// The servers and the database.
+    pub place: Place,
+    /// The schema's quoted name, unless it is the account's default.
+    pub schema: Option<String>,
+    /// What connects to it.
+    pub database: Arc<dyn Database>,
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Location").field(&self.place).field(&self.schema).finish()
+    }
+}
+
+/// The two readings of one configuration. They may still lead to the same tables, as a socket and
+/// a port of one server do.
+#[derive(Debug)]
+pub struct Readings {
+    /// Where release 0.1.0 kept the data.
+    pub former: Location,
+    /// Where the configuration says that the data is.
+    pub named: Location,
+    /// Queries for one number each: the first runs at the former place, and the second at the named
+    /// one while the first connection is open. The numbers are equal only if the tables are the
+    /// same. `{t}` is as in a [`Dialect`], and `{n}` is a random number.
+    pub identity: [&'static str; 2],
+}
+
+/// What the former place holds in this namespace.
+struct Findings {
+    has_data: bool,
+    has_live_sessions: bool,
+    identity: i64,
+    /// It stays open until the identity of the named place is known.
+    connection: Box<dyn Connection>,
+}
+
+/// Fails if using the named place would leave the cluster's data or clients behind.
+pub(crate) async fn check(
+    readings: &Readings,
+    dialect: &'static Dialect,
+    settings: &Settings,
+    options: &Options,
+) -> Result<()> {
+    let Readings { former, named, .. } = readings;
+    let is_unchanged = former.place == named.place && former.schema == named.schema;
+    if is_unchanged || settings.flag(&CONFIRM_LOCATION)? {
+        return Ok(());
+    }
+    let check = Check {
+        readings,
+        dialect,
+        prefix: &options.prefix,
+        clients: settings.namespace()?.enter(&Key::parse(CLIENTS)?),
+        root: settings.namespace()?.root().clone(),
+        // The rest is for opening the session, or for reporting why that was not tried.
+        time_limit: settings.duration(&Setting::CONNECTION_TIMEOUT)? / 2,
+        nonce: fastrand::u64(..).to_string(),
+    };
+    // The session that opens next must know if the database has just been down or slow.
+    let (opening, began) = (Opening::begin(named.database.hosts()), Instant::now());
+    let result = check.run().await;
+    if began.elapsed() <= options.heartbeat_interval {
+        opening.end(&result, options.heartbeat_interval);
+    }
+    result
+}
+
+struct Check<'a> {
+    readings: &'a Readings,
+    dialect: &'static Dialect,
+    prefix: &'a str,
+    root: Key,
+    clients: Key,
+    time_limit: Duration,
+    nonce: String,
+}
+
+impl Check<'_> {
+    async fn run(&self) -> Result<()> {
+        // The named place comes first, so that an outage of a server that has both places is not
+        // mistaken for a former place that does not exist.
+        let mut named = self.dial(&self.readings.named).await?;
+        let findings = timeout(self.time_limit, self.look_at_former()).await;
+        let result = match findings {
+            Ok(Ok(None)) => Ok(()),
+            Ok(Ok(Some(mut findings))) => {
+                let verdict = self.judge(&mut findings, &mut *named).await;
+                findings.connection.close().await;
+                verdict
+            }
+            Ok(Err(failure)) => Err(self.cannot_tell().with_source(failure.to_string())),
+            Err(_) => Err(self.cannot_tell().with_source("it did not answer")),
+        };
+        named.close().await;
+        result
+    }
+
+    /// `None` if no client with this configuration can be using the former place.
+    async fn look_at_former(&self) -> Result<Option<Findings>, Failure> {
+        let failure = match self.read_former().await {
+            Ok(findings) => return Ok(Some(findings)),
+            Err(failure) => failure,
+        };
+        match failure.fault {
+            // The tables, or the whole database, do not exist.
+            Fault::NoTable | Fault::Config => return Ok(None),
+            Fault::Denied => {}
+            Fault::Link if self.former_servers_are_absent().await => {}
+            _ => return Err(failure),
+        }
+        tracing::warn!(
+            "{}. That place cannot be used with this configuration ({failure}), so it was not \
+             checked for data. Set confirm-location to true if there is none",
+            self.both_places()
+        );
+        Ok(None)
+    }
+
+    async fn read_former(&self) -> Result<Findings, Failure> {
+        let former = &self.readings.former;
+        let names = self.names(former);
+        let (data, heartbeats, now) = (&names.data, &names.heartbeats, self.dialect.now);
+        let script = [
+            format!("SELECT 1 FROM {data} WHERE {} LIMIT 1", self.below(&self.root)),
+            format!(
+                "SELECT 1 FROM {data} JOIN {heartbeats} h ON h.id = client_id \
+                 WHERE {} AND expire_time >= {now} LIMIT 1",
+                self.below(&self.clients)
+            ),
+            self.identity_query(0, &names),
+        ];
+        let (mut connection, mut answers) = (self.dial(former).await?, Vec::new());
+        if let Err(failure) = connection.run(&script, &mut answers).await {
+            connection.close().await;
+            return Err(failure);
+        }
+        let has_rows = |index: usize| answers.get(index).is_some_and(|it| !it.rows.is_empty());
+        Ok(Findings {
+            has_data: has_rows(0),
+            has_live_sessions: has_rows(1),
+            identity: last_number(&answers)?,
+            connection,
+        })
+    }
+
+    async fn judge(&self, former: &mut Findings, named: &mut dyn Connection) -> Result<()> {
+        if !former.has_data {
+            return Ok(());
+        }
+        let (names, mut answers) = (self.names(&self.readings.named), Vec::new());
+        let script = [format!("SELECT 1 FROM {}", names.meta), self.identity_query(1, &names)];
+        let has_tables = match named.run(&script, &mut answers).await {
+            Ok(()) if last_number(&answers)? == former.identity => return Ok(()),
+            // Setting up writes this table's row last.
+            Ok(()) => answers.first().is_some_and(|it| !it.rows.is_empty()),
+            Err(failure) if failure.fault == Fault::NoTable => false,
+            Err(failure) => return Err(failure.into()),
+        };
+        let (problem, remedy) = match (former.has_live_sessions, has_tables) {
+            (true, _) => (
+                "has live sessions in this namespace, so a lock could get a holder in each place",
+                "stop those clients first",
+            ),
+            (false, false) => (
+                "has this namespace's data, and the new one has no tables",
+                "copy the data with rollkeep export and import",
+            ),
+            (false, true) => return Ok(()),
+        };
+        let message = format!(
+            "{}. That place {problem}. To stay there, remove the parameters that name the new \
+             place. To move, {remedy}. To use the new place as it is, set confirm-location to true",
+            self.both_places()
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
+
+    /// Whether the former servers are others than the named ones, and none of them exists.
+    async fn former_servers_are_absent(&self) -> bool {
+        let Readings { former, named, .. } = self.readings;
+        for server in &former.place.servers {
+            if named.place.servers.contains(server) || !is_absent(server).await {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn cannot_tell(&self) -> Error {
+        let message = format!(
+            "{}. If no cluster uses that place, set confirm-location to true. It could not be \
+             checked for data and live sessions",
+            self.both_places()
+        );
+        Error::new(ErrorKind::Unavailable, message)
+    }
+
+    fn both_places(&self) -> String {
+        let Readings { former, named, .. } = self.readings;
+        let describe = |Location { place, schema, .. }: &Location| {
+            let schema = match (schema, &named.schema) {
+                (Some(schema), _) => format!("schema {schema} of "),
+                (None, Some(_)) => "the default schema of ".to_owned(),
+                (None, None) => String::new(),
+            };
+            format!("{schema}database {:?} at {}", place.database, place.hosts().join(","))
+        };
+        format!(
+            "the configuration names {}, but Rollkeep 0.1.0 ignored a part of it and used {}",
+            describe(named),
+            describe(former)
+        )
+    }
+
+    async fn dial(&self, location: &Location) -> Result<Box<dyn Connection>, Failure> {
+        Ok(Dialer::new(location.database.clone(), self.dialect).dial().await?.1)
+    }
+
+    fn names(&self, location: &Location) -> Names {
+        Names::new(location.schema.clone(), self.prefix.to_owned())
+    }
+
+    fn identity_query(&self, index: usize, names: &Names) -> String {
+        names.fill(&self.readings.identity[index].replace("{n}", &self.nonce))
+    }
+
+    fn below(&self, key: &Key) -> String {
+        let literal = |text: String| surround(self.dialect.bytes_literal, hex::encode(text));
+        format!("data_key >= {} AND data_key < {}", literal(key.prefix()), literal(past(key)))
+    }
+}
+
+/// Whether the server's socket or name does not exist, or nothing listens at its port. A URL often
+/// has such a host only because its syntax needs one.
+async fn is_absent(server: &Server) -> bool {
+    if let Some(socket) = server.socket() {
+        return !Path::new(&socket).exists();
+    }
+    let Ok(addresses) = lookup_host((server.host.as_str(), server.port)).await else { return true };
+    for address in addresses {
+        let refusals = [io::ErrorKind::ConnectionRefused, io::ErrorKind::AddrNotAvailable];
+        if !TcpStream::connect(address).await.is_err_and(|it| refusals.contains(&it.kind())) {
+            return false;
+        }
+    }
+    true
+}
+
+fn last_number(answers: &[Answer]) -> Result<i64, Failure> {
+    let row = answers.last().and_then(|answer| answer.rows.first());
+    row.ok_or_else(|| Failure::new(Fault::Other, "a statement was not answered"))?.number(0)
+}

@@ -1,0 +1,75 @@
+//! Reads `table.txt`, which says what is done with each parameter that other drivers define.
+
+use crate::config::{catalog::Backend, layer::relaxed};
+
+const TABLE: &str = include_str!("table.txt");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Treatment {
+    /// It is a key of the back end.
+    Key,
+    /// It is a key, and true when it has no value.
+    Switch,
+    /// The back end reads it from the URL. It is no key, so no variable can set it.
+    Honour,
+    Refuse,
+    Warn,
+}
+
+pub(super) struct Row {
+    stores: &'static str,
+    names: &'static str,
+    /// The names that are not variables, relaxed.
+    parameters: Vec<String>,
+    pub treatment: Treatment,
+    values: &'static str,
+    /// For a refusal or a warning, the reason or what to do instead.
+    pub note: &'static str,
+}
+
+impl Row {
+    fn parse(line: &'static str) -> Option<Self> {
+        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
+        let [stores, names, treatment, values, note] = cells[..] else { return None };
+        let treatment = match treatment {
+            "key" => Treatment::Key,
+            "switch" => Treatment::Switch,
+            "honour" => Treatment::Honour,
+            "refuse" => Treatment::Refuse,
+            "warn" => Treatment::Warn,
+            _ => return None,
+        };
+        let row = Self { stores, names, parameters: Vec::new(), treatment, values, note };
+        Some(Self { parameters: row.parameters().map(relaxed).collect(), ..row })
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &'static str> {
+        self.names.split(' ').filter(|name| !name.starts_with('$'))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &'static str> {
+        self.names.split(' ').filter_map(|name| name.strip_prefix('$'))
+    }
+
+    pub fn has_parameter(&self, name: &str) -> bool {
+        self.parameters.contains(&relaxed(name))
+    }
+
+    /// Whether the value asks for something that Rollkeep cannot do.
+    pub fn refuses(&self, value: &str) -> bool {
+        let mut passing = self.values.split_whitespace();
+        self.treatment == Treatment::Refuse
+            && !passing.any(|it| it.eq_ignore_ascii_case(value.trim()))
+    }
+}
+
+/// The back end's name in the table.
+pub(super) fn store(backend: &Backend) -> &'static str {
+    backend.name().trim_start_matches("jdbc-")
+}
+
+/// The rows of one back end. One from another crate has none.
+pub(super) fn rows(backend: &Backend) -> Vec<Row> {
+    let rows = TABLE.lines().filter(|line| !line.starts_with('#')).filter_map(Row::parse);
+    rows.filter(|row| row.stores.split(' ').any(|it| it == store(backend))).collect()
+}

@@ -1,0 +1,192 @@
+//! Every URL parameter is honoured, refused, or named in a warning.
+
+use rollkeep::{Config, api::Setting};
+
+use crate::{Folder, refused, url, value, warnings::only_warning};
+
+const TABLE: &str = include_str!("../../src/config/parameters/table.txt");
+
+/// Each back end's name in the table, and a URL for it.
+fn stores() -> Vec<(&'static str, &'static str)> {
+    let mut stores = vec![
+        ("postgres", "postgres://db.test/app"),
+        ("mysql", "mysql://db.test/app"),
+        ("sqlite", "sqlite:app.db"),
+        ("zookeeper", "zk://z.test"),
+        ("memory", "memory:app"),
+    ];
+    stores.extend(cfg!(feature = "etcd").then_some(("etcd", "etcd://e.test")));
+    stores
+}
+
+/// The values that `rollkeep config` shows, after checking that there is no warning.
+#[track_caller]
+fn shown(config: &Config) -> Vec<String> {
+    let resolved = config.resolve().unwrap();
+    assert_eq!(resolved.warnings(), [""; 0]);
+    let place = [Setting::EFFECTIVE_HOST, Setting::EFFECTIVE_DATABASE, Setting::EFFECTIVE_SCHEMA];
+    let settings = resolved.table().into_iter().chain(place);
+    settings.filter_map(|setting| resolved.settings().shown(&setting)).collect()
+}
+
+#[test]
+fn every_row_of_the_table_holds() {
+    let mut seen = std::collections::HashSet::new();
+    for line in TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
+        let [listed, names, treatment, values, note] = cells[..] else { panic!("{line}") };
+        for store in listed.split(' ') {
+            let Some((_, base)) = stores().into_iter().find(|(name, _)| *name == store) else {
+                assert_eq!(store, "etcd", "{line}");
+                continue;
+            };
+            for name in names.split(' ') {
+                let relaxed = name.to_lowercase().replace(['-', '_', '.'], "");
+                assert!(seen.insert((store, relaxed)), "{name} is listed twice for {store}");
+                holds(base, name, treatment, values, note);
+            }
+        }
+    }
+    assert!(seen.len() > 200);
+}
+
+fn holds(base: &str, name: &str, treatment: &str, values: &str, note: &str) {
+    let with = |value: &str| match name.strip_prefix('$') {
+        Some(variable) => url(base).environment([(variable, value)]),
+        None => url(&format!("{base}?{name}={value}")),
+    };
+    let bare_name = name.trim_start_matches('$');
+    match treatment {
+        "key" | "switch" | "honour" => {
+            let count = |config: Config| {
+                let expected = if note.is_empty() { values } else { note };
+                shown(&config).iter().filter(|text| text.contains(expected)).count()
+            };
+            // The effect of a parameter with this note can be seen only on a connection.
+            let (with_it, without) = (count(with(values)), count(url(base)));
+            assert!(note == "-" || with_it > without, "{base}?{name} has no effect");
+        }
+        "refuse" => {
+            refused(&with("other"), &[bare_name, "cannot be honoured", note]);
+            values.split_whitespace().for_each(|value| drop(shown(&with(value))));
+        }
+        "warn" => drop(only_warning(&with("1"), &[bare_name, "no effect", note])),
+        _ => panic!("{name} has the treatment {treatment}"),
+    }
+    if treatment == "switch" {
+        let with_files = |config: Config| config.set("cert-file", "ca.pem");
+        assert_eq!(
+            shown(&with_files(url(&format!("{base}?{name}")))),
+            shown(&with_files(with("true")))
+        );
+    }
+    // No other program's variable, such as REGISTRY_PORT, may redirect a URL.
+    if treatment == "honour" {
+        let variable = format!("REGISTRY_{}", name.to_uppercase());
+        assert_eq!(shown(&url(base).environment([(variable, values)])), shown(&url(base)));
+        refused(&url(base).set(name, values), &[name, "only as a parameter of the URL"]);
+    }
+}
+
+#[test]
+fn an_unknown_parameter_gets_a_warning_on_every_back_end() {
+    for (_, base) in stores() {
+        let config = url(&format!("{base}?sesion_timeout=9s"));
+        only_warning(&config, &["sesion_timeout", "unknown", "session-timeout"]);
+        only_warning(&url(&format!("{base}?frobnicate")), &["frobnicate", "nearest"]);
+        refused(&url(&format!("{base}?url=memory:")), &["\"url\" cannot be honoured"]);
+    }
+    only_warning(&url("postgres://db.test/app?shema=a"), &["shema", "is schema"]);
+    only_warning(&url("postgres://db.test/app?options=-c+geqo=off"), &["options", "geqo"]);
+    let second =
+        url("postgres://db.test/app").set("listen-url", "postgres://db.test/app?namespace=a");
+    only_warning(&second, &["listen-url's parameter \"namespace\"", "main URL"]);
+}
+
+#[test]
+fn an_unknown_parameter_that_speaks_of_tls_is_refused_on_a_network_link() {
+    refused(&url("postgres://db.test/app?sslmod=require"), &["sslmod", "sslmode"]);
+    refused(&url("zk://z.test?useTls=true"), &["useTls", "cert-file"]);
+    only_warning(&url("memory:a?ssl=true"), &["ssl", "unknown"]);
+}
+
+#[test]
+fn the_rest_of_a_password_is_not_shown_as_a_parameter() {
+    let start = "mysql://db.test/app?user=app&password=x&";
+    let warning = only_warning(&url(&format!("{start}hunter2")), &["number 3", "%26"]);
+    let message = refused(&url(&format!("{start}a&sslhunter2")), &["number 4", "%26"]);
+    assert!(!format!("{warning} {message}").contains("hunter2"));
+    only_warning(&url(&format!("{start}namespce=a")), &["namespce"]);
+}
+
+#[test]
+fn many_unknown_parameters_are_summed_up_or_refused() {
+    let with = |count| url(&format!("memory:a?{}", vec!["frobnicate"; count].join("&")));
+    let resolved = with(500).resolve().unwrap();
+    assert!(
+        resolved.warnings()[20].starts_with("more parameters") && resolved.warnings().len() == 21
+    );
+    refused(&with(501), &["more than 500 parameters"]);
+}
+
+#[test]
+fn a_key_that_would_choose_a_place_or_a_protection_is_never_only_warned_about() {
+    let postgres = |key, text| url("postgres://db.test/app").set(key, text);
+    let property = |name: &str, text| {
+        url("postgres://db.test/app")
+            .set(&format!("hikari-config.data-source-properties.{name}"), text)
+    };
+    refused(&postgres("ssl.enabled", "true"), &["registry.ssl.enabled", "sslmode"]);
+    refused(&property("databaseName", "other"), &["databaseName", "in the URL"]);
+    refused(&property("sslfactory", "a.B"), &["sslfactory", "sslmode=require"]);
+    refused(&url("zk://z.test").set("zookeeper.ssl.trustStore", "a.jks"), &["cert-file"]);
+    for config in
+        [property("currentSchema", "tenant"), property("options", "-c search_path=tenant")]
+    {
+        assert_eq!(shown(&config).last().unwrap(), "tenant");
+    }
+    // These are harmless, or another back end's.
+    for config in [property("cachePrepStmts", "true"), postgres("tls", "true")] {
+        assert_eq!(shown(&config), shown(&url("postgres://db.test/app")));
+    }
+}
+
+#[test]
+fn of_two_schemas_the_stronger_source_decides() {
+    let (folder, prisma) = (Folder::new(), "postgres://db.test/app?schema=public");
+    let schema = |config: Config| shown(&config).pop().unwrap();
+    let file =
+        folder.config("app.yml", format!("registry: {{url: '{prisma}', current-schema: ours}}"));
+    assert_eq!(schema(file.clone()), "ours");
+    assert_eq!(schema(file.url(prisma)), "public");
+    assert_eq!(schema(url(prisma).set("current-schema", "ours")), "ours");
+}
+
+#[test]
+fn a_drivers_name_may_follow_the_scheme() {
+    for (text, name) in [
+        ("postgresql+psycopg://db.test/app", "jdbc-postgres"),
+        ("mariadb+mariadbconnector://db.test/app", "jdbc-mysql"),
+        ("sqlite+aiosqlite:///app.db", "jdbc-sqlite"),
+    ] {
+        assert_eq!(value(&url(text), "type").unwrap(), name);
+        assert_eq!(value(&url(text).set("type", "jdbc"), "type").unwrap(), name);
+    }
+    refused(&url("sqlite+pysqlcipher:///app.db"), &["sqlite+pysqlcipher"]);
+}
+
+#[cfg(feature = "etcd")]
+#[test]
+fn http_or_https_may_stand_before_etcds_hosts() {
+    let read = |text| {
+        ["effective.host", "namespace", "tls"]
+            .map(|name| value(&url(text), name).unwrap_or_default())
+    };
+    assert_eq!(
+        read("etcd://http://a.test:2379,http://b.test:2379/prod"),
+        ["a.test:2379,b.test:2379", "prod", ""]
+    );
+    assert_eq!(read("etcd://https://a.test:2379"), ["a.test:2379", "", "true"]);
+    refused(&url("etcd://https://a.test?tls=false"), &["https://"]);
+    refused(&url("etcd://http://a.test?cert-file=ca.pem"), &["https://"]);
+}
