@@ -20,6 +20,7 @@ pub async fn make(kind: Kind) -> Result<String> {
     let site = empty(kind).await?;
     sample::move_away(&site).await?;
     let maker = sample::write(&site).await?;
+    site.create_optional_view().await?;
     let as_read = if is_sql(kind) { sql::as_read(&maker.client).await? } else { String::new() };
     Ok(as_read + &dump(&site).await?)
 }

@@ -4,10 +4,12 @@ mod accounts;
 mod checks;
 mod commits;
 mod cost;
+mod dumps;
 mod emptied;
 mod failover;
 mod locations;
 mod log;
+mod logins;
 mod outages;
 mod pooler;
 mod reaping;
@@ -16,6 +18,7 @@ mod sharing;
 mod shortcut;
 mod site;
 mod sqlite_files;
+mod sqlite_urls;
 mod stalls;
 mod tables;
 mod tls;
@@ -45,10 +48,12 @@ fn main() -> ExitCode {
         accounts::tests(),
         commits::tests(),
         cost::tests(),
+        dumps::tests(),
         emptied::tests(),
         failover::tests(),
         locations::tests(),
         log::tests(),
+        logins::tests(),
         outages::tests(),
         pooler::tests(),
         reaping::tests(),
@@ -56,6 +61,7 @@ fn main() -> ExitCode {
         sharing::tests(),
         shortcut::tests(),
         sqlite_files::tests(),
+        sqlite_urls::tests(),
         stalls::tests(),
         tables::tests(),
         tls::tests(),

@@ -61,6 +61,17 @@ impl Site {
         Ok(Client::connect(self.config()).await?)
     }
 
+    /// Makes the view `registry_lock` where set-up only shows it, in a comment.
+    pub async fn create_optional_view(&self) -> Result<()> {
+        if matches!(self.server.kind(), Kind::MariaDb | Kind::MySql) {
+            let resolved = self.config().resolve()?;
+            let script = resolved.plugin().setup_sql(resolved.settings())?.unwrap_or_default();
+            let view = script.split_once("/*").and_then(|(_, rest)| rest.split_once("*/"));
+            self.sql(view.context("the set-up SQL shows no view")?.0).await?;
+        }
+        Ok(())
+    }
+
     pub async fn admin(&self) -> Result<Admin> {
         let url = self.in_database(self.server.admin_url());
         Ok(match self.server.kind() {

@@ -47,7 +47,8 @@ async fn no_table_is_made_when_that_is_turned_off(kind: Kind) -> Result<()> {
 async fn newer_tables_are_refused_untouched(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let running = site.client().await?;
-    site.sql("UPDATE registry_meta SET schema_version = 2; DROP VIEW registry_lock").await?;
+    site.sql("UPDATE registry_meta SET schema_version = 2; DROP TABLE registry_data_change_event")
+        .await?;
     let content = "SELECT * FROM registry_meta; SELECT id FROM registry_client_heartbeat; \
                    SELECT revision FROM registry_data";
     let before = site.sql(content).await?;
@@ -55,7 +56,7 @@ async fn newer_tables_are_refused_untouched(kind: Kind) -> Result<()> {
     refuses(site.config(), ErrorKind::Incompatible, "schema version 2").await?;
     is_failure(running.put("/a", "x").await, ErrorKind::Incompatible, "schema version 2")?;
     ensure!(site.sql(content).await? == before);
-    ensure!(site.sql("SELECT * FROM registry_lock").await.is_err(), "set-up ran");
+    ensure!(site.sql("SELECT * FROM registry_data_change_event").await.is_err(), "set-up ran");
     Ok(())
 }
 
@@ -95,6 +96,7 @@ async fn the_lock_view_shows_holders_and_waiters(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let named = |name| Client::connect(site.config().set("client-name", name));
     let (first, second) = (named("o'first").await?, named("second").await?);
+    site.create_optional_view().await?;
     let _member = first.register("/nodes/no-lock", "x").await?;
     let _guards = (
         first.lock("/a").acquire().await?,

@@ -46,8 +46,10 @@ CREATE TABLE IF NOT EXISTS {t}data_change_event (
     create_time     BIGINT          NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
--- For people: who holds and who waits for each lock.
-CREATE OR REPLACE SQL SECURITY INVOKER VIEW {t}lock AS
+-- An optional view for people: who holds and who waits for each lock. It is not made by default,
+-- because a dump names the account that made a view, and other accounts cannot restore that part.
+/*
+CREATE SQL SECURITY INVOKER VIEW {t}lock AS
 SELECT CONVERT(ticket.lock_key USING utf8mb4) AS lock_key,
        client_name AS lock_owner,
        client_id,
@@ -63,6 +65,7 @@ FROM (
     WHERE client_id IS NOT NULL AND data_key LIKE '%/________-____-____-____-____________-%lock'
 ) ticket
 JOIN {t}client_heartbeat client ON client.id = ticket.client_id;
+*/
 
 INSERT IGNORE INTO {t}data_change_event
 SELECT 0, '/', NULL, 0, 0, NULL, 0, 0, 0 FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM {t}meta);

@@ -12,6 +12,8 @@ pub(crate) struct MySqlWire;
 impl Wire for MySqlWire {
     type Db = sqlx::MySql;
 
+    const LOGIN_METHODS: &str = "caching_sha2_password or mysql_native_password";
+
     fn cell(row: &MySqlRow, column: usize) -> sqlx::Result<Option<Vec<u8>>> {
         row.try_get_unchecked(column)
     }
@@ -29,6 +31,8 @@ impl Wire for MySqlWire {
             1044 | 1045 | 1130 | 1142 | 1143 | 1227 | 1698 | 3118 | 3159 | 4151 => Fault::Denied,
             // A blocked host or account; an expired password.
             1129 | 3955 | 4150 | 1820 | 1862 => Fault::Denied,
+            // The account's login method is one that the client or the server lacks.
+            1251 | 1524 => Fault::Denied,
             // A binary log of statements.
             1665 => Fault::Config,
             1049 => Fault::NoDatabase,
@@ -49,6 +53,13 @@ impl Wire for MySqlWire {
             _ if error.code().is_some_and(|state| state.starts_with("08")) => Fault::Link,
             _ => Fault::Other,
         }
+    }
+
+    fn missing_login_method(message: &str) -> Option<&str> {
+        if message.starts_with("mysql_cleartext_plugin disabled") {
+            return Some("mysql_clear_password");
+        }
+        message.strip_prefix("unknown authentication plugin: ")?.split(' ').next()
     }
 
     /// The server rolls back when the commit cannot get its lock, finds the server read-only, or

@@ -14,6 +14,7 @@ pub(crate) struct PostgresWire;
 impl Wire for PostgresWire {
     type Db = sqlx::Postgres;
 
+    const LOGIN_METHODS: &str = "scram-sha-256, md5, password or cert";
     const STANDBY_PROBE: Option<&str> = Some(standby::PROBE);
 
     fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {
@@ -66,6 +67,21 @@ impl Wire for PostgresWire {
             _ if error.severity() == PgSeverity::Fatal => Fault::Link,
             _ => Fault::Other,
         }
+    }
+
+    /// The numbers are those of the protocol's authentication requests.
+    fn missing_login_method(message: &str) -> Option<&str> {
+        let Some(request) = message.strip_prefix("unknown authentication method: ") else {
+            let mechanisms =
+                message.strip_prefix("unsupported SASL authentication mechanisms: ")?;
+            return mechanisms.split(" (").next();
+        };
+        Some(match request.split(' ').next()? {
+            "2" => "Kerberos V5",
+            "7" => "GSSAPI",
+            "9" => "SSPI",
+            number => number,
+        })
     }
 
     /// The class "transaction rollback", without its code for an unknown outcome.

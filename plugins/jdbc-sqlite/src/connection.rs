@@ -16,7 +16,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const TURN: Duration = Duration::from_millis(40);
 const REST: Duration = Duration::from_millis(3);
 /// How long a closing connection tries to save the log of files that were removed.
-const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(800);
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(400);
 
 const SET_UP: [&str; 4] = [
     "PRAGMA journal_mode = WAL",

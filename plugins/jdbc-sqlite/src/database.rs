@@ -10,6 +10,7 @@ use crate::{
     connection::{FileConnection, Turn},
     dialect::DIALECT,
     files::Files,
+    location::Location,
 };
 
 pub(crate) struct Sqlite;
@@ -21,19 +22,15 @@ impl Driver for Sqlite {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let url = Self::url(settings)?;
-        // `sqlite://folder/file` is a common way to write a relative path.
-        let start = url.hosts().iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-        let path = start + url.path();
-        let expected = "a file, as in sqlite:registry.db; for a store in memory, use memory:";
-        let absolute = std::path::absolute(&path).ok().filter(|_| !path.contains(":memory:"));
-        let path = absolute.ok_or_else(|| settings.invalid(&Setting::URL, expected))?;
-        let files = Files::new(path, settings.duration(&Setting::SESSION_TIMEOUT)?);
-        Ok(Arc::new(File { files, turn: Arc::default(), first: Mutex::default() }))
+        let location = Location::read(settings, &Self::url(settings)?)?;
+        let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
+        let files = Files::new(location.path.clone(), timeout);
+        Ok(Arc::new(File { location, files, turn: Arc::default(), first: Mutex::default() }))
     }
 }
 
 struct File {
+    location: Location,
     files: Arc<Files>,
     turn: Arc<Turn>,
     /// Stays open for the whole session, so that SQLite itself never removes the side files.
@@ -41,6 +38,22 @@ struct File {
 }
 
 impl File {
+    async fn open_first(&self) -> Result<(), Failure> {
+        let Location { path, creates, asks_for_shared_cache } = &self.location;
+        self.files.check_before_opening()?;
+        if !creates && !path.exists() {
+            let cause = "the file does not exist, and mode=rw does not create it";
+            return Err(Failure::new(Fault::Config, cause));
+        }
+        let first = self.open(*creates).await?;
+        self.files.note_opened();
+        *self.first.lock() = Some(first);
+        if *asks_for_shared_cache {
+            tracing::warn!("cache=shared has no effect: each connection has a cache of its own");
+        }
+        Ok(())
+    }
+
     async fn open(&self, creates: bool) -> Result<Box<dyn Connection>, Failure> {
         Ok(Box::new(FileConnection::open(self.files.clone(), self.turn.clone(), creates).await?))
     }
@@ -54,10 +67,7 @@ impl Database for File {
 
     async fn connect(&self, _: usize) -> Result<Box<dyn Connection>, Failure> {
         if !self.files.were_opened() {
-            self.files.check_before_opening()?;
-            let first = self.open(true).await?;
-            self.files.note_opened();
-            *self.first.lock() = Some(first);
+            self.open_first().await?;
         }
         if self.first.lock().is_none() {
             return Err(Failure::new(Fault::Link, "the session has ended"));

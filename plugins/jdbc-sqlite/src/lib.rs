@@ -1,11 +1,12 @@
 //! Rollkeep on SQLite, for the processes of one host.
 //!
-//! Linking this crate adds the `jdbc-sqlite` type and `sqlite:PATH` URLs.
+//! Linking this crate adds the `jdbc-sqlite` type and `sqlite:PATH` and `sqlite:file:PATH` URLs.
 
 mod connection;
 mod database;
 mod dialect;
 mod files;
+mod location;
 mod wire;
 
 rollkeep_api::link_plugin!(rollkeep_jdbc::SqlPlugin(database::Sqlite));

@@ -9,12 +9,12 @@ use sqlx::{
     pool::PoolConnection,
 };
 
-use crate::{Failure, Fault};
+use crate::{Failure, Fault, login};
 
 /// A script's rows are cut off past this size, which bounds the memory of a page of large values.
 const MOST_ANSWER_BYTES: usize = 16 << 20;
 /// How long a server gets to take a polite goodbye.
-const GOODBYE: Duration = Duration::from_millis(500);
+pub(crate) const GOODBYE: Duration = Duration::from_millis(500);
 
 /// A connection to the database. Dropping it cuts it, which rolls back what is open.
 #[async_trait]
@@ -87,6 +87,9 @@ pub trait Wire: 'static {
     /// The driver.
     type Db: sqlx::Database;
 
+    /// The login methods that the driver has, for an error message.
+    const LOGIN_METHODS: &str = "";
+
     /// A query that runs just before a commit, and gives a row if that commit waits for a standby.
     /// The rest of the answer is then read through [`watch_commit`](Self::watch_commit).
     const STANDBY_PROBE: Option<&str> = None;
@@ -111,8 +114,16 @@ pub trait Wire: 'static {
     /// Whether this error, in answer to `COMMIT`, is known to mean that nothing was committed.
     fn is_rollback(error: &dyn DatabaseError) -> bool;
 
+    /// The login method that the driver lacks, if this protocol error of the driver says so.
+    fn missing_login_method(_message: &str) -> Option<&str> {
+        None
+    }
+
     /// What any of the driver's errors means.
     fn failure(error: sqlx::Error) -> Failure {
+        if let Some(cause) = login::lacking::<Self>(&error) {
+            return Failure::new(Fault::Denied, cause);
+        }
         let is_rollback = error.as_database_error().is_some_and(Self::is_rollback);
         let (fault, cause): (_, Box<dyn StdError + Send + Sync>) = match error {
             sqlx::Error::Database(error) => (Self::fault(&*error), error.message().into()),

@@ -21,6 +21,7 @@ mod group;
 mod heartbeat;
 mod listing;
 mod log;
+mod login;
 mod opening;
 mod place;
 mod plugin;

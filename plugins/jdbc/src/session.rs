@@ -18,6 +18,7 @@ use crate::{
     Connection, Database, Dialect,
     bell::{self, Bell},
     committer::{self, Request},
+    connection::GOODBYE,
     dialer::Dialer,
     heartbeat::Heartbeat,
     listing,
@@ -106,10 +107,13 @@ impl SqlSession {
 
     async fn close_connections(&self) {
         let (links, own) = self.shut_down();
-        join_all(links.into_iter().map(Link::close)).await;
-        if let Some(connection) = own {
-            connection.close().await;
-        }
+        let close_all = async {
+            join_all(links.into_iter().map(Link::close)).await;
+            if let Some(connection) = own {
+                connection.close().await;
+            }
+        };
+        let _ = tokio::time::timeout(GOODBYE, close_all).await;
     }
 }
 

@@ -1,0 +1,103 @@
+//! The file that a URL names, and what its parameters ask of it.
+//!
+//! The parameters are read from the URL only. As keys, their short names would also be read from
+//! variables such as `REGISTRY_MODE`, which other programs use.
+
+use std::path::{Path, PathBuf};
+
+use rollkeep_api::{Error, ErrorKind, Result, Setting, Settings, StoreUrl};
+
+const A_FILE: &str = "a file, as in sqlite:registry.db; for a store in memory, use memory:";
+const NEEDS_WRITES: &str = "every client writes its session to the database, even one that only \
+                            reads keys. To read the file without writing, use sqlite3 -readonly";
+const IN_MEMORY: &str = "for a store in memory, use the URL memory:";
+
+pub(crate) struct Location {
+    /// An absolute path.
+    pub path: PathBuf,
+    /// Whether the file is made if it does not exist.
+    pub creates: bool,
+    /// Whether the URL asks for SQLite's shared cache, which is not used.
+    pub asks_for_shared_cache: bool,
+}
+
+impl Location {
+    pub fn read(settings: &Settings, url: &StoreUrl) -> Result<Self> {
+        let path = path(settings, url)?;
+        let mut location = Self { path, creates: true, asks_for_shared_cache: false };
+        for (name, value) in url.parameters() {
+            location.apply(name, value).map_err(|reason| {
+                let message = format!("the URL parameter {name:?} cannot be honoured: {reason}");
+                Error::new(ErrorKind::Config, message)
+            })?;
+        }
+        Ok(location)
+    }
+
+    /// Honours one of SQLite's or its Java driver's parameters, or says why that is impossible.
+    fn apply(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
+        let name = name.replace(['-', '_', '.'], "").to_ascii_lowercase();
+        let value = value.to_ascii_lowercase();
+        let is_off = ["0", "no", "false", "off"].contains(&value.as_str());
+        match (name.as_str(), value.as_str()) {
+            // `open_mode` is a sum of flags: 1 to read only, 2 to read and write, and 4 to create.
+            ("mode", "rwc") | ("openmode", "6") => {}
+            ("mode", "rw") | ("openmode", "2") => self.creates = false,
+            ("mode", "ro") | ("openmode", "1") => return Err(NEEDS_WRITES),
+            ("mode", "memory") | ("vfs", "memdb") => return Err(IN_MEMORY),
+            ("mode" | "openmode", _) => return Err("write mode=rw or mode=rwc"),
+            ("immutable" | "queryonly", _) if !is_off => return Err(NEEDS_WRITES),
+            ("nolock", _) if !is_off => return Err("the processes that share the file need locks"),
+            ("psow", _) if is_off => return Err("the driver always uses powersafe overwrite"),
+            ("vfs", vfs) if vfs != if cfg!(windows) { "win32" } else { "unix" } => {
+                return Err("every process must reach the file through SQLite's default VFS");
+            }
+            ("modeof", _) => {
+                return Err("create the file yourself, with the permissions that it should have");
+            }
+            ("cache", "private") => {}
+            ("cache", "shared") => self.asks_for_shared_cache = true,
+            ("cache", _) => return Err("write cache=private"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn path(settings: &Settings, url: &StoreUrl) -> Result<PathBuf> {
+    let invalid = |expected| settings.invalid(&Setting::URL, expected);
+    let absolute = |path: &str| {
+        let absolute = std::path::absolute(path).ok().filter(|_| !path.contains(":memory:"));
+        absolute.ok_or_else(|| invalid(A_FILE))
+    };
+    // `sqlite://folder/file` is a common way to write a relative path.
+    let start = url.hosts().iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let name = start + url.path();
+    let Some(uri) = name.strip_prefix("file:") else { return absolute(&name) };
+
+    // SQLite would ignore a fragment, and with it any parameter that follows.
+    if settings.text(&Setting::URL).is_some_and(|text| text.contains('#')) {
+        return Err(invalid("a file: URI with no fragment; in a name, write # as %23"));
+    }
+    let path = match uri.strip_prefix("//") {
+        None => uri,
+        Some(rest) => Some(rest.strip_prefix("localhost").unwrap_or(rest))
+            .filter(|path| path.starts_with('/'))
+            .ok_or_else(|| invalid("a file on this host, as in sqlite:file:///var/registry.db"))?,
+    };
+    let (path, literal) = (absolute(path)?, absolute(&name)?);
+    if literal.is_file() {
+        return Err(two_meanings(&path, &literal));
+    }
+    Ok(path)
+}
+
+/// Release 0.1.0 took `file:` for a part of the name, so that file may have a cluster's data.
+fn two_meanings(path: &Path, literal: &Path) -> Error {
+    let message = format!(
+        "the URL names the file {path:?}, but {literal:?} exists, which Rollkeep 0.1.0 used for \
+         this URL. To go on using that file, write ./ before file: in the URL. To move, stop every \
+         client, and rename it together with its -wal file, or remove it"
+    );
+    Error::new(ErrorKind::Config, message)
+}
