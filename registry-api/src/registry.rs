@@ -116,6 +116,8 @@ pub enum Depth {
 }
 
 /// A listing. Each page has its own deadline, and may be empty.
+///
+/// The stream may go unpolled for any time between two pages, so it should hold no connection then.
 pub type Pages<'a> = BoxStream<'a, Result<Vec<Entry>>>;
 
 /// Builds a listing from a query that gives, in key order, some entries after a key.

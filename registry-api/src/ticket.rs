@@ -1,8 +1,12 @@
-use std::{fmt, num::ParseIntError, str::FromStr};
+use std::{
+    fmt,
+    num::{NonZeroU32, ParseIntError},
+    str::FromStr,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use uuid::{Uuid, fmt::Hyphenated};
+use uuid::{Builder, Uuid, fmt::Hyphenated};
 
 use crate::{Error, ErrorKind, Key, Result};
 
@@ -54,12 +58,7 @@ pub enum TicketKind {
 impl TicketKind {
     /// The kind of the ticket with this last segment; `None` if it holds no [`Ticket::name`].
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Shared, Self::Exclusive].into_iter().find(|kind| {
-            name.match_indices(kind.suffix()).any(|(end, _)| {
-                let id = end.checked_sub(Hyphenated::LENGTH).and_then(|start| name.get(start..end));
-                id.is_some_and(|id| Uuid::try_parse(id).is_ok())
-            })
-        })
+        parse_name(name).map(|(_, kind)| kind)
     }
 
     /// Both end in `-lock`, which is what Curator's mutex finds a ticket's sequence number by.
@@ -89,6 +88,26 @@ impl Ticket {
         Self { lock, name: format!("{}{}", Uuid::new_v4(), kind.suffix()), value }
     }
 
+    /// Gives a semaphore's ticket a new name, which records the semaphore's number of permits.
+    ///
+    /// The number is the first 32 bits of a version 8 UUID. So the name has the same form as any
+    /// other, and back ends and older clients need not know about it.
+    #[must_use]
+    pub fn with_permits(self, permits: NonZeroU32) -> Self {
+        let mut bytes = Uuid::new_v4().into_bytes();
+        bytes[..4].copy_from_slice(&permits.get().to_be_bytes());
+        let id = Builder::from_custom_bytes(bytes).into_uuid();
+        Self { name: format!("{id}{}", TicketKind::Exclusive.suffix()), ..self }
+    }
+
+    /// The number that [`with_permits`](Self::with_permits) recorded in the ticket with this last
+    /// segment; `None` for any other ticket.
+    pub fn permits_in_name(name: &str) -> Option<NonZeroU32> {
+        let (id, _) = parse_name(name)?;
+        NonZeroU32::new(id.as_fields().0)
+            .filter(|_| id.get_version() == Some(uuid::Version::Custom))
+    }
+
     /// The ticket's key, with a back end's own text before and after its name.
     ///
     /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the text is not valid in a segment, or
@@ -100,6 +119,16 @@ impl Ticket {
             Error::new(ErrorKind::InvalidInput, message)
         })
     }
+}
+
+/// Finds a [`Ticket::name`] in the last segment of a key.
+fn parse_name(name: &str) -> Option<(Uuid, TicketKind)> {
+    [TicketKind::Shared, TicketKind::Exclusive].into_iter().find_map(|kind| {
+        name.match_indices(kind.suffix()).find_map(|(end, _)| {
+            let id = name.get(end.checked_sub(Hyphenated::LENGTH)?..end)?;
+            Some((Uuid::try_parse(id).ok()?, kind))
+        })
+    })
 }
 
 #[cfg(test)]
@@ -132,6 +161,13 @@ mod tests {
             |end| TicketKind::from_name(&format!("0b6f1c52-7d0e-4a39-9c41-5e8a2f6d3b17{end}"));
         assert_eq!(kind("-lock"), Some(TicketKind::Exclusive));
         assert_eq!(kind("-shared-lock"), Some(TicketKind::Shared));
+    }
+
+    #[test]
+    fn the_stored_number_of_permits_is_read() {
+        let permits = |id| Ticket::permits_in_name(&format!("_c_{id}-lock-0000000007"));
+        assert_eq!(permits("0000000c-7d0e-8a39-9c41-5e8a2f6d3b17"), NonZeroU32::new(12));
+        assert_eq!(permits("0000000c-7d0e-4a39-9c41-5e8a2f6d3b17"), None);
     }
 
     #[test]

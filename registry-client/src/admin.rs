@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use rollkeep_api::{
     Bytes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, SessionId, Version, Write,
 };
@@ -9,7 +10,7 @@ use rollkeep_api::{
 use crate::{
     Client, Transaction,
     connection::{
-        Attempt,
+        Access, Attempt,
         records::{ClientRecord, NamespaceRecord},
         unknown_is_unavailable,
     },
@@ -62,7 +63,10 @@ impl Client {
     /// out. Every client, this one included, then opens a new session: locks are lost, and
     /// registrations are published again. Another client whose disconnect strategy is `stop` ends.
     pub async fn raise_revision(&self, number: u64) -> Result<()> {
-        self.connection.observe("raise-revision", None, self.raise_offset(number)).await
+        let client = self.clone();
+        let raise = async move { client.raise_offset(number).await };
+        let raise = self.connection.in_task(Access::Write, raise);
+        self.connection.observe("raise-revision", None, raise).await
     }
 
     async fn raise_offset(&self, number: u64) -> Result<()> {
@@ -111,7 +115,7 @@ impl Client {
             let write = Transaction::new().writing(Write::PutEphemeral(key, Bytes::new()));
             write.send(&attempt).await.map_err(unknown_is_unavailable)
         };
-        self.connection.retry(mark).await
+        self.connection.retry_in_task(Access::Write, mark).await
     }
 
     pub(crate) async fn namespace_record(&self) -> Result<NamespaceRecord> {
@@ -119,13 +123,18 @@ impl Client {
     }
 
     pub(crate) async fn get_reserved(&self, key: &Key) -> Result<Option<Entry>> {
-        self.connection.retry(|attempt| async move { attempt.get(key).await }).await
+        let key = key.clone();
+        let get = move |attempt: Attempt| {
+            let key = key.clone();
+            async move { attempt.get(&key).await }
+        };
+        self.connection.retry_in_task(Access::Read, get).await
     }
 
     /// The entries directly below one of the client's own directories.
     pub(crate) async fn list_reserved(&self, directory: &Key) -> Result<Vec<Entry>> {
-        self.connection
-            .retry(|attempt| async move { attempt.list(directory, Depth::Children).await })
-            .await
+        let directory = directory.clone();
+        let list = move |attempt: Attempt| attempt.pages(&directory, Depth::Children).try_concat();
+        self.connection.retry_in_task(Access::Read, list).await
     }
 }

@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 
 use rollkeep_api::{Condition, Key, Result, Write};
 
-use crate::{Client, Transaction, connection::unknown_is_unavailable, input::Size};
+use crate::{
+    Client, Transaction,
+    connection::{Access, unknown_is_unavailable},
+    input::Size,
+};
 
 /// Packs writes into transactions. No key may come twice, or below one that is deleted.
 pub(crate) struct Batches {
@@ -56,10 +60,12 @@ impl Batches {
 impl Client {
     /// Commits a transaction that is within the limits, and that does no harm if applied twice.
     pub(crate) async fn commit_repeatable(&self, transaction: &Transaction) -> Result<()> {
-        let send = |attempt| async move {
-            transaction.send(&attempt).await.map_err(unknown_is_unavailable)
+        let transaction = transaction.clone();
+        let send = move |attempt| {
+            let transaction = transaction.clone();
+            async move { transaction.send(&attempt).await.map_err(unknown_is_unavailable) }
         };
-        self.connection.retry(send).await.map(drop)
+        self.connection.retry_in_task(Access::Write, send).await.map(drop)
     }
 
     /// Deletes keys, deepest first, and returns how many they were.

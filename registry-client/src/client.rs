@@ -23,6 +23,15 @@ use crate::{
 ///
 /// Any call may be dropped. A dropped write may or may not be applied, but not after a later
 /// write of the same client.
+///
+/// A call goes on in the background once it has been polled. So a future that is kept without
+/// being polled, as in a buffered stream, delays no other call.
+///
+/// # Runtime
+///
+/// The client's tasks run on the tokio runtime on which it connected, which needs its timers and
+/// its I/O enabled. If that runtime shuts down, or one of those tasks panics, the client becomes
+/// [`Closed`](ConnectionState::Closed), and its calls fail with the reason.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connection: Arc<Connection>,

@@ -3,7 +3,7 @@
 use futures::{Stream, StreamExt};
 use rollkeep_api::{FencingToken, IntoKey, Key, Result, Scope};
 
-use crate::{Client, Contender, Fence, LockGuard};
+use crate::{Client, Contender, Fence, LockGuard, patience::retry_until_available};
 
 /// Picks one leader among the candidates, in the order in which they came.
 ///
@@ -62,11 +62,7 @@ impl Election {
             // Events only say when to look: not every store keeps their order across keys.
             for await events in tickets.ready_chunks(1024) {
                 events.into_iter().try_for_each(|event| event.map(drop))?;
-                let look = |_| {
-                    let election = election.clone();
-                    async move { election.leader().await }
-                };
-                let Some(leader) = election.client.insist(look).await? else { continue };
+                let Some(leader) = retry_until_available(|| election.leader()).await? else { continue };
                 if reported.as_ref() != Some(&leader) {
                     reported = Some(leader.clone());
                     yield leader;

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use rollkeep_api::{Condition, Error, ErrorKind, Result};
+use tokio_util::sync::CancellationToken;
 
 use crate::{connection::Lease, input};
 
@@ -12,7 +13,7 @@ const SESSION_BOUND: &str = "session:";
 /// Makes a [`Transaction`](crate::Transaction::fenced) depend on a lock or a membership.
 ///
 /// The store checks it in the same atomic step as the writes, so a deposed holder cannot write,
-/// whatever pauses and clocks do. A fence does not keep its lock held. A lock's fence can be handed
+/// whatever pauses and clocks do. A fence does not keep its lock held. A fence can be handed
 /// to another process in the same namespace as opaque text, through `Display` and `FromStr`. That
 /// of a member [without failover](crate::group::Group::without_failover) holds only in its own
 /// session, so its text does not parse.
@@ -31,13 +32,23 @@ const SESSION_BOUND: &str = "session:";
 #[derive(Debug, Clone)]
 pub struct Fence {
     condition: Condition,
-    /// The holder's own knowledge, which saves asking the store once the lock is lost.
-    lease: Option<Lease>,
+    holder: Holder,
+}
+
+/// What this process knows of the fence's holder, without asking the store.
+#[derive(Debug, Clone)]
+pub(crate) enum Holder {
+    /// Nothing, as for a fence that was handed over.
+    Unknown,
+    /// A lock, which is held while the lease lasts.
+    Lock(Lease),
+    /// A member of a group. The token is cancelled when its registration is lost.
+    Member(CancellationToken),
 }
 
 impl Fence {
-    pub(crate) fn new(condition: Condition, lease: Option<Lease>) -> Self {
-        Self { condition, lease }
+    pub(crate) fn new(condition: Condition, holder: Holder) -> Self {
+        Self { condition, holder }
     }
 
     pub(crate) fn condition(&self) -> &Condition {
@@ -45,12 +56,17 @@ impl Fence {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.lease.as_ref().is_none_or(Lease::is_live) { Ok(()) } else { Err(self.refused()) }
+        let may_hold = match &self.holder {
+            Holder::Unknown => true,
+            Holder::Lock(lease) => lease.is_live(),
+            Holder::Member(lost) => !lost.is_cancelled(),
+        };
+        if may_hold { Ok(()) } else { Err(self.refused()) }
     }
 
     /// The error for a write that the fence stopped. The holder learns of its loss, too.
     pub(crate) fn refused(&self) -> Error {
-        if let Some(lease) = &self.lease {
+        if let Holder::Lock(lease) = &self.holder {
             lease.end();
         }
         let key = self.condition.key();
@@ -76,6 +92,6 @@ impl FromStr for Fence {
             let message = "this fence holds only in its own session, and cannot be handed over";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        Ok(Self::new(Condition::Exists(input::key(text)?), None))
+        Ok(Self::new(Condition::Exists(input::key(text)?), Holder::Unknown))
     }
 }

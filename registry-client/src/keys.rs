@@ -1,12 +1,12 @@
 //! Reading and writing keys.
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use rollkeep_api::{Depth, Entry, ErrorKind, IntoKey, Key, Result, Version};
+use futures::{Stream, StreamExt, TryStreamExt};
+use rollkeep_api::{Depth, Entry, ErrorKind, IntoKey, Key, Pages, Result, Version};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Client, Transaction,
-    connection::{Attempt, records},
+    connection::{Access, Attempt, records},
     input,
 };
 
@@ -67,14 +67,17 @@ impl Client {
         key: K,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<K> {
         let (client, key) = (self.clone(), key.into_key());
-        let start = |attempt: Attempt, key| async move {
-            let mut entries = attempt.scan(&key, Depth::All).boxed();
-            Ok(stream::iter(entries.try_next().await?.map(Ok)).chain(entries))
-        };
+        let start = |attempt: Attempt, key| next_page(attempt.pages(&key, Depth::All).boxed());
         Box::pin(async_stream::try_stream! {
-            let key = client.connection.context("scan", None, key)?;
-            for await entry in client.read("scan", &key, start).await? {
-                yield client.connection.context("scan", Some(&key), entry)?;
+            let connection = &client.connection;
+            let key = connection.context("scan", None, key)?;
+            let mut next = client.read("scan", &key, start).await?;
+            while let Some((page, rest)) = next {
+                for entry in page {
+                    yield entry;
+                }
+                let read = connection.in_task(Access::Read, next_page(rest)).await;
+                next = connection.context("scan", Some(&key), read)?;
             }
         })
     }
@@ -152,10 +155,13 @@ impl Client {
     }
 
     async fn delete_present(&self, top: &Key) -> Result<usize> {
-        let list = |attempt: Attempt| async move {
-            attempt.scan(top, Depth::All).map_ok(|entry| entry.key).try_collect::<Vec<_>>().await
+        let under = top.clone();
+        let list = move |attempt: Attempt| {
+            let keys =
+                |page: Vec<Entry>| page.into_iter().map(|entry| entry.key).collect::<Vec<_>>();
+            attempt.pages(&under, Depth::All).map_ok(keys).try_concat()
         };
-        let mut keys = self.connection.retry(list).await?;
+        let mut keys = self.connection.retry_in_task(Access::Read, list).await?;
         let mut namespaces = keys.iter().filter_map(records::inner_namespace);
         if let Some(inner) = namespaces.find(|inner| inner == top || inner.is_below(top)) {
             return Err(input::invalid(format!(
@@ -171,13 +177,21 @@ impl Client {
         &self,
         operation: &'static str,
         key: impl IntoKey,
-        call: impl Fn(Attempt, Key) -> F,
+        call: impl Fn(Attempt, Key) -> F + Send + 'static,
     ) -> Result<T>
     where
-        F: Future<Output = Result<T>>,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         let key = self.connection.context(operation, None, input::path(key))?;
-        let read = self.connection.retry(|attempt| call(attempt, key.clone()));
+        let path = key.clone();
+        let call = move |attempt| call(attempt, path.clone());
+        let read = self.connection.retry_in_task(Access::Read, call);
         self.connection.observe(operation, Some(&key), read).await
     }
+}
+
+/// The next page of a listing, and the pages after it.
+async fn next_page(mut pages: Pages<'static>) -> Result<Option<(Vec<Entry>, Pages<'static>)>> {
+    Ok(pages.try_next().await?.map(|page| (page, pages)))
 }

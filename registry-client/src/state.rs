@@ -60,6 +60,10 @@ pub struct Health {
     /// The time since the last confirmed heartbeat was sent.
     #[serde(rename = "heartbeat_age_seconds", serialize_with = "as_seconds")]
     pub heartbeat_age: Duration,
+    /// How many subscriptions have lost their watch and have not caught up yet. Mirrors, views and
+    /// the recipes' streams count too. [`Mirror::stale_reason`](crate::Mirror::stale_reason) and
+    /// the log say why.
+    pub stale_subscriptions: usize,
 }
 
 pub(crate) fn as_seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
@@ -68,7 +72,8 @@ pub(crate) fn as_seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok,
 
 impl Health {
     /// Whether the process should be given work. One failed heartbeat does not change that, so a
-    /// short outage of the store does not take a whole cluster out of service.
+    /// short outage of the store does not take a whole cluster out of service. Neither do
+    /// [stale subscriptions](Self::stale_subscriptions).
     pub fn is_ready(&self) -> bool {
         self.state.is_live()
     }

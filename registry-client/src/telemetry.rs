@@ -1,8 +1,9 @@
 //! The client's metrics and spans. The names are listed in `docs/operations.md`.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use metrics::{counter, gauge, histogram};
+use parking_lot::Mutex;
 use rollkeep_api::{Error, Key, Result};
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -10,6 +11,32 @@ use tracing::Instrument;
 use crate::{ConnectionState, connection::Connection};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The `client` labels of the open clients in this process.
+static LABELS_IN_USE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// A value for the label `client` that no other open client in this process has.
+pub(crate) struct GaugeLabel(String);
+
+impl GaugeLabel {
+    /// The client's name, or if that is in use the first free one of `name#2`, `name#3` and so on.
+    pub(crate) fn new(name: &str) -> Self {
+        let mut in_use = LABELS_IN_USE.lock();
+        let (mut label, mut number) = (name.to_owned(), 1_u64);
+        while in_use.contains(&label) {
+            number += 1;
+            label = format!("{name}#{number}");
+        }
+        in_use.insert(label.clone());
+        Self(label)
+    }
+}
+
+impl Drop for GaugeLabel {
+    fn drop(&mut self) {
+        LABELS_IN_USE.lock().remove(&self.0);
+    }
+}
 
 impl Connection {
     /// Runs a call in a span, times it, and labels its error.
@@ -65,12 +92,19 @@ impl Connection {
 
     pub(crate) fn set_gauges(&self) {
         use ConnectionState::{Closed, Connected, Disconnected, Suspended};
-        let (health, client) = (self.health(), &self.options().client_name);
+        let mut label = self.gauge_label.lock();
+        let Some(GaugeLabel(client)) = &*label else { return };
+        let health = self.health();
         gauge!("rollkeep_heartbeat_age_seconds", "client" => client.clone())
             .set(health.heartbeat_age);
+        gauge!("rollkeep_stale_subscriptions", "client" => client.clone())
+            .set(health.stale_subscriptions as f64);
         for state in [Connected, Suspended, Disconnected, Closed] {
             gauge!("rollkeep_session_state", "client" => client.clone(), "state" => state.name())
                 .set(u8::from(state == health.state));
+        }
+        if health.state == Closed {
+            *label = None;
         }
     }
 }

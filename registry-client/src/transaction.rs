@@ -1,5 +1,7 @@
 //! Several conditions and writes as one atomic step.
 
+use std::sync::Arc;
+
 use rollkeep_api::{
     Bytes, Commit, Condition, Error, ErrorKind, IntoKey, Key, Outcome, Result, Version, Write,
 };
@@ -8,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     Client, Fence,
-    connection::{Attempt, Connection},
+    connection::{Access, Attempt, Connection},
     input::{self, to_json},
 };
 
@@ -166,6 +168,11 @@ impl Transaction {
         self.fences.iter().try_for_each(Fence::check)
     }
 
+    async fn run_in_task(self, connection: &Arc<Connection>) -> Result<Version> {
+        let shared = connection.clone();
+        connection.in_task(Access::Write, async move { self.run(&shared).await }).await
+    }
+
     /// Sends the transaction until the store answers, for as long as that is safe.
     async fn run(&self, connection: &Connection) -> Result<Version> {
         self.check()?;
@@ -237,7 +244,7 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => error,
                 result => return result.map(drop),
             };
-            match receipt.run(&self.connection).await {
+            match receipt.clone().run_in_task(&self.connection).await {
                 Ok(_) => return Ok(()),
                 Err(error)
                     if error.kind() == ErrorKind::ConditionFailed && Instant::now() < deadline => {}
@@ -252,10 +259,12 @@ impl Client {
         transaction: Transaction,
     ) -> Result<Version> {
         let key = match &transaction.commit.writes[..] {
-            [write] if transaction.error.is_none() => Some(write.key()),
+            [write] if transaction.error.is_none() => Some(write.key().clone()),
             _ => None,
         };
-        self.connection.observe(operation, key, transaction.run(&self.connection)).await
+        self.connection
+            .observe(operation, key.as_ref(), transaction.run_in_task(&self.connection))
+            .await
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{
     case::case,
     check::{eventually, refused, rising, same, soon},
     context::Context,
+    faults::remote::Remote,
+    proxy::Fault,
     view::{entry, keys, value},
 };
 
@@ -78,6 +80,11 @@ pub(super) fn cases() -> Vec<Case> {
             "locks",
             the_longest_lock_key_has_room_for_tickets,
             "A lock's key is refused, on every store alike, only where a ticket would pass the limits."
+        ),
+        case!(
+            "locks",
+            a_short_timeout_acquires_a_free_lock,
+            "`acquire_timeout` gives `None` only if another contender was ahead, however short the time."
         ),
     ]
 }
@@ -314,4 +321,14 @@ async fn hand_over(waiter: &Client, free: impl Future<Output = Result<()>>) -> R
         free.await
     };
     Ok(tokio::try_join!(acquire, free)?.0)
+}
+
+async fn a_short_timeout_acquires_a_free_lock(cx: Context) -> Result<()> {
+    let remote = Remote::patient(&cx).await?;
+    // Even the quickest store then takes longer than the timeout.
+    remote.link.set(Fault::Delay(Duration::from_millis(10)));
+    let (lock, brief) = (remote.client.lock(LOCK), Duration::from_millis(1));
+    let guard = lock.acquire_timeout(brief).await?;
+    same("whether the free lock is acquired", guard.is_some(), true)?;
+    same("whether the held lock is acquired", lock.acquire_timeout(brief).await?.is_some(), false)
 }

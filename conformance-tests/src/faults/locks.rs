@@ -5,9 +5,8 @@ use std::pin::pin;
 use anyhow::{Context as _, Result, bail, ensure};
 use futures::{FutureExt, future::try_join_all};
 use rollkeep::{Client, ErrorKind, Fence, LockGuard, Transaction, api::Setting};
-use tokio::time::sleep;
 
-use super::remote::{REQUESTS_PER_WRITE, Remote, Route};
+use super::remote::{REQUESTS_PER_WRITE, Remote, Route, report_late_requests};
 use crate::{
     Case,
     case::case,
@@ -165,19 +164,16 @@ async fn a_late_request_makes_no_ticket(cx: Context) -> Result<()> {
     let contenders = try_join_all((0..REQUESTS_PER_WRITE).map(prepare)).await?;
     let contend = async |(after, contender, key): (usize, Remote, String)| {
         let lock = contender.client.lock(&key);
-        let give_up = lock.acquire_timeout(HEARTBEAT).map(drop);
+        let give_up = tokio::time::timeout(HEARTBEAT, lock.acquire()).map(drop);
         let ((), was_held) = contender.holding_a_request(after, give_up).await;
         contender.settle().await?;
         has_tickets(&peer, &key, 0).await?;
 
-        contender.link.deliver();
-        sleep(HEARTBEAT).await;
+        let was_answered = contender.deliver_late_requests(&peer).await?;
         same("the tickets after the late request", peer.list(&key).await?, [])?;
-        anyhow::Ok(was_held)
+        anyhow::Ok((was_held, was_answered))
     };
-    let held = try_join_all(contenders.into_iter().map(contend)).await?;
-    ensure!(held.contains(&true), "no request went over the link");
-    Ok(())
+    report_late_requests(&cx, &try_join_all(contenders.into_iter().map(contend)).await?)
 }
 
 async fn has_tickets(client: &Client, lock: &str, count: usize) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The cases in which a client's link to the store fails, and the large ones.
 
+mod callers;
 mod large;
 mod locks;
 pub(crate) mod remote;
@@ -10,6 +11,13 @@ mod writes;
 use crate::Case;
 
 pub(crate) fn cases() -> Vec<Case> {
-    [sessions::cases(), subscriptions::cases(), locks::cases(), writes::cases(), large::cases()]
-        .concat()
+    [
+        sessions::cases(),
+        subscriptions::cases(),
+        locks::cases(),
+        writes::cases(),
+        callers::cases(),
+        large::cases(),
+    ]
+    .concat()
 }

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, StreamExt};
 use rollkeep::{
     Client, Config, ConnectionState, StateChange, StateChanges, Transaction, api::Setting,
@@ -174,6 +174,17 @@ impl Remote {
         Ok(result)
     }
 
+    /// Delivers the held requests, and returns once the store has dealt with them: it has answered
+    /// or closed their connections, and has committed a later write of `peer`. The result says
+    /// whether it answered. A store that closed the connection earlier cannot get them at all.
+    pub(crate) async fn deliver_late_requests(&self, peer: &Client) -> Result<bool> {
+        let delivered = self.link.deliver_and_wait();
+        let answers =
+            soon("the store's answer to a late request, or its hang-up", delivered).await?;
+        peer.put("/after-the-late-request", "").await?;
+        Ok(answers > 0)
+    }
+
     /// Makes a call whose requests, but for the first `after`, stay in the link, and heals the
     /// link once one does. The result says whether one did.
     pub(crate) async fn holding_a_request<T>(
@@ -193,4 +204,16 @@ impl Remote {
             None => (call.await, true),
         }
     }
+}
+
+/// Checks that some request was held, given whether each write was held and whether the store
+/// answered it late, and notes how many the store answered.
+pub(crate) fn report_late_requests(cx: &Context, writes: &[(bool, bool)]) -> Result<()> {
+    let held = writes.iter().filter(|(was_held, _)| *was_held).count();
+    let answered = writes.iter().filter(|&&outcome| outcome == (true, true)).count();
+    ensure!(held > 0, "no request went over the link");
+    if answered == 0 {
+        cx.note("the store had closed the connection of every late request before it arrived");
+    }
+    Ok(())
 }

@@ -57,6 +57,11 @@ pub(super) fn cases() -> Vec<Case> {
             connecting_waits_for_the_store,
             "A client connects to a store that comes up within `connection-timeout`."
         ),
+        case!(
+            "faults",
+            an_unseen_delete_does_not_end_a_registration,
+            "A registration whose session expired before it heard of a delete is published again."
+        ),
     ]
 }
 
@@ -188,6 +193,17 @@ async fn a_returning_member_leaves_its_successor_alone(cx: Context) -> Result<()
         registration.withdraw().await?;
     }
     Ok(())
+}
+
+async fn an_unseen_delete_does_not_end_a_registration(cx: Context) -> Result<()> {
+    let (operator, mut member) = (cx.client().await?, Remote::fragile(&cx).await?);
+    let registration = member.client.register("/member", "up").await?;
+    member.fail(Fault::Cut);
+    operator.delete("/member").await?;
+    eventually("the clients", async || Ok(operator.clients().await?.len()), 1).await?;
+    same("whether the session was kept", member.recover().await?, false)?;
+    same("whether the registration is held", registration.is_held(), true)?;
+    same("whether its key exists", operator.exists("/member").await?, true)
 }
 
 async fn a_client_stops_when_told_not_to_wait(cx: Context) -> Result<()> {

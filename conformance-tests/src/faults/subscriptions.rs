@@ -7,13 +7,15 @@ use futures::{
     FutureExt, TryStreamExt,
     future::{try_join, try_join_all},
 };
-use rollkeep::{Client, ConnectionState, Event, Key, Scope, Subscription, Transaction, Version};
+use rollkeep::{
+    Client, ConnectionState, ErrorKind, Event, Key, Scope, Subscription, Transaction, Version,
+};
 
 use super::remote::Remote;
 use crate::{
     Case,
     case::case,
-    check::{eventually, rising, same, within},
+    check::{eventually, rising, same, soon, within},
     context::Context,
     proxy::Fault,
     view::{Events, describe},
@@ -36,6 +38,11 @@ pub(super) fn cases() -> Vec<Case> {
             slow_writers_hide_no_change,
             "Under quick and slow writers, every subscriber sees every change once, in one order; \
              where changes merge, each key's are in order and end with the last."
+        ),
+        case!(
+            "faults",
+            a_cut_off_mirror_says_that_it_is_stale,
+            "A mirror says why it may be out of date, from a fault until it has caught up."
         ),
     ]
 }
@@ -153,4 +160,18 @@ async fn changes(mut events: Subscription) -> Result<Vec<(Version, Key)>> {
         }
     }
     Ok(changes)
+}
+
+async fn a_cut_off_mirror_says_that_it_is_stale(cx: Context) -> Result<()> {
+    let (peer, mut remote) = (cx.client().await?, Remote::fragile(&cx).await?);
+    let mirror = remote.client.mirror("/settings").await?;
+    remote.fail(Fault::Cut);
+    peer.put("/settings/mode", "new").await?;
+    let reason = soon("the mirror's staleness", mirror.stale()).await?;
+    same("the kind of the reason", reason.kind(), ErrorKind::Unavailable)?;
+    remote.reports(ConnectionState::Disconnected).await?;
+    remote.link.heal();
+    let is_current = async || Ok(mirror.stale_reason().is_none());
+    eventually("whether the mirror is current", is_current, true).await?;
+    same("its value then", mirror.get("/settings/mode").map(|it| it.value), Some("new".into()))
 }

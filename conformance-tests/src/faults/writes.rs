@@ -1,16 +1,15 @@
 //! Writes over a link that fails.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use futures::future::try_join_all;
 use rollkeep::{Entry, ErrorKind, Transaction, Version, api};
-use tokio::time::sleep;
 
-use super::remote::{REQUESTS_PER_WRITE, Remote};
+use super::remote::{REQUESTS_PER_WRITE, Remote, report_late_requests};
 use crate::{
     Case,
     case::case,
     check::{mismatch, same},
-    context::{Context, HEARTBEAT},
+    context::Context,
 };
 
 pub(super) fn cases() -> Vec<Case> {
@@ -133,12 +132,9 @@ async fn a_late_request_changes_nothing(cx: Context) -> Result<()> {
             result => is_truthful(result, Some(&settled))?,
         }
 
-        writer.link.deliver();
-        sleep(HEARTBEAT).await;
+        let was_answered = writer.deliver_late_requests(&peer).await?;
         same("the key after the late request", peer.get(&key).await?, Some(settled))?;
-        anyhow::Ok(was_held)
+        anyhow::Ok((was_held, was_answered))
     };
-    let held = try_join_all(writers.into_iter().map(write)).await?;
-    ensure!(held.contains(&true), "no request went over the link");
-    Ok(())
+    report_late_requests(&cx, &try_join_all(writers.into_iter().map(write)).await?)
 }

@@ -141,7 +141,11 @@ async fn write<T: Send + 'static>(
     let sent = tokio::spawn(async move {
         match sending.unless_cut(sending.request()).await? {
             Fate::Lost => None,
-            Fate::Arrives | Fate::ArrivesAfterHold => Some(call.await),
+            Fate::Arrives | Fate::ArrivesAfterHold => {
+                let result = call.await;
+                sending.note_answer();
+                Some(result)
+            }
         }
     });
     let exchange = async {

@@ -1,7 +1,10 @@
 //! What each fault does to a message, whatever carries it.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -46,6 +49,18 @@ struct State {
     deliveries: u64,
     is_holding: bool,
     replies_pass_until: Option<Instant>,
+    /// One for each connection on which a request was held.
+    late: Vec<LateRequests>,
+}
+
+/// What has become of one connection's held requests.
+#[derive(Debug, Default)]
+struct LateRequests {
+    is_delivered: bool,
+    /// Whether all that the client sent behind them has been delivered too.
+    is_drained: bool,
+    is_answered: bool,
+    is_closed: bool,
 }
 
 impl Link {
@@ -75,6 +90,15 @@ impl Link {
         });
     }
 
+    /// Hands the held requests to the store, and waits until it has answered them or closed their
+    /// connections. Returns on how many connections it answered.
+    pub(crate) async fn deliver_and_wait(&self) -> usize {
+        self.deliver();
+        let is_over = |it: &LateRequests| it.is_closed || it.is_drained && it.is_answered;
+        self.until(|state| state.late.iter().all(is_over)).await;
+        self.0.borrow().late.iter().filter(|it| it.is_answered).count()
+    }
+
     /// Under [`Fault::HoldReplies`], lets through the replies that entered the link before `until`.
     pub(crate) fn pass_replies(&self, until: Instant) {
         self.0.send_modify(|state| state.replies_pass_until = Some(until));
@@ -83,7 +107,7 @@ impl Link {
     pub(super) fn connect(&self) -> Wire {
         let state = self.0.borrow();
         let cuts = (state.fault != Some(Fault::Cut)).then_some(state.cuts);
-        Wire { link: self.clone(), cuts, silent: AtomicBool::new(false) }
+        Wire { link: self.clone(), cuts, silent: AtomicBool::new(false), late: OnceLock::new() }
     }
 
     async fn until(&self, condition: impl FnMut(&State) -> bool) {
@@ -107,6 +131,14 @@ pub(super) struct Wire {
     /// The link's cuts when the connection was made; `None` if it was made during one.
     cuts: Option<u64>,
     silent: AtomicBool,
+    /// Its index in [`State::late`], once one of its requests was held.
+    late: OnceLock<usize>,
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.note_late(|late| late.is_closed = true);
+    }
 }
 
 impl Wire {
@@ -128,6 +160,10 @@ impl Wire {
                 Some(Fault::HoldRequests { after: 0 }) => {
                     state.is_holding = true;
                     held_at = Some(state.deliveries);
+                    self.late.get_or_init(|| {
+                        state.late.push(LateRequests::default());
+                        state.late.len() - 1
+                    });
                 }
                 Some(Fault::HoldRequests { after }) => *after -= 1,
                 _ => {}
@@ -137,9 +173,26 @@ impl Wire {
         match held_at {
             Some(deliveries) => {
                 self.link.until(|state| state.deliveries > deliveries).await;
+                self.note_late(|late| late.is_delivered = true);
                 Fate::ArrivesAfterHold
             }
             None => self.carry(&[Fault::BlackHole]).await,
+        }
+    }
+
+    /// Notes that the client has nothing more to send for now.
+    pub(super) fn note_drained(&self) {
+        self.note_late(|late| late.is_drained = late.is_delivered);
+    }
+
+    /// Notes that the store has answered, whether or not the client still listens.
+    pub(super) fn note_answer(&self) {
+        self.note_late(|late| late.is_answered = late.is_delivered);
+    }
+
+    fn note_late(&self, change: impl FnOnce(&mut LateRequests)) {
+        if let Some(&index) = self.late.get() {
+            self.link.0.send_modify(|state| change(&mut state.late[index]));
         }
     }
 

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{
@@ -94,6 +95,9 @@ async fn requests(mut client: ReadHalf<'_>, mut store: WriteHalf<'_>, wire: &Wir
         if fate == Fate::ArrivesAfterHold {
             sleep(HEAD_START).await;
         }
+        if client.peek(&mut [0]).now_or_never().is_none() {
+            wire.note_drained();
+        }
     }
     wire.passable().await;
     let _ = store.shutdown().await;
@@ -102,6 +106,7 @@ async fn requests(mut client: ReadHalf<'_>, mut store: WriteHalf<'_>, wire: &Wir
 async fn replies(mut store: ReadHalf<'_>, mut client: WriteHalf<'_>, wire: &Wire) {
     let mut chunk = vec![0; CHUNK_BYTES];
     while let Ok(length @ 1..) = store.read(&mut chunk).await {
+        wire.note_answer();
         if wire.reply().await != Fate::Lost {
             let _ = client.write_all(&chunk[..length]).await;
         }

@@ -35,6 +35,7 @@ pub enum Flaw {
     ChecksAndThenWrites,
     ChangesTheOwnerOnPut,
     IgnoresFences,
+    IgnoresTheClientsRecord,
     NeverExpires,
     ExpiresEarly,
     ConfirmsWithoutRenewing,
@@ -112,6 +113,11 @@ impl FlawedSession {
         let is_new = entry.is_some_and(|entry| entry.version == entry.created);
         Ok(match (self.flaw, condition) {
             (Flaw::IgnoresFences, it) if TicketKind::from_name(it.key().name()).is_some() => None,
+            (Flaw::IgnoresTheClientsRecord, Condition::Exists(key))
+                if key.as_str().contains("/.registry/clients/") =>
+            {
+                Some(Condition::Absent(key.join("never")?))
+            }
             // As with a counter per key, which starts again when the key is created again.
             (Flaw::ReusesAVersion, Condition::Version(key, _)) if is_new => {
                 Some(Condition::Exists(key))

@@ -30,6 +30,8 @@ const CAUGHT: &[(Flaw, &str, &str)] = &[
     (Flaw::ChecksAndThenWrites, "racing_compare_and_sets_lose_no_update", "the counter"),
     (Flaw::ChangesTheOwnerOnPut, "a_put_keeps_the_owner", "the owner after a put"),
     (Flaw::IgnoresFences, "a_deposed_holder_cannot_write", "a write under the old guard"),
+    (Flaw::IgnoresTheClientsRecord, "a_late_request_changes_nothing", "after the late request"),
+    (Flaw::IgnoresTheClientsRecord, "a_late_request_makes_no_ticket", "after the late request"),
     (Flaw::NeverExpires, "a_silent_session_expires_in_time", "the key's removal"),
     (Flaw::ExpiresEarly, "a_session_lasts_its_whole_timeout", "how long the session lasted"),
     (Flaw::ConfirmsWithoutRenewing, "heartbeats_keep_an_idle_session", "the member's entry"),

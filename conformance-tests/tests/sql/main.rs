@@ -19,6 +19,7 @@ mod shortcut;
 mod site;
 mod sqlite_files;
 mod sqlite_urls;
+mod stale_copies;
 mod stalls;
 mod tables;
 mod tls;
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         shortcut::tests(),
         sqlite_files::tests(),
         sqlite_urls::tests(),
+        stale_copies::tests(),
         stalls::tests(),
         tables::tests(),
         tls::tests(),

@@ -14,29 +14,33 @@ mod reads;
 pub(crate) mod records;
 mod relocation;
 mod retry;
+mod status;
 mod supervisor;
+mod tasks;
 mod writes;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::AtomicUsize};
 
 use parking_lot::Mutex;
-use rollkeep_api::{Error, ErrorKind, Result, Session};
+use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::{
     runtime::Handle,
-    sync::{broadcast, oneshot, watch},
+    sync::{broadcast, watch},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::status::{Phase, Status};
 pub(crate) use self::{
     lease::Lease,
     link::Link,
     reads::{Feed, Snapshot},
     retry::Attempt,
+    tasks::Access,
     writes::unknown_is_unavailable,
 };
 use crate::{
-    ConnectionState, Health, Resolved, StateChange, config::Options, lock::Tickets,
-    registration::Slots,
+    Resolved, StateChange, config::Options, lock::Tickets, registration::Slots,
+    telemetry::GaugeLabel,
 };
 
 /// How many state changes a listener may fall behind before it misses the oldest.
@@ -50,6 +54,10 @@ pub(crate) struct Connection {
     pub(crate) tickets: Tickets,
     /// Cancelled when the client ends, for whatever reason.
     pub(crate) closing: CancellationToken,
+    /// How many subscriptions have lost their watch and have not caught up yet.
+    pub(crate) stale_subscriptions: AtomicUsize,
+    /// `None` once the gauges of the closed client were set for the last time.
+    pub(crate) gauge_label: Mutex<Option<GaugeLabel>>,
     status: watch::Sender<Status>,
     changes: broadcast::Sender<StateChange>,
     /// When the last confirmed heartbeat was sent.
@@ -67,23 +75,13 @@ pub(crate) enum Role {
     Migrator,
 }
 
-struct Status {
-    phase: Phase,
-    /// The session of the latest link; `None` until the first.
-    session: Option<Session>,
-}
-
-enum Phase {
-    Up { link: Arc<Link>, suspended: bool },
-    Down { cause: Error },
-    Ended { reason: Error },
-}
-
 impl Connection {
     /// Starts connecting. The connection runs until [`Self::closing`] is cancelled.
     pub(crate) fn start(config: Resolved, role: Role) -> Arc<Self> {
         let cause = Error::new(ErrorKind::Unavailable, "the store did not answer");
         let connection = Arc::new(Self {
+            gauge_label: Some(GaugeLabel::new(&config.options().client_name)).into(),
+            stale_subscriptions: AtomicUsize::new(0),
             config,
             role,
             relocation: relocation::Relocation::new(),
@@ -115,92 +113,10 @@ impl Connection {
         self.config().plugin().name()
     }
 
-    /// Runs a task until it is done or the client ends. Safe to call from `Drop`, on any thread.
-    pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        let closing = self.closing.clone();
-        let task = async move { drop(closing.run_until_cancelled(task).await) };
-        self.tasks.spawn_on(task, &self.runtime);
-    }
-
-    /// Makes a call in a task of its own, for a stream whose reader may stop polling at any point:
-    /// a call that is left suspended keeps its connection to the store from all others.
-    pub(crate) async fn aside<T: Send + 'static>(
-        &self,
-        call: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let (sender, answer) = oneshot::channel();
-        let abandoned = CancellationToken::new();
-        let _on_drop = abandoned.clone().drop_guard();
-        self.spawn(abandoned.run_until_cancelled_owned(async { sender.send(call.await).is_ok() }));
-        match answer.await {
-            Ok(result) => result,
-            Err(_) => Err(self.ending().await),
-        }
-    }
-
-    /// Waits for a link that is live. Fails only once the client has ended.
-    pub(crate) async fn link(&self) -> Result<Arc<Link>> {
-        let mut status = self.status.subscribe();
-        loop {
-            match &status.borrow_and_update().phase {
-                Phase::Up { link, .. } if link.lease.is_live() => return Ok(link.clone()),
-                Phase::Ended { reason } => return Err(reason.clone()),
-                _ => {}
-            }
-            let _ = status.changed().await;
-        }
-    }
-
-    pub(crate) fn state(&self) -> ConnectionState {
-        match &self.status.borrow().phase {
-            Phase::Up { link, .. } if !link.lease.is_live() => ConnectionState::Disconnected,
-            Phase::Up { suspended: true, .. } => ConnectionState::Suspended,
-            Phase::Up { .. } => ConnectionState::Connected,
-            Phase::Down { .. } => ConnectionState::Disconnected,
-            Phase::Ended { .. } => ConnectionState::Closed,
-        }
-    }
-
-    pub(crate) fn health(&self) -> Health {
-        Health { state: self.state(), heartbeat_age: self.heartbeat.lock().elapsed() }
-    }
-
-    pub(crate) fn state_changes(&self) -> broadcast::Receiver<StateChange> {
-        self.changes.subscribe()
-    }
-
-    pub(crate) fn session(&self) -> Option<Session> {
-        self.status.borrow().session
-    }
-
-    /// The error for a call that found no link in time.
-    pub(crate) fn outage(&self) -> Error {
-        let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
-        match &self.status.borrow().phase {
-            Phase::Down { cause } => error.with_source(cause.clone()),
-            _ => error,
-        }
-    }
-
-    /// Waits for the client to end, and returns the error that calls then get.
-    pub(crate) async fn ending(&self) -> Error {
-        let mut status = self.status.subscribe();
-        loop {
-            if let Phase::Ended { reason } = &status.borrow_and_update().phase {
-                return reason.clone();
-            }
-            let _ = status.changed().await;
-        }
-    }
-
-    /// Whether the client ended because it was told to, and not by giving up.
-    pub(crate) fn was_closed(reason: &Error) -> bool {
-        reason.kind() == ErrorKind::Closed && std::error::Error::source(reason).is_none()
-    }
-
     /// Ends the client, and waits until its session and tasks are gone.
     pub(crate) async fn close(&self) -> Result<()> {
         self.closing.cancel();
+        self.ending().await;
         self.tasks.wait().await;
         self.farewell.get().cloned().unwrap_or(Ok(()))
     }

@@ -31,29 +31,32 @@ impl Attempt {
     }
 
     /// The entries below a key, in any order. Reserved keys show only to those who name them.
-    pub(crate) fn scan(
+    pub(crate) fn pages(
         &self,
         under: &Key,
         depth: Depth,
-    ) -> impl Stream<Item = Result<Entry>> + use<> {
+    ) -> impl Stream<Item = Result<Vec<Entry>>> + use<> {
         let (attempt, under) = (self.clone(), under.clone());
         try_stream! {
             let stored = attempt.link.namespace.enter(&under);
             let mut pages = attempt.link.registry().list(&stored, depth);
+            let is_wanted = |entry: &Entry| {
+                let is_too_deep = depth == Depth::Children && !entry.key.is_child_of(&under);
+                let is_hidden = under.is_root() && records::is_hidden(&entry.key);
+                !is_too_deep && !is_hidden
+            };
             while let Some(page) = attempt.read(pages.try_next()).await? {
-                for entry in page.into_iter().filter_map(|it| attempt.link.entry_from_store(it)) {
-                    let is_too_deep = depth == Depth::Children && !entry.key.is_child_of(&under);
-                    let is_hidden = under.is_root() && records::is_hidden(&entry.key);
-                    if !is_too_deep && !is_hidden {
-                        yield entry;
-                    }
+                let entries = page.into_iter().filter_map(|it| attempt.link.entry_from_store(it));
+                let page: Vec<_> = entries.filter(is_wanted).collect();
+                if !page.is_empty() {
+                    yield page;
                 }
             }
         }
     }
 
     pub(crate) async fn list(&self, under: &Key, depth: Depth) -> Result<Vec<Entry>> {
-        self.scan(under, depth).try_collect().await
+        self.pages(under, depth).try_concat().await
     }
 
     /// The present entries of a watch, and the changes after them.
@@ -93,13 +96,20 @@ impl Feed {
 
     /// The next change; `None` once one may have been missed.
     pub(crate) async fn next(&mut self) -> Option<Change> {
+        self.try_next().await.ok()
+    }
+
+    /// The next change, or why one may have been missed.
+    pub(crate) async fn try_next(&mut self) -> Result<Change> {
         let lease = self.link.lease.clone();
         tokio::select! {
             // What is still buffered may be the others leaving a store that has moved.
             biased;
-            () = lease.ended() => None,
+            () = lease.ended() => {
+                Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"))
+            }
             change = self.next_visible() => {
-                change.inspect_err(|cause| tracing::debug!(%cause, "a watch has ended")).ok()
+                change.inspect_err(|cause| tracing::debug!(%cause, "a watch has ended"))
             }
         }
     }

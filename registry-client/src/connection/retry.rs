@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rollkeep_api::{ErrorKind, Result};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Connection, Link};
 
@@ -54,7 +54,7 @@ impl Connection {
                 return Err(error);
             }
             longest_read = Duration::MAX;
-            sleep(pause).await;
+            self.pause(pause).await;
         }
     }
 
@@ -66,14 +66,21 @@ impl Connection {
         let mut backoff = Backoff::up_to(self.options().request_timeout);
         loop {
             match self.retry(&mut call).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => sleep(FIRST_PAUSE).await,
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    self.pause(FIRST_PAUSE).await
+                }
                 Err(error) if error.kind() != ErrorKind::Closed => {
                     tracing::warn!(%error, "the store refused a request; trying again");
-                    sleep(backoff.next()).await;
+                    self.pause(backoff.next()).await;
                 }
                 result => return result,
             }
         }
+    }
+
+    /// Sleeps, but not past the end of the client, since `close` waits for calls to return.
+    async fn pause(&self, duration: Duration) {
+        let _ = timeout(duration, self.ending()).await;
     }
 
     /// When a call that starts now must end.

@@ -1,41 +1,41 @@
 //! The task that opens sessions, restores what the client holds, and reports its state.
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     Connection, Link, Phase, Role, Status, clock::Moment, epochs::Epochs, heartbeat::OpenSession,
-    lease::Lease, retry::Backoff, writes::frozen,
+    lease::Lease, retry::Backoff, tasks::panicked, writes::frozen,
 };
 use crate::StateChange;
 
 /// How long the store may take to confirm the end of a session. It expires there in any case.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(3);
 
-pub(super) async fn run(connection: Arc<Connection>) {
+/// The supervisor's task. The client ends when this future does, even if it is never polled.
+pub(super) fn run(connection: Arc<Connection>) -> impl Future<Output = ()> {
     let supervisor = Supervisor { connection, epochs: Arc::default(), session: Mutex::default() };
-    let connection = &supervisor.connection;
-    let reason = tokio::select! {
-        biased;
-        () = connection.closing.cancelled() => Error::new(ErrorKind::Closed, "the client is closed"),
-        reason = supervisor.serve() => reason,
-        reason = supervisor.give_up() => reason,
-        never = connection.keep_gauges() => match never {},
-    };
-    // Holders hear that they hold nothing before the store can hand anything on.
-    let session = supervisor.session.lock().take();
-    if let Some(session) = &session {
-        session.lease().end();
-    }
-    supervisor.end(reason);
-    if let Some(session) = session {
-        let _ = connection.farewell.set(close(&session).await);
+    async move {
+        let connection = &supervisor.connection;
+        let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
+        let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
+        // Holders hear that they hold nothing before the store can hand anything on.
+        let session = supervisor.session.lock().clone();
+        if let Some(session) = &session {
+            session.lease().end();
+        }
+        connection.end(reason);
+        if let Some(session) = session {
+            let _ = connection.farewell.set(close(&session).await);
+        }
     }
 }
 
@@ -46,7 +46,32 @@ struct Supervisor {
     session: Mutex<Option<Arc<OpenSession>>>,
 }
 
+impl Drop for Supervisor {
+    /// Has an effect only if the task was cut short, which its runtime does when it shuts down.
+    fn drop(&mut self) {
+        let cause = "the tokio runtime on which it connected has shut down";
+        let reason = Error::new(ErrorKind::Closed, "the client's tasks cannot run");
+        self.connection.end(reason.with_source(cause));
+        if let Some(session) = self.session.get_mut() {
+            session.lease().end();
+            let _ = self.connection.farewell.set(Err(unconfirmed_close()));
+        }
+    }
+}
+
 impl Supervisor {
+    /// Keeps the client connected until it has to end, and returns why it has to.
+    async fn supervise(&self) -> Error {
+        let closed = self.connection.closing.cancelled();
+        tokio::select! {
+            biased;
+            () = closed => Error::new(ErrorKind::Closed, "the client is closed"),
+            reason = self.serve() => reason,
+            reason = self.give_up() => reason,
+            never = self.connection.keep_gauges() => match never {},
+        }
+    }
+
     /// Opens one session after another. Returns only a failure that waiting cannot mend.
     async fn serve(&self) -> Error {
         let mut backoff = self.backoff();
@@ -166,11 +191,11 @@ impl Supervisor {
         let mut pulse = session.pulse.subscribe();
         loop {
             let failure = pulse.borrow_and_update().failure.clone();
-            self.update(|status| match &mut status.phase {
+            self.connection.update(|status| match &mut status.phase {
                 Phase::Up { link, suspended }
-                    if *suspended != failure.is_some() && link.lease.is_live() =>
+                    if suspended.is_some() != failure.is_some() && link.lease.is_live() =>
                 {
-                    *suspended = failure.is_some();
+                    suspended.clone_from(&failure);
                     Some(match failure {
                         Some(cause) => StateChange::Suspended { cause },
                         None => StateChange::Reconnected { session_kept: true },
@@ -243,8 +268,8 @@ impl Supervisor {
     }
 
     fn go_up(&self, link: &Arc<Link>) {
-        self.update(|status| {
-            status.phase = Phase::Up { link: link.clone(), suspended: false };
+        self.connection.update(|status| {
+            status.phase = Phase::Up { link: link.clone(), suspended: None };
             self.connection.relocation.end_excuse();
             let earlier = status.session.replace(link.registry().session())?;
             Some(StateChange::Reconnected { session_kept: earlier.id == link.session_id() })
@@ -252,50 +277,13 @@ impl Supervisor {
     }
 
     fn go_down(&self, cause: Error) {
-        self.update(|status| {
+        self.connection.update(|status| {
             let earlier =
                 std::mem::replace(&mut status.phase, Phase::Down { cause: cause.clone() });
             let Phase::Up { link, .. } = earlier else { return None };
             link.lease.end();
             Some(StateChange::Disconnected { cause })
         });
-    }
-
-    fn end(&self, mut reason: Error) {
-        self.update(|status| {
-            let mut cause = None;
-            if status.session.is_some() && !Connection::was_closed(&reason) {
-                cause = Some(reason.clone());
-                reason =
-                    Error::new(ErrorKind::Closed, "the client has stopped").with_source(reason);
-            }
-            if let Phase::Up { link, .. } =
-                std::mem::replace(&mut status.phase, Phase::Ended { reason })
-            {
-                link.lease.end();
-            }
-            Some(StateChange::Closed { cause })
-        });
-        self.connection.closing.cancel();
-    }
-
-    /// Changes the status, then tells listeners and the log of the change that results, if any.
-    fn update(&self, change: impl FnOnce(&mut Status) -> Option<StateChange>) {
-        let mut result = None;
-        self.connection.status.send_modify(|status| result = change(status));
-        self.connection.set_gauges();
-        let Some(change) = result else { return };
-        match change {
-            StateChange::Closed { cause: None } => tracing::debug!("{change}"),
-            StateChange::Reconnected { .. } => tracing::info!("{change}"),
-            StateChange::Disconnected { .. }
-                if self.connection.relocation.excused_until() > Instant::now() =>
-            {
-                tracing::info!("{change}")
-            }
-            _ => tracing::warn!("{change}"),
-        }
-        let _ = self.connection.changes.send(change);
     }
 
     fn backoff(&self) -> Backoff {
@@ -305,15 +293,16 @@ impl Supervisor {
 
 async fn close(session: &OpenSession) -> Result<()> {
     let patience = LONGEST_FAREWELL.min(session.timeout() / 3);
-    let unconfirmed = || {
-        let message = "the store did not confirm the session's end; its keys stay until it expires";
-        Error::new(ErrorKind::Unavailable, message)
-    };
     match timeout(patience, session.registry.close()).await {
         Ok(Err(error)) if error.kind() != ErrorKind::SessionExpired => {
-            Err(unconfirmed().with_source(error))
+            Err(unconfirmed_close().with_source(error))
         }
         Ok(_) => Ok(()),
-        Err(_) => Err(unconfirmed()),
+        Err(_) => Err(unconfirmed_close()),
     }
+}
+
+fn unconfirmed_close() -> Error {
+    let message = "the store did not confirm the session's end; its keys stay until it expires";
+    Error::new(ErrorKind::Unavailable, message)
 }

@@ -41,6 +41,9 @@ pub(super) struct Card<M> {
     pub(super) name: String,
     pub(super) incarnation: Incarnation,
     pub(super) metadata: M,
+    /// Set in a record under `failing` that no survivor has claimed yet. See [`super::displacement`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) displaced: bool,
 }
 
 /// The directories below a group's key.
@@ -49,9 +52,9 @@ pub(super) struct Layout {
     pub(super) root: Key,
     /// An ephemeral key for each live member, by name.
     pub(super) members: Key,
-    /// A record of each incarnation that has neither left nor been claimed.
+    /// A record of each incarnation that has not left, been displaced or been claimed.
     pub(super) joined: Key,
-    /// The records of incarnations whose failover has begun.
+    /// The records of incarnations that were displaced, or whose failover has begun.
     pub(super) failing: Key,
     /// A lock for each failover.
     pub(super) claims: Key,

@@ -2,17 +2,19 @@
 
 use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
-use rollkeep_api::{Bytes, Condition, Result};
+use rollkeep_api::{Bytes, Condition, ErrorKind, Result};
 use serde::Serialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Group, Incarnation,
+    Group, Incarnation, displacement,
     layout::{Card, record},
 };
 use crate::{
     ConnectionState, Fence, Registration, Transaction,
+    fence::Holder,
     input::{self, to_json},
+    patience::retry_until_available,
 };
 
 /// How many clean departures a group remembers. An observer that hears of an older one only now
@@ -29,6 +31,8 @@ pub struct Member<M> {
     registration: Arc<Registration>,
     incarnation: Incarnation,
     fence: Fence,
+    /// Cancelled once the registration has ended and, if it was lost, the fence is revoked.
+    ended: CancellationToken,
     refresh: Option<DropGuard>,
 }
 
@@ -45,7 +49,8 @@ pub enum Loss {
 }
 
 impl<M: Serialize> Group<M> {
-    /// Joins as a new incarnation, displacing any member with this name.
+    /// Joins as a new incarnation, displacing any member with this name. When the call returns,
+    /// the displaced member's [fence](Member::fence) is refused.
     ///
     /// # Cancel safety
     ///
@@ -61,11 +66,38 @@ impl<M: Serialize> Group<M> {
         } else {
             (Transaction::new(), Condition::Owned(key.clone()))
         };
-        let fence = Fence::new(fence, None);
-        let return_fence = self.has_failover.then(|| fence.clone());
-        let registration =
-            self.client.register_with(key, Ok(card), first, return_fence).await?.into();
-        Ok(Member { group: self.clone(), registration, incarnation, fence, refresh: None })
+        let return_fence = self.has_failover.then(|| Fence::new(fence.clone(), Holder::Unknown));
+        let registration = self.client.register_with(key, Ok(card), first, return_fence).await?;
+        let member = Member {
+            group: self.clone(),
+            fence: Fence::new(fence, Holder::Member(registration.loss())),
+            ended: self.revoke_on_loss(&registration, incarnation),
+            registration: registration.into(),
+            incarnation,
+            refresh: None,
+        };
+        let key = member.registration.key();
+        let revoked =
+            displacement::revoke_predecessors(&self.client, &self.layout, key, incarnation).await;
+        self.client.connection.context("join", Some(key), revoked).map(|()| member)
+    }
+
+    /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
+    /// client that does not revoke it. The token is cancelled when the task has ended.
+    fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
+        let (connection, layout) = (self.client.connection.clone(), self.layout.clone());
+        let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
+        let finished = CancellationToken::new();
+        let on_finish = finished.clone().drop_guard();
+        self.client.connection.spawn(async move {
+            let _on_finish = on_finish;
+            ended.await;
+            if has_record && loss.is_cancelled() {
+                let revoke = |attempt| displacement::revoke(attempt, &layout, incarnation);
+                let _ = connection.persist(revoke).await;
+            }
+        });
+        finished
     }
 }
 
@@ -109,8 +141,8 @@ impl<M> Member<M> {
         self.incarnation
     }
 
-    /// Makes a [`Transaction`](Transaction::fenced) fail once this incarnation's failover has
-    /// begun, so that it cannot touch work that a survivor has taken. In a group
+    /// Makes a [`Transaction`](Transaction::fenced) fail once this incarnation is displaced or its
+    /// failover has begun, so that it cannot touch work that another process has taken. In a group
     /// [without failover](Group::without_failover), it fails unless the session has the member's key.
     pub fn fence(&self) -> &Fence {
         &self.fence
@@ -123,13 +155,13 @@ impl<M> Member<M> {
 
     /// Completes once the member is out of its group for good, and says why.
     pub fn lost(&self) -> impl Future<Output = Loss> + Send + use<M> {
-        let (ended, key) = (self.registration.lost(), self.fence.condition().key().clone());
-        let (client, has_failover) = (self.group.client.clone(), self.group.has_failover);
+        let (ended, incarnation) = (self.ended.clone(), self.incarnation);
+        let group = self.group.clone();
         async move {
-            ended.await;
-            match client.exists_at_last(&key).await {
+            ended.cancelled().await;
+            match retry_until_available(|| group.was_claimed(incarnation)).await {
                 Ok(None) => Loss::Closed,
-                Ok(Some(false)) if has_failover => Loss::FailedOver,
+                Ok(Some(true)) if group.has_failover => Loss::FailedOver,
                 _ => Loss::Displaced,
             }
         }
@@ -154,11 +186,29 @@ impl<M> Member<M> {
     async fn mark_departure(&self) -> Result<()> {
         let client = &self.group.client;
         let mark = record(&self.group.layout.left, self.incarnation)?;
-        let mut depart = Transaction::new().put(&mark, "");
-        if self.group.has_failover {
-            depart = depart.fenced(&self.fence).delete(self.fence.condition().key());
+        let depart = Transaction::new().put(&mark, "");
+        let commit = |depart| {
+            client.commit_with_receipt("leave", depart, Transaction::new().if_exists(&mark))
+        };
+        if !self.group.has_failover {
+            return commit(depart).await;
         }
-        client.commit_with_receipt("leave", depart, Transaction::new().if_exists(mark)).await
+        let joined = self.fence.condition();
+        let has_record = Fence::new(joined.clone(), Holder::Unknown);
+        let lost = match commit(depart.clone().fenced(&has_record).delete(joined.key())).await {
+            Err(error) if error.kind() == ErrorKind::Lost => error,
+            result => return result,
+        };
+        // A displaced member can leave until it is claimed. The claim's lock keeps survivors off.
+        let layout = &self.group.layout;
+        let claim = client.lock(record(&layout.claims, self.incarnation)?).try_acquire().await?;
+        let failing = client.get(record(&layout.failing, self.incarnation)?).await?;
+        match claim.zip(failing.filter(displacement::is_unclaimed)) {
+            Some((claim, failing)) => {
+                commit(depart.fenced(claim.fence()).delete(failing.key)).await
+            }
+            None => Err(lost),
+        }
     }
 
     async fn forget_old_departures(&self) -> Result<()> {
@@ -172,6 +222,17 @@ impl<M> Member<M> {
     }
 }
 
+impl<M> Group<M> {
+    /// Whether a survivor has begun or completed an incarnation's failover.
+    async fn was_claimed(&self, incarnation: Incarnation) -> Result<bool> {
+        if self.client.exists(record(&self.layout.joined, incarnation)?).await? {
+            return Ok(false);
+        }
+        let failing = self.client.get(record(&self.layout.failing, incarnation)?).await?;
+        Ok(!failing.is_some_and(|record| displacement::is_unclaimed(&record)))
+    }
+}
+
 impl<M> fmt::Debug for Member<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Member")
@@ -182,5 +243,5 @@ impl<M> fmt::Debug for Member<M> {
 }
 
 fn card(name: &str, incarnation: Incarnation, metadata: &impl Serialize) -> Result<Bytes> {
-    to_json(&Card { name: name.to_owned(), incarnation, metadata })
+    to_json(&Card { name: name.to_owned(), incarnation, metadata, displaced: false })
 }

@@ -3,6 +3,7 @@
 mod balancer;
 #[cfg(feature = "tower-05")]
 mod discover;
+mod displacement;
 mod failover;
 mod layout;
 mod member;

@@ -10,6 +10,7 @@ use super::{
     Group, Incarnation,
     layout::{Card, record},
 };
+use crate::patience::retry_until_available;
 
 /// A member of a group, as others see it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,7 +88,7 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
                 let (left, event) = roster.apply(event?);
                 if let Some(peer) = left {
                     let mark = record(&layout.left, peer.incarnation)?;
-                    match client.exists_at_last(&mark).await? {
+                    match retry_until_available(|| client.exists(&mark)).await? {
                         Some(true) => yield GroupEvent::Left { peer, departure: Departure::Clean },
                         Some(false) => yield GroupEvent::Left { peer, departure: Departure::Crash },
                         // The client has ended, and the subscription is about to say why.

@@ -10,8 +10,8 @@ use crate::subscription::Follower;
 
 /// The members of a group, kept current in the background.
 ///
-/// Reading it makes no call to the store. It lags a little, and stands still while the client is
-/// disconnected. Clones share the list.
+/// Reading it makes no call to the store. It lags a little. While changes cannot reach it, it
+/// keeps its members, and [`stale_reason`](Self::stale_reason) says why. Clones share the list.
 #[derive(Debug)]
 pub struct GroupView<M>(pub(super) Follower<Roster<M>>);
 
@@ -47,8 +47,16 @@ impl<M> GroupView<M> {
         self.0.read(|roster| roster.undecodable.values().cloned().collect())
     }
 
-    /// Waits until the list has changed since the last wait, or since it was made.
-    /// Fails once the client has ended.
+    /// Why the list may be out of date, as for a [`Mirror`](crate::Mirror::stale_reason).
+    pub fn stale_reason(&self) -> Option<Error> {
+        self.0.stale_reason()
+    }
+
+    /// Waits until one of the view's answers may have changed since the last wait, or since the
+    /// view was made. Fails once the client has ended.
+    ///
+    /// That is when the members change, when the view becomes stale or current again, and when the
+    /// client's state changes, which decides whether its members have a [`slot`](Self::slot).
     ///
     /// # Cancel safety
     ///

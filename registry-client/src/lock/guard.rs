@@ -8,7 +8,8 @@ use tokio::time::sleep;
 use super::{queue, tickets::Place};
 use crate::{
     Client, Fence,
-    connection::{Attempt, Connection},
+    connection::{Access, Attempt, Connection},
+    fence::Holder,
     subscription::REWATCH_PAUSE,
 };
 
@@ -35,7 +36,7 @@ struct Held {
 impl LockGuard {
     pub(super) fn new(client: Client, lock: Key, place: Place, ticket: Entry) -> Self {
         let lease = place.lease().clone();
-        let fence = Fence::new(Condition::Exists(ticket.key.clone()), Some(lease.clone()));
+        let fence = Fence::new(Condition::Exists(ticket.key.clone()), Holder::Lock(lease.clone()));
         let token = queue::token(&ticket);
         let removal = await_removal(client.connection.clone(), lock.clone(), ticket.key);
         client.connection.spawn(async move {
@@ -96,7 +97,8 @@ impl LockGuard {
     /// If the call is dropped or fails, the lock is released in the background.
     pub async fn release(self) -> Result<()> {
         let Some(Held { client, place, lock, .. }) = Arc::into_inner(self.0) else { return Ok(()) };
-        client.connection.observe("release", Some(&lock), place.leave()).await
+        let release = client.connection.in_task(Access::Write, place.leave());
+        client.connection.observe("release", Some(&lock), release).await
     }
 }
 

@@ -4,17 +4,28 @@ mod guard;
 mod queue;
 mod tickets;
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
 
 use rollkeep_api::{
     Bytes, Entry, Error, ErrorKind, IntoKey, Key, Result, Ticket, TicketKind, limits,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep, sleep_until},
+};
 
 use self::tickets::Place;
 pub(crate) use self::tickets::Tickets;
 pub use self::{guard::LockGuard, queue::Contender};
-use crate::{Client, ConnectionState, connection::Attempt, input, subscription::REWATCH_PAUSE};
+use crate::{
+    Client,
+    connection::{Access, Attempt},
+    input,
+    subscription::REWATCH_PAUSE,
+};
 
 /// A way to contend for a lock. Making one does not touch the store.
 ///
@@ -35,14 +46,16 @@ use crate::{Client, ConnectionState, connection::Attempt, input, subscription::R
 /// # Cancel safety
 ///
 /// A call that is dropped, fails or loses its reply leaves no ticket behind. It does lose its
-/// place in the queue.
+/// place in the queue. A call that is kept without being polled keeps its place, and holds the
+/// lock from its turn until it is dropped.
 #[derive(Debug, Clone)]
 #[must_use = "a lock does nothing until it is acquired"]
 pub struct Lock {
     client: Client,
     key: Result<Key>,
     kind: TicketKind,
-    permits: NonZeroUsize,
+    /// `None` for a lock that is not a semaphore.
+    permits: Option<NonZeroUsize>,
     value: Result<Bytes>,
 }
 
@@ -54,7 +67,7 @@ impl Client {
             client: self.clone(),
             key: lock_key(key),
             kind: TicketKind::Exclusive,
-            permits: NonZeroUsize::MIN,
+            permits: None,
             value: Ok(Bytes::copy_from_slice(self.name().as_bytes())),
         }
     }
@@ -65,10 +78,13 @@ impl Client {
         Lock { kind: TicketKind::Shared, ..self.lock(key) }
     }
 
-    /// A lock for up to `permits` holders at a time. All its contenders must give the same number.
+    /// A lock for up to `permits` holders at a time.
+    ///
+    /// All its contenders must give the same number. One that finds an earlier contender with
+    /// another number fails as [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn semaphore(&self, key: impl IntoKey, permits: usize) -> Lock {
         match NonZeroUsize::new(permits) {
-            Some(permits) => Lock { permits, ..self.lock(key) },
+            permits @ Some(_) => Lock { permits, ..self.lock(key) },
             None => Lock {
                 key: Err(input::invalid("a semaphore needs at least 1 permit")),
                 ..self.lock(key)
@@ -94,37 +110,35 @@ impl Lock {
     /// Waits for the lock, for as long as it takes and through lost connections. A waiter whose
     /// ticket is lost goes to the back of the queue.
     pub async fn acquire(&self) -> Result<LockGuard> {
-        let began = Instant::now();
-        loop {
-            match self.contend(true).await {
-                Ok(Some(guard)) => {
-                    self.client.connection.record_lock_wait(began.elapsed());
-                    return Ok(guard);
-                }
-                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
-                _ => sleep(REWATCH_PAUSE).await,
-            }
-        }
+        let lock = self.clone();
+        self.in_task(async move { lock.wait_until_held(&SetOnce::new()).await }).await
     }
 
     /// Takes the lock if that needs no waiting for another contender.
     pub async fn try_acquire(&self) -> Result<Option<LockGuard>> {
-        self.contend(false).await
+        let lock = self.clone();
+        self.in_task(async move { lock.contend(None).await }).await
     }
 
-    /// Waits for the lock for at most `timeout`; with zero, it is [`try_acquire`](Self::try_acquire).
+    /// Waits for other contenders for at most `timeout`. `None` means that one of them was ahead.
     ///
-    /// Fails as [`Unavailable`](ErrorKind::Unavailable) if the time runs out while the client is
-    /// not connected.
+    /// A free lock is acquired however short the timeout is, so the call can take as long as
+    /// [`try_acquire`](Self::try_acquire) does. It fails as [`Unavailable`](ErrorKind::Unavailable)
+    /// if the time has run out and the client is not connected.
     pub async fn acquire_timeout(&self, timeout: Duration) -> Result<Option<LockGuard>> {
         if timeout.is_zero() {
             return self.try_acquire().await;
         }
-        match tokio::time::timeout(timeout, self.acquire()).await {
-            Ok(result) => result.map(Some),
-            Err(_) if self.client.state() == ConnectionState::Connected => Ok(None),
-            Err(_) => self.context(Err(self.client.connection.outage())),
-        }
+        let lock = self.clone();
+        self.in_task(async move {
+            let found_taken = SetOnce::new();
+            tokio::select! {
+                biased;
+                held = lock.wait_until_held(&found_taken) => held.map(Some),
+                given_up = lock.give_up_after(timeout, &found_taken) => given_up.map(|()| None),
+            }
+        })
+        .await
     }
 
     /// The holders and then the waiters, oldest first.
@@ -135,19 +149,68 @@ impl Lock {
             .await
     }
 
-    /// `None` if the lock is taken and `wait` is false.
-    async fn contend(&self, wait: bool) -> Result<Option<LockGuard>> {
+    /// A ticket ends with its session, so an attempt that is cut short counts as a plain failure.
+    async fn in_task<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.client.connection.in_task(Access::Read, call).await
+    }
+
+    async fn wait_until_held(&self, found_taken: &SetOnce<()>) -> Result<LockGuard> {
+        let began = Instant::now();
+        loop {
+            match self.contend(Some(found_taken)).await {
+                Ok(Some(guard)) => {
+                    self.client.connection.record_lock_wait(began.elapsed());
+                    return Ok(guard);
+                }
+                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                _ => sleep(REWATCH_PAUSE).await,
+            }
+        }
+    }
+
+    /// Succeeds once the time is over and the store has shown another contender ahead. Fails if
+    /// the time is over and the store cannot be asked.
+    async fn give_up_after(&self, timeout: Duration, found_taken: &SetOnce<()>) -> Result<()> {
+        let connection = &self.client.connection;
+        let answer_due = connection.deadline();
+        sleep(timeout).await;
+        self.context(tokio::select! {
+            biased;
+            failure = connection.next_failure() => Err(failure),
+            _ = found_taken.wait() => Ok(()),
+            () = sleep_until(answer_due) => {
+                Err(Error::new(ErrorKind::Unavailable, "the store did not answer in time"))
+            }
+        })
+    }
+
+    /// With `found_taken`, waits for the lock, and sets it when another contender is ahead.
+    /// Without, returns `None` in that case.
+    async fn contend(&self, found_taken: Option<&SetOnce<()>>) -> Result<Option<LockGuard>> {
         let connection = &self.client.connection;
         let key = &self.context(self.key.clone())?;
         let value = &self.context(self.value.clone())?;
         let try_once = |attempt: Attempt| async move {
             connection.tickets.discard_unwanted(key, &attempt).await?;
-            let ticket = Ticket::new(key.clone(), self.kind, value.clone());
-            let (place, ticket) = Place::take(connection, attempt.clone(), ticket).await?;
-            if self.await_turn(&attempt, key, &place, &ticket, wait).await? {
-                return Ok(Some(LockGuard::new(self.client.clone(), key.clone(), place, ticket)));
+            let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
+            if let Some(permits) = self.stored_permits() {
+                ticket = ticket.with_permits(permits);
             }
-            place.leave().await.map(|()| None)
+            let (place, ticket) = Place::take(connection, attempt.clone(), ticket).await?;
+            match self.await_turn(&attempt, key, &place, &ticket, found_taken).await {
+                Ok(true) => {
+                    Ok(Some(LockGuard::new(self.client.clone(), key.clone(), place, ticket)))
+                }
+                Ok(false) => place.leave().await.map(|()| None),
+                // Until it is gone, a ticket with the wrong count could fail other contenders.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    place.leave().await.and(Err(error))
+                }
+                Err(error) => Err(error),
+            }
         };
         connection.observe("lock", Some(key), connection.retry(try_once)).await
     }
@@ -159,8 +222,9 @@ impl Lock {
         lock: &Key,
         place: &Place,
         ticket: &Entry,
-        wait: bool,
+        found_taken: Option<&SetOnce<()>>,
     ) -> Result<bool> {
+        let wait = found_taken.is_some();
         loop {
             // A waiter outlasts its first attempt, which may have had only a moment left.
             let renewed = self.client.connection.attempt_on(attempt.link.clone());
@@ -169,8 +233,9 @@ impl Lock {
                 Ok(Standing::Gone) => break,
                 _ if !place.lease().is_live() => break,
                 Ok(Standing::Holds) => return Ok(true),
-                Ok(Standing::Behind(_)) if !wait => return Ok(false),
                 Ok(Standing::Behind(blockers)) => {
+                    let Some(found_taken) = found_taken else { return Ok(false) };
+                    let _ = found_taken.set(());
                     queue::one_goes(attempt, lock, &blockers, true).await
                 }
                 Err(error) => Err(error),
@@ -190,8 +255,17 @@ impl Lock {
         let Some(position) = queue.iter().position(|other| other.ticket == ticket.key) else {
             return Ok(Standing::Gone);
         };
-        let blockers = queue::blockers(&queue[..position], self.kind, self.permits.get());
+        let ahead = &queue[..position];
+        if let Some(permits) = self.stored_permits() {
+            queue::check_permits(ahead, permits)?;
+        }
+        let blockers = queue::blockers(ahead, self.kind, self.permits.map_or(1, NonZeroUsize::get));
         Ok(blockers.map_or(Standing::Holds, Standing::Behind))
+    }
+
+    /// The count in a semaphore's tickets. Counts too large for a ticket are all taken as equal.
+    fn stored_permits(&self) -> Option<NonZeroU32> {
+        self.permits.map(|permits| permits.try_into().unwrap_or(NonZeroU32::MAX))
     }
 
     fn context<T>(&self, result: Result<T>) -> Result<T> {

@@ -1,10 +1,13 @@
 //! Reading a lock's queue, and waiting for it to move.
 
+use std::num::NonZeroU32;
+
 use rollkeep_api::{
-    Bytes, Change, Depth, Entry, FencingToken, Key, Result, Scope, SessionId, TicketKind, Watch,
+    Bytes, Change, Depth, Entry, FencingToken, Key, Result, Scope, SessionId, Ticket, TicketKind,
+    Watch,
 };
 
-use crate::connection::Attempt;
+use crate::{connection::Attempt, input};
 
 /// A ticket in a lock's queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,8 +17,8 @@ pub struct Contender {
     pub ticket: Key,
     /// Whom it can hold the lock beside.
     pub kind: TicketKind,
-    /// Whether it holds the lock, as opposed to waiting. A ticket does not say that its lock is a
-    /// semaphore, so there only the oldest holder is marked.
+    /// Whether it holds the lock, as opposed to waiting. Of a semaphore's holders, only the oldest
+    /// is marked.
     pub holds: bool,
     /// The fencing token that it has, or will have.
     pub token: FencingToken,
@@ -60,6 +63,18 @@ pub(super) fn blockers(ahead: &[Contender], kind: TicketKind, permits: usize) ->
     let nearest = ahead.iter().rev().filter(conflicts).take(permits);
     let nearest: Vec<Key> = nearest.map(|other| other.ticket.clone()).collect();
     (nearest.len() == permits).then_some(nearest)
+}
+
+/// Fails if the oldest ticket that has a count has another one than `permits`. Later tickets do
+/// not matter: one that differs from the oldest is about to be refused itself.
+pub(super) fn check_permits(ahead: &[Contender], permits: NonZeroU32) -> Result<()> {
+    match ahead.iter().find_map(|other| Ticket::permits_in_name(other.ticket.name())) {
+        Some(in_use) if in_use != permits => Err(input::invalid(format!(
+            "the semaphore is in use with {in_use} permits, and this contender gives {permits}: \
+             all its contenders must give the same number"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Waits until one of a lock's tickets is gone, and returns true; false if the watch ended first.

@@ -28,6 +28,7 @@ impl Doubt {
         attempt: &Attempt,
     ) -> Result<()> {
         let (mut write, session) = (write.clone(), attempt.link.session_id());
+        let mut was_read_as_own = false;
         if let Some(&(floor, first_session)) = self.0.get() {
             attempt.fence().await?;
             write = match attempt.get(key).await? {
@@ -38,6 +39,7 @@ impl Doubt {
                     if entry.version <= floor
                         || [session, first_session].map(Some).contains(&entry.owner) =>
                 {
+                    was_read_as_own = entry.owner == Some(session);
                     write.if_version(key, entry.version)
                 }
                 // What was committed beside the key would have outlived it, and been acted on.
@@ -53,11 +55,17 @@ impl Doubt {
             };
         }
         let floor = attempt.link.floor();
-        write.send(attempt).await.map(drop).map_err(|error| {
-            if error.kind() == ErrorKind::OutcomeUnknown {
+        write.send(attempt).await.map(drop).map_err(|error| match error.kind() {
+            ErrorKind::OutcomeUnknown => {
                 let _ = self.0.set((floor, session));
+                unknown_is_unavailable(error)
             }
-            unknown_is_unavailable(error)
+            // Another client's put keeps the owner, so only a new read can say if the key is lost.
+            ErrorKind::ConditionFailed if was_read_as_own => Error::new(
+                ErrorKind::Unavailable,
+                "the key was written by another client meanwhile",
+            ),
+            _ => error,
         })
     }
 

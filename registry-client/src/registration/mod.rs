@@ -1,5 +1,6 @@
 //! Ephemeral keys that are kept published.
 
+mod claim;
 mod doubt;
 mod slots;
 
@@ -11,24 +12,27 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::slots::Slots;
 use self::{
+    claim::{Claim, PendingUpdate, Signals},
     doubt::Doubt,
-    slots::{Claim, Slot},
+    slots::Slot,
 };
 use crate::{
     Client, Fence, Transaction,
-    connection::Attempt,
+    connection::{Access, Attempt, Connection},
     input::{self, to_json},
 };
 
 /// An ephemeral key that is published again in each new session. Dropping it withdraws the key.
 ///
-/// It is lost, for good, once another session has taken the key or someone has deleted it. It then
-/// changes nothing any more, so an old process never steals or deletes its successor's key.
+/// It is lost, for good, once its client sees that another session has taken the key or that
+/// someone has deleted it. It then changes nothing any more, so an old process never steals or
+/// deletes its successor's key. If the session expires before the client has seen a delete, the
+/// client cannot tell the delete from the expiry, and publishes the key again.
 #[must_use = "the key is withdrawn when the registration is dropped"]
 pub struct Registration {
     client: Client,
     slot: Arc<Slot>,
-    ended: CancellationToken,
+    signals: Signals,
 }
 
 impl Client {
@@ -80,11 +84,15 @@ impl Client {
         // In a task, so that a registration that nobody waits for any more is dropped.
         self.connection.spawn(async move {
             let ended = client.connection.closing.child_token();
-            let registration = Registration { client, slot, ended };
+            let signals = Signals { ended, lost: CancellationToken::new() };
+            let registration = Registration { client, slot, signals };
             let result = async { registration.publish(value?, first, fence).await }.await;
             let connection = &registration.client.connection;
             connection.spawn(
-                registration.slot.clone().tend(connection.clone(), registration.ended.clone()),
+                registration
+                    .slot
+                    .clone()
+                    .tend(connection.clone(), registration.signals.ended.clone()),
             );
             let _ = sender.send(result.map(|()| registration));
         });
@@ -108,10 +116,21 @@ impl Registration {
     ///
     /// Fails as [`Lost`](ErrorKind::Lost), changing nothing, if the key is no longer this
     /// registration's.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or its outcome is unknown, the client reads the key back, and a new
+    /// session publishes the value that it found. If the session ends before that read, a new
+    /// session publishes `value`.
     pub async fn update(&self, value: impl AsRef<[u8]>) -> Result<()> {
         let value = input::value(self.key(), value.as_ref());
-        let update = async { self.write(value?).await };
-        self.client.connection.observe("update", Some(self.key()), update).await
+        let connection = &self.client.connection;
+        let (shared, slot, ended) =
+            (connection.clone(), self.slot.clone(), self.signals.ended.clone());
+        let update = async move { update(&shared, &slot, &ended, value?).await };
+        connection
+            .observe("update", Some(self.key()), connection.in_task(Access::Write, update))
+            .await
     }
 
     /// Like [`update`](Self::update), with the value as JSON.
@@ -130,10 +149,12 @@ impl Registration {
     }
 
     pub(crate) async fn end(&self) -> Result<()> {
-        self.ended.cancel();
+        self.signals.ended.cancel();
         let connection = &self.client.connection;
+        let slot = self.slot.clone();
+        let settle = move |attempt| slot.clone().settle(attempt);
         let withdraw = async {
-            match connection.retry(|attempt| self.slot.clone().settle(attempt)).await {
+            match connection.retry_in_task(Access::Write, settle).await {
                 Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
                 result => result,
             }
@@ -143,13 +164,18 @@ impl Registration {
 
     /// Whether the key is published, as far as the client knows: not lost, and not disconnected.
     pub fn is_held(&self) -> bool {
-        !self.ended.is_cancelled() && self.client.state().is_live()
+        !self.signals.ended.is_cancelled() && self.client.state().is_live()
     }
 
     /// Completes once the registration is lost for good, or the client has ended. A lost session
     /// alone does not lose it.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.ended.clone().cancelled_owned()
+        self.signals.ended.clone().cancelled_owned()
+    }
+
+    /// A token that is cancelled if the key is taken over or deleted, but not if it is withdrawn.
+    pub(crate) fn loss(&self) -> CancellationToken {
+        self.signals.lost.clone()
     }
 
     async fn publish(&self, value: Bytes, first: Transaction, fence: Option<Fence>) -> Result<()> {
@@ -160,31 +186,11 @@ impl Registration {
             let mut claim = self.slot.claim.lock().await;
             let result = doubt.send(publish, self.key(), value, &attempt).await;
             if result.is_ok() || doubt.is_raised() {
-                // A token of its own, which is cancelled if a later try replaces this claim.
-                let ended = if result.is_ok() { self.ended.clone() } else { cancelled() };
+                // A try without a reply leaves a claim that is due to be withdrawn.
+                let signals = if result.is_ok() { self.signals.clone() } else { Signals::ended() };
                 let session = attempt.link.session_id();
-                *claim = Some(Claim { value: value.clone(), session, fence: fence.clone(), ended });
-            }
-            result
-        };
-        doubt.conclude(self.client.connection.retry(send).await)
-    }
-
-    async fn write(&self, value: Bytes) -> Result<()> {
-        let lost = || Error::new(ErrorKind::Lost, "the key was taken over or deleted");
-        let write = &Transaction::new().if_owned(self.key()).put(self.key(), &value);
-        let (value, doubt) = (&value, &Doubt::default());
-        let send = |attempt: Attempt| async move {
-            let mut slot = self.slot.claim.lock().await;
-            let claim = slot.as_mut().filter(|_| !self.ended.is_cancelled()).ok_or_else(lost)?;
-            let result = doubt.send(write, self.key(), value, &attempt).await;
-            match result {
-                Err(error) if error.kind() == ErrorKind::ConditionFailed => {
-                    *slot = None;
-                    return Err(lost());
-                }
-                Err(_) if !doubt.is_raised() => {}
-                _ => claim.value = value.clone(),
+                let earlier = claim.take();
+                *claim = Some(Claim::new(value.clone(), session, fence.clone(), signals, earlier));
             }
             result
         };
@@ -192,9 +198,39 @@ impl Registration {
     }
 }
 
+async fn update(
+    connection: &Connection,
+    slot: &Slot,
+    ended: &CancellationToken,
+    value: Bytes,
+) -> Result<()> {
+    let lost = || Error::new(ErrorKind::Lost, "the key was taken over or deleted");
+    let write = &Transaction::new().if_owned(&slot.key).put(&slot.key, &value);
+    let (value, doubt) = (&value, &Doubt::default());
+    let send = |attempt: Attempt| async move {
+        let mut current = slot.claim.lock().await;
+        let claim = current.as_mut().filter(|_| !ended.is_cancelled()).ok_or_else(lost)?;
+        let update = PendingUpdate::new(claim, value.clone(), &slot.needs_check);
+        let result = doubt.send(write, &slot.key, value, &attempt).await;
+        match &result {
+            Ok(()) => update.confirm(),
+            Err(_) if !doubt.is_raised() => update.undo(),
+            Err(_) => drop(update),
+        }
+        match result {
+            Err(error) if error.kind() == ErrorKind::ConditionFailed => {
+                *current = None;
+                Err(lost())
+            }
+            result => result,
+        }
+    };
+    doubt.conclude(connection.retry(send).await)
+}
+
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.ended.cancel();
+        self.signals.ended.cancel();
     }
 }
 
@@ -205,10 +241,4 @@ impl fmt::Debug for Registration {
             .field("is_held", &self.is_held())
             .finish()
     }
-}
-
-fn cancelled() -> CancellationToken {
-    let token = CancellationToken::new();
-    token.cancel();
-    token
 }

@@ -7,11 +7,12 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use rollkeep_api::{Bytes, Change, Entry, ErrorKind, Key, Result, Scope, SessionId, Watch};
+use rollkeep_api::{Change, ErrorKind, Key, Result, Scope, Watch};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::claim::Claim;
 use crate::{
-    Fence, Transaction,
     connection::{Attempt, Connection, unknown_is_unavailable},
     subscription::REWATCH_PAUSE,
 };
@@ -30,6 +31,7 @@ impl Slots {
             let slot = Arc::new(Slot {
                 key: key.clone(),
                 claim: None.into(),
+                needs_check: Notify::new(),
                 slots: Self(self.0.clone()),
             });
             slots.insert(key.clone(), Arc::downgrade(&slot));
@@ -49,76 +51,28 @@ impl Slots {
 pub(super) struct Slot {
     pub(super) key: Key,
     pub(super) claim: tokio::sync::Mutex<Option<Claim>>,
+    /// Notified after an update whose outcome is unknown.
+    pub(super) needs_check: Notify,
     slots: Slots,
-}
-
-/// The registration that has the slot.
-pub(super) struct Claim {
-    pub(super) value: Bytes,
-    /// The session that the key was last published in.
-    pub(super) session: SessionId,
-    /// Must hold for the key to be published again.
-    pub(super) fence: Option<Fence>,
-    /// Cancelled once the registration is withdrawn, dropped, replaced or lost.
-    pub(super) ended: CancellationToken,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.ended.cancel();
-    }
 }
 
 impl Slot {
     /// Withdraws the key, publishes it again or finds it lost, whichever is due.
     pub(super) async fn settle(self: Arc<Self>, attempt: Attempt) -> Result<()> {
-        let mut slot = self.claim.lock().await;
-        let Some(claim) = slot.as_mut() else { return Ok(()) };
-        let is_wanted = !claim.ended.is_cancelled();
-        let owned = Transaction::new().if_owned(&self.key);
-        let result = if !is_wanted {
-            owned.delete(&self.key).send(&attempt).await.map(drop)
-        } else if claim.session == attempt.link.session_id() {
-            // Unlike a read, this cannot take the session's expiry for an operator's delete.
-            owned.send(&attempt).await.map(drop)
-        } else {
-            self.publish_again(claim, &attempt).await
-        };
-        match result {
-            Ok(()) if is_wanted => return Ok(()),
-            Ok(()) => {}
-            Err(cause) => match cause.kind() {
-                ErrorKind::ConditionFailed | ErrorKind::TreeRule | ErrorKind::Lost if is_wanted => {
+        let mut current = self.claim.lock().await;
+        let Some(claim) = current.as_mut() else { return Ok(()) };
+        if claim.is_wanted() {
+            let Err(cause) = claim.keep_published(&self.key, &attempt).await else { return Ok(()) };
+            match cause.kind() {
+                ErrorKind::ConditionFailed | ErrorKind::TreeRule | ErrorKind::Lost => {
                     tracing::warn!(key = %self.key, %cause, "a registration is lost");
                 }
-                ErrorKind::ConditionFailed => {}
                 _ => return Err(unknown_is_unavailable(cause)),
-            },
-        }
-        *slot = None;
-        Ok(())
-    }
-
-    async fn publish_again(&self, claim: &mut Claim, attempt: &Attempt) -> Result<()> {
-        let session = attempt.link.session_id();
-        let is_ours =
-            |entry: &Entry| entry.owner == Some(claim.session) || entry.owner == Some(session);
-        let publish = claim.fence.iter().fold(Transaction::new(), Transaction::fenced);
-        let publish = publish.put_ephemeral(&self.key, &claim.value);
-        // The store may still have the old session, or an earlier try may have gone through.
-        let lingering = attempt.get(&self.key).await?.filter(is_ours);
-        let replaced = match lingering {
-            Some(entry) => {
-                Some(publish.clone().if_version(&self.key, entry.version).send(attempt).await)
             }
-            None => None,
-        };
-        match replaced {
-            Some(Err(error)) if error.kind() != ErrorKind::ConditionFailed => return Err(error),
-            Some(Ok(_)) => {}
-            _ => drop(publish.if_absent(&self.key).send(attempt).await?),
+        } else {
+            claim.withdraw(&self.key, &attempt).await.map_err(unknown_is_unavailable)?;
         }
-        claim.session = session;
+        *current = None;
         Ok(())
     }
 
@@ -129,7 +83,12 @@ impl Slot {
         ended: CancellationToken,
     ) -> Result<()> {
         loop {
-            ended.run_until_cancelled(self.await_doubt(&connection)).await.transpose()?;
+            tokio::select! {
+                biased;
+                () = ended.cancelled() => {}
+                () = self.needs_check.notified() => {}
+                changed = self.await_doubt(&connection) => changed?,
+            }
             let is_last = ended.is_cancelled();
             connection.persist(|attempt| self.clone().settle(attempt)).await?;
             if is_last {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use rollkeep_api::{Error, ErrorKind, Event, IntoKey, Result, Scope};
+use rollkeep_api::{Error, Event, IntoKey, Result, Scope};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::Client;
+use super::Subscription;
+use crate::{Client, StateChange, StateChanges};
 
 /// Events that are ready together are applied together, up to this many.
 const BATCH: usize = 1024;
@@ -15,8 +16,22 @@ const BATCH: usize = 1024;
 /// Clones share the state and the task, which ends with the last of them.
 #[derive(Debug)]
 pub(crate) struct Follower<S> {
-    state: watch::Receiver<S>,
+    client: Client,
+    /// Marked as changed when the content, its staleness or the client's state changes.
+    shared: watch::Receiver<Shared<S>>,
+    /// The last [`Shared::batches`] that [`Self::content_changed`] has reported.
+    batches_reported: u64,
     _stop_on_drop: Arc<DropGuard>,
+}
+
+#[derive(Debug)]
+struct Shared<S> {
+    content: S,
+    /// How many batches of events have changed the content.
+    batches: u64,
+    /// The subscription's own cause, copied after its events were applied, so that the content
+    /// never counts as current too early.
+    stale_cause: Option<Error>,
 }
 
 impl<S: Send + Sync + 'static> Follower<S> {
@@ -25,46 +40,106 @@ impl<S: Send + Sync + 'static> Follower<S> {
         client: &Client,
         key: impl IntoKey,
         scope: Scope,
-        mut state: S,
+        mut content: S,
         mut apply: impl FnMut(&mut S, Event) + Send + 'static,
     ) -> Result<Self> {
         let mut events = client.follow(key, scope, super::Renumbered::Updated).await?;
+        let states = client.state_changes();
         while let Some(event) = events.try_next().await?.filter(|event| *event != Event::Synced) {
-            apply(&mut state, event);
+            apply(&mut content, event);
         }
-        let (sender, state) = watch::channel(state);
+        let (sender, shared) = watch::channel(Shared { content, batches: 0, stale_cause: None });
         let stop = CancellationToken::new();
-        let mut batches = events.ready_chunks(BATCH);
-        client.connection.spawn(stop.clone().run_until_cancelled_owned(async move {
-            while let Some(batch) = batches.next().await {
-                sender.send_if_modified(|state| {
-                    let changes =
-                        batch.into_iter().flatten().filter(|event| *event != Event::Synced);
-                    changes.map(|event| apply(state, event)).count() > 0
-                });
-                tokio::task::coop::consume_budget().await;
-            }
-        }));
-        Ok(Self { state, _stop_on_drop: Arc::new(stop.drop_guard()) })
+        let task = keep_current(events, states, sender, apply);
+        client.connection.spawn(stop.clone().run_until_cancelled_owned(task));
+        let _stop_on_drop = Arc::new(stop.drop_guard());
+        Ok(Self { client: client.clone(), shared, batches_reported: 0, _stop_on_drop })
+    }
+}
+
+async fn keep_current<S>(
+    events: Subscription,
+    mut states: StateChanges,
+    shared: watch::Sender<Shared<S>>,
+    mut apply: impl FnMut(&mut S, Event),
+) {
+    let mut stale_cause = events.stale_cause.clone();
+    let mut batches = events.ready_chunks(BATCH);
+    loop {
+        let (batch, is_new_state) = tokio::select! {
+            biased;
+            Some(change) = states.next() => match change {
+                StateChange::Closed { .. } => return,
+                _ => (Vec::new(), true),
+            },
+            batch = batches.next() => match batch {
+                Some(batch) => (batch, false),
+                None => return,
+            },
+            Ok(()) = stale_cause.changed() => (Vec::new(), false),
+        };
+        let cause = stale_cause.borrow_and_update().clone();
+        shared.send_if_modified(|shared| {
+            let changes = batch.into_iter().flatten().filter(|event| *event != Event::Synced);
+            let has_changed = changes.map(|event| apply(&mut shared.content, event)).count() > 0;
+            shared.batches += u64::from(has_changed);
+            let was_stale = std::mem::replace(&mut shared.stale_cause, cause).is_some();
+            has_changed || is_new_state || was_stale != shared.stale_cause.is_some()
+        });
+        tokio::task::coop::consume_budget().await;
     }
 }
 
 impl<S> Follower<S> {
     pub(crate) fn read<T>(&self, read: impl FnOnce(&S) -> T) -> T {
-        read(&self.state.borrow())
+        read(&self.shared.borrow().content)
     }
 
-    /// Waits for a change that this clone has not waited for yet.
+    /// Why the content may be out of date; `None` while changes are arriving.
+    pub(crate) fn stale_reason(&self) -> Option<Error> {
+        self.client.connection.failure().or_else(|| self.shared.borrow().stale_cause.clone())
+    }
+
+    /// Waits until there is a [`Self::stale_reason`].
+    pub(crate) async fn stale(mut self) -> Error {
+        loop {
+            if let Some(reason) = self.stale_reason() {
+                return reason;
+            }
+            if let Err(reason) = self.changed().await {
+                return reason;
+            }
+        }
+    }
+
+    /// Waits for a change of the content, of its staleness or of the client's state that this
+    /// clone has not waited for yet.
     pub(crate) async fn changed(&mut self) -> Result<()> {
-        self.state
-            .changed()
-            .await
-            .map_err(|_| Error::new(ErrorKind::Closed, "the client has ended"))
+        match self.shared.changed().await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(self.client.connection.ending().await),
+        }
+    }
+
+    /// Like [`Self::changed`], for the content alone.
+    pub(crate) async fn content_changed(&mut self) -> Result<()> {
+        loop {
+            let batches = self.shared.borrow_and_update().batches;
+            if std::mem::replace(&mut self.batches_reported, batches) != batches {
+                return Ok(());
+            }
+            self.changed().await?;
+        }
     }
 }
 
 impl<S> Clone for Follower<S> {
     fn clone(&self) -> Self {
-        Self { state: self.state.clone(), _stop_on_drop: self._stop_on_drop.clone() }
+        Self {
+            client: self.client.clone(),
+            shared: self.shared.clone(),
+            batches_reported: self.batches_reported,
+            _stop_on_drop: self._stop_on_drop.clone(),
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! A local copy of a subtree.
 
-use rollkeep_api::{Entry, Event, IntoKey, Result, Scope};
+use rollkeep_api::{Entry, Error, Event, IntoKey, Result, Scope};
 
 use super::Follower;
 use crate::{Client, connection::Snapshot};
 
 /// A local copy of a key and all below it, kept current in the background.
 ///
-/// Reading it makes no call to the store. It lags a little, and stands still while the client is
-/// disconnected. Clones share the copy.
+/// Reading it makes no call to the store. It lags a little. While changes cannot reach it, it
+/// keeps its content, and [`stale_reason`](Self::stale_reason) says why. Clones share the copy.
+///
+/// Each entry is one that the store really had. But the copy is updated key by key, so it can show
+/// some of a transaction's writes before the others. Keep values that must change together in one
+/// key.
 #[derive(Debug, Clone)]
 pub struct Mirror(Follower<Snapshot>);
 
@@ -48,13 +52,26 @@ impl Mirror {
         self.0.read(|entries| entries.values().cloned().collect())
     }
 
-    /// Waits until the copy has changed since the last wait, or since it was made.
+    /// Why the copy may be out of date; `None` while the store's changes are arriving.
+    ///
+    /// The cause is either that the client is not connected, or that the store has ended or
+    /// refused the watch. The client keeps trying, and the copy catches up by itself.
+    pub fn stale_reason(&self) -> Option<Error> {
+        self.0.stale_reason()
+    }
+
+    /// Completes as soon as there is a [`stale_reason`](Self::stale_reason), and returns it.
+    pub fn stale(&self) -> impl Future<Output = Error> + Send + use<> {
+        self.0.clone().stale()
+    }
+
+    /// Waits until the entries have changed since the last wait, or since the copy was made.
     /// Fails once the client has ended.
     ///
     /// # Cancel safety
     ///
     /// A dropped call misses no change.
     pub async fn changed(&mut self) -> Result<()> {
-        self.0.changed().await
+        self.0.content_changed().await
     }
 }

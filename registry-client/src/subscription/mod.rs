@@ -2,6 +2,7 @@
 
 mod follower;
 mod mirror;
+mod staleness;
 mod view;
 
 use std::{
@@ -12,16 +13,22 @@ use std::{
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, stream::BoxStream};
-use rollkeep_api::{Event, IntoKey, Result, Scope, Watch};
-use tokio::time::{Instant, sleep_until};
+use futures::{Stream, StreamExt, TryFutureExt, stream::BoxStream};
+use rollkeep_api::{Error, Event, IntoKey, Result, Scope, Watch};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 
 pub(crate) use self::follower::Follower;
 pub use self::mirror::Mirror;
-use self::view::{Renumbered, View};
+use self::{
+    staleness::Staleness,
+    view::{Renumbered, View},
+};
 use crate::{
     Client,
-    connection::{Attempt, Connection, Feed, Snapshot},
+    connection::{Access, Attempt, Connection, Feed, Snapshot},
     input,
 };
 
@@ -37,7 +44,8 @@ pub(crate) const REWATCH_PAUSE: Duration = Duration::from_millis(50);
 pub struct Subscription {
     watch: Watch,
     events: BoxStream<'static, Result<Event>>,
-    _keeps_open: Client,
+    stale_cause: watch::Receiver<Option<Error>>,
+    client: Client,
 }
 
 impl Client {
@@ -73,18 +81,32 @@ impl Client {
         let key = if scope == Scope::Key { input::key(key) } else { input::path(key) };
         let key = self.connection.context("subscribe", None, key)?;
         let watch = Watch::new(key.clone(), if key.is_root() { Scope::Descendants } else { scope });
-        let first = self.connection.retry(|attempt| open(&self.connection, attempt, &watch));
+        let (connection, wanted) = (self.connection.clone(), watch.clone());
+        let open = move |attempt| open(connection.clone(), attempt, wanted.clone());
+        let first = self.connection.retry_in_task(Access::Read, open);
         let first = self.connection.observe("subscribe", Some(&key), first).await?;
-        let events =
-            events(self.connection.clone(), watch.clone(), first, renumbered).fuse().boxed();
-        Ok(Subscription { watch, events, _keeps_open: self.clone() })
+        let staleness = Arc::new(Staleness::new(self.connection.clone()));
+        let stale_cause = staleness.subscribe();
+        let events = events(self.connection.clone(), watch.clone(), first, renumbered, staleness);
+        Ok(Subscription { watch, events: events.fuse().boxed(), stale_cause, client: self.clone() })
+    }
+}
+
+impl Subscription {
+    /// Why the store's changes are not arriving; `None` while they are.
+    ///
+    /// The cause is either that the client is not connected, or that the store has ended or
+    /// refused the watch. The stream finds out about the second when it is polled, and then keeps
+    /// trying to watch again.
+    pub fn stale_reason(&self) -> Option<Error> {
+        self.client.connection.failure().or_else(|| self.stale_cause.borrow().clone())
     }
 }
 
 async fn open(
-    connection: &Connection,
+    connection: Arc<Connection>,
     attempt: Attempt,
-    watch: &Watch,
+    watch: Watch,
 ) -> Result<(Snapshot, Feed)> {
     if attempt.link.has_moved {
         // Or else the clients that are still on their way would be seen to leave.
@@ -93,11 +115,20 @@ async fn open(
             () = attempt.link.lease.ended() => return Err(connection.outage()),
         }
     }
-    attempt.watch(watch).await
+    attempt.watch(&watch).await
 }
 
-async fn reopen(connection: Arc<Connection>, watch: Watch) -> Result<(Snapshot, Feed)> {
-    connection.persist(|attempt| open(&connection, attempt, &watch)).await
+/// Watches again, through every failure, and notes each one as the cause of staleness.
+async fn reopen(
+    connection: Arc<Connection>,
+    watch: Watch,
+    staleness: Arc<Staleness>,
+) -> Result<(Snapshot, Feed)> {
+    let try_once = |attempt| {
+        open(connection.clone(), attempt, watch.clone())
+            .inspect_err(|cause| staleness.set(Some(cause.clone())))
+    };
+    connection.persist(try_once).await
 }
 
 fn events(
@@ -105,6 +136,7 @@ fn events(
     watch: Watch,
     first: (Snapshot, Feed),
     renumbered: Renumbered,
+    staleness: Arc<Staleness>,
 ) -> impl Stream<Item = Result<Event>> {
     async_stream::stream! {
         let (snapshot, mut feed) = first;
@@ -114,15 +146,21 @@ fn events(
             for event in backlog {
                 yield Ok(event);
             }
-            while let Some(change) = feed.next().await {
-                for event in view.apply(change) {
-                    yield Ok(event);
+            staleness.set(None);
+            let cause = loop {
+                match feed.try_next().await {
+                    Ok(change) => for event in view.apply(change) {
+                        yield Ok(event);
+                    },
+                    Err(cause) => break cause,
                 }
-            }
+            };
+            staleness.set(Some(cause));
             drop(feed);
             sleep_until(opened + REWATCH_PAUSE).await;
+            let reopen = reopen(connection.clone(), watch.clone(), staleness.clone());
             let snapshot;
-            (snapshot, feed) = match connection.aside(reopen(connection.clone(), watch.clone())).await {
+            (snapshot, feed) = match connection.in_task(Access::Read, reopen).await {
                 Ok(opened) => opened,
                 Err(reason) if Connection::was_closed(&reason) => return,
                 Err(reason) => {

@@ -59,3 +59,21 @@ async fn a_fence_that_needs_its_session_cannot_be_handed_over() {
     let error = handed_over(&unrecorded).unwrap_err();
     assert!(error.to_string().contains("only in its own session"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_that_nobody_fails_over_cause_a_warning() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    let _installed = tracing::subscriber::set_default(subscriber);
+    let has_warned = || std::fs::read_to_string(&log).unwrap().contains("without_failover()");
+    let group = Store::new().client().await.group("/g").unwrap();
+    let mut live = Vec::new();
+    for number in 0..150 {
+        live.push(group.join(&format!("live-{number}"), &()).await.unwrap());
+    }
+    assert!(!has_warned(), "live members are no cause for a warning");
+    for _ in 0..101 {
+        drop(group.join("crashing", &()).await.unwrap());
+    }
+    assert!(has_warned());
+}

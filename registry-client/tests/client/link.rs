@@ -1,6 +1,7 @@
 //! The memory back end, behind a link that a test can break.
 
 use std::{
+    future::pending,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -20,6 +21,10 @@ pub enum Mishap {
     ReplyLost,
     /// It is kept back until [`Link::deliver`].
     Held,
+    /// It is applied, and the call never returns.
+    AppliedThenSilent,
+    /// It is not applied, and the call never returns.
+    Silent,
 }
 
 #[derive(Clone, Default)]
@@ -28,7 +33,13 @@ pub struct Link(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     is_cut: bool,
-    mishap: Option<Mishap>,
+    /// The method of the back end that panics.
+    panics_in: Option<&'static str>,
+    refuses_to_close: bool,
+    /// With the start of the keys that it is for.
+    mishap: Option<(&'static str, Mishap)>,
+    /// Who overwrites which key, between the next read of it and that read's reply.
+    interference: Option<(Client, &'static str)>,
     held: Option<(Arc<dyn Registry>, Commit)>,
 }
 
@@ -67,13 +78,40 @@ impl Link {
         self.0.lock().unwrap().is_cut = false;
     }
 
+    pub fn panic_in(&self, method: &'static str) {
+        self.0.lock().unwrap().panics_in = Some(method);
+    }
+
+    /// Whether the mishap of [`Self::next_write`] is still to come.
+    pub fn awaits_a_write(&self) -> bool {
+        self.0.lock().unwrap().mishap.is_some()
+    }
+
     pub fn next_write(&self, mishap: Mishap) {
-        self.0.lock().unwrap().mishap = Some(mishap);
+        self.next_write_of("/", mishap);
+    }
+
+    pub fn next_write_of(&self, key: &'static str, mishap: Mishap) {
+        self.0.lock().unwrap().mishap = Some((key, mishap));
+    }
+
+    pub fn put_after_next_get(&self, writer: Client, key: &'static str) {
+        self.0.lock().unwrap().interference = Some((writer, key));
+    }
+
+    pub fn refuse_to_close(&self) {
+        self.0.lock().unwrap().refuses_to_close = true;
     }
 
     pub async fn deliver(&self) -> Outcome {
         let (registry, commit) = self.0.lock().unwrap().held.take().expect("a held commit");
         registry.commit(commit).await.unwrap()
+    }
+
+    fn enter(&self, method: &str) -> Result<()> {
+        let panics = self.0.lock().unwrap().panics_in == Some(method);
+        assert!(!panics, "a bug in {method}");
+        self.check()
     }
 
     fn check(&self) -> Result<()> {
@@ -93,7 +131,7 @@ impl Plugin for Link {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        self.check()?;
+        self.enter("open")?;
         Ok(Box::new(Linked(self.clone(), MemoryPlugin.open(settings).await?.into())))
     }
 }
@@ -107,13 +145,19 @@ impl Registry for Linked {
     }
 
     async fn heartbeat(&self) -> Result<()> {
-        self.0.check()?;
+        self.0.enter("heartbeat")?;
         self.1.heartbeat().await
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {
         self.0.check()?;
-        self.1.get(key).await
+        let entry = self.1.get(key).await;
+        let interference =
+            self.0.0.lock().unwrap().interference.take_if(|(_, it)| *it == key.as_str());
+        if let Some((writer, key)) = interference {
+            writer.put(key, "overwritten").await?;
+        }
+        entry
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
@@ -124,17 +168,23 @@ impl Registry for Linked {
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
         self.0.check()?;
-        let mishap = self.0.0.lock().unwrap().mishap.take_if(|_| !commit.writes.is_empty());
-        match mishap {
+        let writes = |start| commit.writes.iter().any(|it| it.key().as_str().starts_with(start));
+        let mishap = self.0.0.lock().unwrap().mishap.take_if(|(start, _)| writes(*start));
+        match mishap.map(|(_, mishap)| mishap) {
             None => return self.1.commit(commit).await,
             Some(Mishap::ReplyLost) => _ = self.1.commit(commit).await?,
             Some(Mishap::Held) => self.0.0.lock().unwrap().held = Some((self.1.clone(), commit)),
+            Some(Mishap::AppliedThenSilent) => {
+                self.1.commit(commit).await?;
+                pending().await
+            }
+            Some(Mishap::Silent) => pending().await,
         }
         Err(Error::new(ErrorKind::OutcomeUnknown, "no reply"))
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        self.0.check()?;
+        self.0.enter("watch")?;
         let link = self.0.clone();
         let changes = self.1.watch(watch).await?;
         Ok(changes.flat_map(move |change| stream::iter([link.check().and(change)])).boxed())
@@ -142,6 +192,9 @@ impl Registry for Linked {
 
     async fn close(&self) -> Result<()> {
         self.0.check()?;
+        if self.0.0.lock().unwrap().refuses_to_close {
+            return Err(Error::new(ErrorKind::Unavailable, "the session stays"));
+        }
         self.1.close().await
     }
 }

@@ -42,3 +42,24 @@ async fn metrics_and_health_follow_what_the_client_does() {
     sleep(TIMEOUT).await;
     has(r#"rollkeep_resyncs_total{backend="memory"} 1"#);
 }
+
+#[tokio::test(start_paused = true)]
+async fn clients_with_one_name_have_gauges_of_their_own() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let is_connected = |label: &str| {
+        let line = format!(r#"rollkeep_session_state{{client="{label}",state="connected"}} 1"#);
+        recorder.handle().render().lines().any(|it| it == line)
+    };
+    let config = Store::new().config().set("client-name", "twin");
+    let first = Client::connect(config.clone()).await.unwrap();
+    let second = Client::connect(config.clone()).await.unwrap();
+    assert_eq!(["twin", "twin#2"].map(is_connected), [true, true]);
+    second.close().await.unwrap();
+    assert_eq!(["twin", "twin#2"].map(is_connected), [true, false]);
+
+    // Labels are used again, so that a program that keeps connecting makes no new series.
+    let _third = Client::connect(config).await.unwrap();
+    first.close().await.unwrap();
+    assert_eq!(["twin", "twin#2", "twin#3"].map(is_connected), [false, true, false]);
+}

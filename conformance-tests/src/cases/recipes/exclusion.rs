@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::{
     Case,
     case::case,
-    check::{eventually, refused, rising, same, soon},
+    check::{eventually, mentions, refused, rising, same, soon},
     context::Context,
     faults::remote::Remote,
     proxy::Fault,
@@ -45,6 +45,11 @@ pub(crate) fn cases() -> Vec<Case> {
             "recipes",
             no_writer_beside_a_reader,
             "A writer never holds beside anyone, whatever their links do."
+        ),
+        case!(
+            "recipes",
+            a_different_number_of_permits_is_refused,
+            "A contender that gives a semaphore another number of permits than its holder did gets an error."
         ),
     ]
 }
@@ -218,4 +223,22 @@ async fn no_writer_beside_a_reader(cx: Context) -> Result<()> {
         Ok(Hold::Lock(lock.acquire().await?, weight))
     };
     contest(&cx, ALL, acquire).await.map(drop)
+}
+
+async fn a_different_number_of_permits_is_refused(cx: Context) -> Result<()> {
+    let [one, other] = cx.clients().await?;
+    // A plain lock's ticket has no count, like every ticket of the first release.
+    let uncounted = one.lock("/s").acquire().await?;
+    let counted = one.semaphore("/s", 3).try_acquire().await?.context("a free permit")?;
+    for permits in [1, 4] {
+        let result = soon("the refusal", other.semaphore("/s", permits).acquire()).await?;
+        let error = refused("another number of permits", result, ErrorKind::InvalidInput)?;
+        mentions(&error, &format!("in use with 3 permits, and this contender gives {permits}"))?;
+    }
+    same("the queue's length", other.lock("/s").queue().await?.len(), 2)?;
+    same("a plain lock is acquired", other.lock("/s").try_acquire().await?.is_some(), false)?;
+    uncounted.release().await?;
+    counted.release().await?;
+    let unused = other.semaphore("/s", 4).try_acquire().await?;
+    same("an unused semaphore takes any number", unused.is_some(), true)
 }

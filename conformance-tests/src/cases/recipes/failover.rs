@@ -1,8 +1,8 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use rollkeep::{
-    Client, ErrorKind, Transaction,
+    Client, ErrorKind, Fence, Transaction,
     group::{Failovers, Incarnation, Loss},
 };
 use tokio::time::{Instant, timeout};
@@ -48,6 +48,21 @@ pub(crate) fn cases() -> Vec<Case> {
             "failover",
             a_completion_without_a_reply_happens_once,
             "What is committed with a completion happens exactly once, even if its reply is lost."
+        ),
+        case!(
+            "failover",
+            a_replaced_member_cannot_write,
+            "Once another process has joined under its name, a member's fence is refused, also as text."
+        ),
+        case!(
+            "failover",
+            a_deleted_member_cannot_write,
+            "Once a member hears that an operator has deleted its key, its fence is refused, also as text."
+        ),
+        case!(
+            "failover",
+            a_replaced_member_has_its_grace,
+            "A replaced member is failed over only after the grace, and can leave cleanly until then."
         ),
     ]
 }
@@ -169,4 +184,68 @@ async fn a_completion_without_a_reply_happens_once(cx: Context) -> Result<()> {
     remote.losing_the_reply(complete, has_landed, async { Ok(()) }).await??;
     let done = client.get("/done").await?.map(|entry| entry.version == entry.created);
     same("whether the completion's key was written once", done, Some(true))
+}
+
+/// Checks that a member's fence is refused, in its own process and as text in another.
+async fn cannot_write(fence: &Fence, own: &Client, other: &Client) -> Result<()> {
+    for (client, fence) in [(other, &fence.to_string().parse()?), (own, fence)] {
+        let write = client.commit(Transaction::new().fenced(fence).put("/result", "")).await;
+        refused("the old member's fenced write", write, ErrorKind::Lost)?;
+    }
+    Ok(())
+}
+
+async fn a_replaced_member_cannot_write(cx: Context) -> Result<()> {
+    let [first, second] = cx.clients().await?;
+    let running = first.group("/g")?.join("running", &1).await?;
+    // This one's key has gone, as after a lost session, so it does not hear of its successor.
+    let absent = cx.client().await?;
+    let unaware = absent.group("/g")?.join("unaware", &1).await?;
+    absent.close().await?;
+    let mut successors = Vec::new();
+    for old in [&running, &unaware] {
+        let new = second.group("/g")?.join(old.name(), &2).await?;
+        cannot_write(old.fence(), &first, &second).await?;
+        let handed_over = new.fence().to_string().parse()?;
+        first.commit(Transaction::new().fenced(&handed_over).put("/result", "")).await?;
+        successors.push(new);
+    }
+    same("why the old member is out", soon("its loss", running.lost()).await?, Loss::Displaced)?;
+
+    let mut failovers = survivor(&second, Duration::ZERO).await?;
+    let mut claimed = BTreeSet::new();
+    for _ in 0..2 {
+        let claim = soon("a claim", failovers.next()).await??;
+        same("the metadata of the claimed member", claim.metadata()?, 1)?;
+        claimed.insert(claim.incarnation());
+        claim.complete(Transaction::new()).await?;
+    }
+    let expected = BTreeSet::from([running.incarnation(), unaware.incarnation()]);
+    same("who is failed over", claimed, expected)?;
+
+    let unrecorded = first.group("/g")?.without_failover();
+    let (old, _new) = (unrecorded.join("again", &1).await?, unrecorded.join("again", &2).await?);
+    let write = first.commit(Transaction::new().fenced(old.fence()).put("/result", "")).await;
+    refused("a write after a restart in the same client", write, ErrorKind::Lost).map(drop)
+}
+
+async fn a_deleted_member_cannot_write(cx: Context) -> Result<()> {
+    let [client, operator] = cx.clients().await?;
+    let member = client.group("/g")?.join("node", &7).await?;
+    operator.delete("/g/members/node").await?;
+    same("why the member is out", soon("its loss", member.lost()).await?, Loss::Displaced)?;
+    cannot_write(member.fence(), &client, &operator).await?;
+    let claim = soon("a claim", survivor(&operator, Duration::ZERO).await?.next()).await??;
+    same("who is failed over", claim.incarnation(), member.incarnation())?;
+    refused("its departure after the claim", member.leave().await, ErrorKind::Lost).map(drop)
+}
+
+async fn a_replaced_member_has_its_grace(cx: Context) -> Result<()> {
+    let [first, second] = cx.clients().await?;
+    let old = first.group("/g")?.join("node", &1).await?;
+    let mut patient = survivor(&second, Duration::MAX).await?;
+    let _new = second.group("/g")?.join("node", &2).await?;
+    has_nothing_to_claim(&mut patient).await?;
+    old.leave().await?;
+    has_nothing_to_claim(&mut survivor(&second, Duration::ZERO).await?).await
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Case,
     case::case,
-    check::{eventually, same},
+    check::{eventually, same, soon},
     context::Context,
     faults::remote::Remote,
     proxy::Fault,
@@ -27,6 +27,11 @@ pub(crate) fn cases() -> Vec<Case> {
             "groups",
             balancers_follow_the_published_load,
             "A balancer picks by its strategy among the members that are not busy."
+        ),
+        case!(
+            "groups",
+            a_views_waiter_hears_every_change_of_its_slot,
+            "`changed()` wakes its waiter when a suspension takes a slot away, and when the slot returns."
         ),
     ]
 }
@@ -112,4 +117,24 @@ async fn balancers_follow_the_published_load(cx: Context) -> Result<()> {
     same("a filtered round robin", picks(light, 3), "bcb")?;
     let only_busy = view.balancer(Strategy::Random).filter(|peer| peer.name == "x");
     same("picks among the busy", picks(only_busy, 3), "")
+}
+
+async fn a_views_waiter_hears_every_change_of_its_slot(cx: Context) -> Result<()> {
+    let mut remote = Remote::steady(&cx).await?;
+    let group = remote.client.group("/g")?;
+    let member = group.join("node", &()).await?;
+    let mut view = group.view().await?;
+    let mut wait_until = async |has_slot: bool| {
+        let wait = async {
+            while view.slot(&member).is_some() != has_slot {
+                view.changed().await?;
+            }
+            anyhow::Ok(())
+        };
+        soon(&format!("a wake-up, with a slot: {has_slot}"), wait).await?
+    };
+    remote.fail(Fault::Cut);
+    wait_until(false).await?;
+    remote.link.heal();
+    wait_until(true).await
 }

@@ -9,7 +9,7 @@ use std::{
 use rollkeep_api::{Event, Key};
 use tokio::time::Instant;
 
-use crate::group::{Incarnation, layout::Layout};
+use crate::group::{Incarnation, displacement, layout::Layout};
 
 #[derive(Debug)]
 pub(super) struct Casualties {
@@ -17,7 +17,10 @@ pub(super) struct Casualties {
     present: HashMap<Key, Incarnation>,
     /// The unclaimed records, and when this survivor last had reason to think each one alive.
     joined: HashMap<Incarnation, Instant>,
-    failing: HashSet<Incarnation>,
+    /// The last record that left `joined`. A store may report that before the record's new place.
+    last_removed: Option<(Incarnation, Instant)>,
+    /// The other records. One that is displaced and unclaimed has the time that its grace began.
+    failing: HashMap<Incarnation, Option<Instant>>,
     /// The tickets of the failovers' locks.
     tickets: HashSet<Key>,
 }
@@ -25,7 +28,7 @@ pub(super) struct Casualties {
 impl Casualties {
     pub(super) fn new(layout: Arc<Layout>) -> Self {
         let (present, joined, failing, tickets) = Default::default();
-        Self { layout, present, joined, failing, tickets }
+        Self { layout, present, joined, last_removed: None, failing, tickets }
     }
 
     pub(super) fn apply(&mut self, event: Event) {
@@ -43,14 +46,25 @@ impl Casualties {
         } else if key.is_below(&self.layout.claims) {
             set_contains(&mut self.tickets, key.clone(), exists);
         } else if let Some(incarnation) = Incarnation::of_key(key) {
-            if key.is_child_of(&self.layout.failing) {
-                set_contains(&mut self.failing, incarnation, exists);
+            if key.is_child_of(&self.layout.failing) && exists {
+                let since = displacement::is_unclaimed(entry).then(|| self.last_seen(incarnation));
+                self.failing.insert(incarnation, since);
+            } else if key.is_child_of(&self.layout.failing) {
+                self.failing.remove(&incarnation);
             } else if key.is_child_of(&self.layout.joined) && exists {
                 self.joined.insert(incarnation, Instant::now());
             } else if key.is_child_of(&self.layout.joined) {
-                self.joined.remove(&incarnation);
+                self.last_removed = self.joined.remove_entry(&incarnation);
             }
         }
+    }
+
+    /// When this survivor last had reason to think an incarnation alive.
+    fn last_seen(&self, incarnation: Incarnation) -> Instant {
+        let removed = self.last_removed.filter(|(it, _)| *it == incarnation).map(|(_, seen)| seen);
+        let is_present = self.present.values().any(|it| *it == incarnation);
+        let seen = self.joined.get(&incarnation).copied().or(removed).filter(|_| !is_present);
+        seen.unwrap_or_else(Instant::now)
     }
 
     /// The incarnations that are missing and that nobody is working on, and when each is due.
@@ -65,7 +79,9 @@ impl Casualties {
         let missing = self.joined.iter().filter(|(incarnation, _)| !present.contains(incarnation));
         missing
             .filter_map(|(incarnation, seen)| Some((seen.checked_add(grace)?, *incarnation)))
-            .chain(self.failing.iter().map(|incarnation| (now, *incarnation)))
+            .chain(self.failing.iter().filter_map(|(incarnation, since)| {
+                Some((since.map_or(Some(now), |since| since.checked_add(grace))?, *incarnation))
+            }))
             .filter(|(_, incarnation)| !attended.contains(incarnation))
             .collect()
     }

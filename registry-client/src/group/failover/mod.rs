@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::casualties::Casualties;
 use super::{
-    Group, Incarnation,
+    Group, Incarnation, displacement,
     layout::{Card, record},
 };
 use crate::{Fence, LockGuard, Transaction, subscription::Follower};
@@ -67,11 +67,11 @@ impl<M> Failovers<M> {
                 (self.not_before.get(&who).map_or(due, |it| due.max(*it)), who)
             };
             let Some((due, incarnation)) = unattended.into_iter().map(postpone).min() else {
-                self.casualties.changed().await?;
+                self.casualties.content_changed().await?;
                 continue;
             };
             if due > Instant::now() {
-                timeout_at(due, self.casualties.changed()).await.unwrap_or(Ok(()))?;
+                timeout_at(due, self.casualties.content_changed()).await.unwrap_or(Ok(()))?;
                 continue;
             }
             self.not_before.insert(incarnation, Instant::now() + RETRY_PAUSE);
@@ -117,6 +117,9 @@ impl<M> Failovers<M> {
             };
             // From here on the member can neither return nor make a fenced write.
             client.commit(begin.delete(joined.key).put(failing, joined.value)).await?;
+        } else if displacement::is_unclaimed(&record) {
+            let begin = Transaction::new().fenced(guard.fence()).if_exists(&failing);
+            client.commit(begin.put(failing, displacement::marked(&record, false)?)).await?;
         }
         Ok(Some(Failover { group: self.group.clone(), guard, name, incarnation, record }))
     }

@@ -1,0 +1,191 @@
+//! Callers that stop polling a call halfway.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    future::{LocalBoxFuture, try_join_all},
+    stream,
+};
+use rollkeep::{Client, ConnectionState, Scope, Transaction, Version, api::Setting};
+
+use super::remote::{Remote, Route};
+use crate::{
+    Case,
+    case::case,
+    check::{PATIENCE, eventually, same, soon},
+    context::Context,
+    proxy::Fault,
+};
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        case!(
+            "callers",
+            a_kept_call_blocks_no_other,
+            "A call that is polled once and then kept delays no other call, and no reconnection."
+        ),
+        case!(
+            "callers",
+            buffered_reads_do_not_block_a_write,
+            "A loop over buffered reads can write, although it does not poll the reads meanwhile."
+        ),
+        case!(
+            "callers",
+            a_cancelled_update_is_not_undone,
+            "A new session publishes the value that a cancelled update left in the store."
+        ),
+    ]
+}
+
+/// More copies of each call than a client has connections.
+const COPIES: usize = 6;
+
+/// Futures that were polled once, and are neither polled again nor dropped.
+struct Kept<'a> {
+    client: &'a Client,
+    futures: Vec<LocalBoxFuture<'a, ()>>,
+}
+
+impl<'a> Kept<'a> {
+    /// Keeps a call for each input, and checks that the client can still read and write.
+    async fn add<I, F: Future + 'a>(
+        &mut self,
+        name: &str,
+        inputs: impl IntoIterator<Item = I>,
+        call: impl Fn(I) -> F,
+    ) -> Result<()> {
+        // After a cancelled write, the next one has to replace the client's record first.
+        let _ = self.client.put("/cancelled", "").now_or_never();
+        for input in inputs {
+            let mut future = call(input).map(drop).boxed_local();
+            if (&mut future).now_or_never().is_none() {
+                self.futures.push(future);
+            }
+        }
+        let others = async {
+            self.client.put("/other", name).await?;
+            self.client.get("/other").await
+        };
+        let what = format!("a put and a get beside a kept {name}");
+        soon(&what, others).await?.context(what).map(drop)
+    }
+}
+
+async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
+    let route = Route::new(&cx).await?.with(&Setting::SESSION_TIMEOUT, 3 * cx.timeout());
+    let mut remote = route.with(&Setting::REQUEST_TIMEOUT, PATIENCE).connect().await?;
+    let client = &remote.client.clone();
+    let keys = |name: &str| (0..COPIES).map(|copy| format!("/{name}/{copy}")).collect::<Vec<_>>();
+    let names = |name: &str| (0..COPIES).map(|copy| format!("{name}{copy}")).collect::<Vec<_>>();
+    let register = |name| try_join_all(keys(name).into_iter().map(|key| client.register(key, "")));
+    let (updated, withdrawn) = (register("updated").await?, register("withdrawn").await?);
+    let acquire = async |key| client.lock(key).acquire().await;
+    let guards = try_join_all(keys("released").into_iter().map(acquire)).await?;
+    let campaign = async |key| client.election(key).campaign("").await;
+    let leaders = try_join_all(keys("resigned").into_iter().map(campaign)).await?;
+    let group = &client.group::<u32>("/group")?;
+    let join = async |name: String| group.join(&name, &0).await;
+    let staying = try_join_all(names("staying").into_iter().map(join)).await?;
+    let leaving = try_join_all(names("leaving").into_iter().map(join)).await?;
+    let crashed = &client.group::<u32>("/crashed")?;
+    drop((crashed.join("a", &0).await?, crashed.join("b", &0).await?));
+    let failover = soon("a failover", crashed.failovers(Duration::ZERO).await?.next()).await??;
+    let survivors = try_join_all((0..COPIES).map(|_| crashed.failovers(Duration::ZERO))).await?;
+    let mut scans: Vec<_> = (0..COPIES).map(|_| client.scan("/updated")).collect();
+    for scan in &mut scans {
+        scan.by_ref().take(COPIES).try_collect::<Vec<_>>().await?;
+    }
+
+    let mut kept = Kept { client, futures: Vec::new() };
+    kept.add("get", keys("k"), |key| client.get(key)).await?;
+    kept.add("get_json", keys("k"), |key| client.get_json::<u32>(key)).await?;
+    kept.add("exists", keys("k"), |key| client.exists(key)).await?;
+    kept.add("children", keys("k"), |key| client.children(key)).await?;
+    kept.add("list", keys("k"), |key| client.list(key)).await?;
+    kept.add("scan", keys("k"), |key| client.scan(key).count()).await?;
+    kept.add("later page of a scan", scans, StreamExt::count).await?;
+    kept.add("export", keys("k"), |key| client.export(key).count()).await?;
+    kept.add("clients", 0..COPIES, |_| client.clients()).await?;
+    kept.add("put", keys("k"), |key| client.put(key, "")).await?;
+    kept.add("put_json", keys("k"), |key| client.put_json(key, &1)).await?;
+    kept.add("create", keys("new"), |key| client.create(key, "")).await?;
+    let swap = |key| client.compare_and_set(key, Version::new(1), "");
+    kept.add("compare_and_set", keys("k"), swap).await?;
+    kept.add("commit", keys("k"), |key| client.commit(Transaction::new().put(key, ""))).await?;
+    kept.add("delete", keys("k"), |key| client.delete(key)).await?;
+    kept.add("delete_tree", keys("new"), |key| client.delete_tree(key)).await?;
+    kept.add("register", keys("registered"), |key| client.register(key, "")).await?;
+    kept.add("register_json", keys("json"), |key| client.register_json(key, &1)).await?;
+    kept.add("update", &updated, |registration| registration.update("new")).await?;
+    kept.add("update_json", &updated, |registration| registration.update_json(&1)).await?;
+    kept.add("withdraw", withdrawn, |registration| registration.withdraw()).await?;
+    kept.add("subscribe", keys("k"), |key| client.subscribe(key, Scope::Tree)).await?;
+    kept.add("mirror", keys("k"), |key| client.mirror(key)).await?;
+    kept.add("acquire", keys("acquired"), acquire).await?;
+    let try_acquire = async |key| client.lock(key).try_acquire().await;
+    kept.add("try_acquire", keys("tried"), try_acquire).await?;
+    let timed = async |key| client.lock(key).acquire_timeout(PATIENCE).await;
+    kept.add("acquire_timeout", keys("timed"), timed).await?;
+    kept.add("queue", keys("acquired"), async |key| client.lock(key).queue().await).await?;
+    kept.add("release", guards, |guard| guard.release()).await?;
+    kept.add("campaign", keys("elected"), campaign).await?;
+    kept.add("leader", keys("elected"), async |key| client.election(key).leader().await).await?;
+    kept.add("observe", keys("elected"), async |key| client.election(key).observe().await).await?;
+    kept.add("resign", leaders, |leader| leader.resign()).await?;
+    kept.add("join", names("joining"), join).await?;
+    kept.add("member's update", &staying, |member| member.update(&1)).await?;
+    kept.add("leave", leaving, |member| member.leave()).await?;
+    kept.add("view", 0..COPIES, |_| group.view()).await?;
+    kept.add("events", 0..COPIES, |_| group.events()).await?;
+    kept.add("failovers", 0..COPIES, |_| crashed.failovers(Duration::ZERO)).await?;
+    kept.add("next failover", survivors, async |mut queue| queue.next().await).await?;
+    kept.add("complete", 0..COPIES, |_| failover.complete(Transaction::new())).await?;
+
+    remote.fail(Fault::Cut);
+    remote.reports(ConnectionState::Disconnected).await?;
+    remote.recover().await?;
+    same("whether the registrations are held", updated.iter().all(|it| it.is_held()), true)?;
+    kept.add("raise_revision", [1], |number| client.raise_revision(number)).await.or_else(
+        // It ends the session, so the check's own write may lose its answer.
+        |error| match error.downcast_ref().map(rollkeep::Error::kind) {
+            Some(rollkeep::ErrorKind::OutcomeUnknown) => Ok(()),
+            _ => Err(error),
+        },
+    )?;
+    remote.settle().await
+}
+
+async fn buffered_reads_do_not_block_a_write(cx: Context) -> Result<()> {
+    const KEYS: usize = 100;
+    let client = cx.client().await?;
+    let mut reads = stream::iter(0..KEYS).map(|key| client.get(format!("/in/{key}"))).buffered(8);
+    let mut count = 0;
+    while reads.try_next().await?.is_some() {
+        soon("a put in the loop's body", client.put(format!("/out/{count}"), "")).await??;
+        count += 1;
+    }
+    same("the keys written", client.list("/out").await?.len(), KEYS)
+}
+
+async fn a_cancelled_update_is_not_undone(cx: Context) -> Result<()> {
+    let (peer, mut member) = (cx.client().await?, Remote::fragile(&cx).await?);
+    let registration = member.client.register("/member", "old").await?;
+    let value = async || Ok(peer.get("/member").await?.map(|entry| entry.value));
+    let (cancel, cancelled) = tokio::sync::oneshot::channel();
+    let update = async {
+        tokio::select! {
+            _ = registration.update("new") => {}
+            _ = cancelled => {}
+        }
+    };
+    let has_landed = async || Ok(value().await?.is_some_and(|value| value == "new"));
+    let cancel = async { cancel.send(()).ok().context("the update ended without a reply") };
+    member.losing_the_reply(update, has_landed, cancel).await?;
+
+    member.fail(Fault::Cut);
+    eventually("the value once the session has expired", value, None).await?;
+    same("whether the session was kept", member.recover().await?, false)?;
+    same("the value in the new session", value().await?, Some("new".into()))
+}
