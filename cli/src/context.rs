@@ -4,7 +4,7 @@
 use rollkeep::{Client, Config, Resolved};
 
 use crate::{
-    arguments::Global,
+    command_line::Global,
     failure::{Failure, Outcome},
     output::Output,
     signals::Signals,

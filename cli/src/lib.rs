@@ -9,25 +9,14 @@
 //! }
 //! ```
 
-mod admin;
-mod arguments;
-mod bench;
 mod child;
+mod command_line;
+mod commands;
 mod context;
-mod export;
 mod failure;
-mod holders;
-mod keys;
-mod lock;
-mod ls;
-mod migrate;
-mod offline;
+mod lock_table;
 mod output;
-mod register;
 mod signals;
-mod top;
-mod verify;
-mod watch;
 
 use std::{io::IsTerminal, process::ExitCode};
 
@@ -36,7 +25,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    arguments::{Arguments, Command},
+    command_line::{Arguments, Command},
+    commands::{clients, config},
     context::Context,
     failure::{Failure, Outcome},
 };
@@ -81,20 +71,20 @@ async fn dispatch(command: Command, context: &mut Context) -> Outcome {
         Command::Watch(watch) => watch.run(context).await,
         Command::Register(register) => register.run(context).await,
         Command::Lock(lock) => lock.run(context).await,
-        Command::Clients => admin::clients(context).await,
+        Command::Clients => clients::clients(context).await,
         Command::Locks(locks) => locks.run(context).await,
         Command::Unlock(unlock) => unlock.run(context).await,
         Command::Top(top) => top.run(context).await,
         Command::Export(export) => export.run(context).await,
         Command::Import(import) => import.run(context).await,
         Command::Migrate(migrate) => migrate.run(context).await,
-        Command::RaiseRevision { revision } => admin::raise_revision(context, revision).await,
-        Command::Config => offline::config(context).await,
-        Command::Backends => offline::backends(context).await,
-        Command::Schema => offline::schema(context).await,
+        Command::RaiseRevision { revision } => clients::raise_revision(context, revision).await,
+        Command::Config => config::config(context).await,
+        Command::Backends => config::backends(context).await,
+        Command::Schema => config::schema(context).await,
         Command::Verify(verify) => verify.run(context).await,
         Command::Bench(bench) => bench.run(context).await,
-        Command::Completions { shell } => offline::completions(context, shell).await,
+        Command::Completions { shell } => config::completions(context, shell).await,
         Command::Keeper(keeper) => keeper.run().await,
         Command::Launcher(launcher) => launcher.run(),
     }

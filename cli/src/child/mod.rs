@@ -14,10 +14,10 @@
 mod catcher;
 mod channel;
 mod descendants;
-mod keeper;
 mod launcher;
 mod mask;
 mod relay;
+mod supervisor;
 mod suspension;
 
 use std::{
@@ -29,7 +29,7 @@ use std::{
 };
 
 use self::{catcher::Catcher, channel::ToKeeper};
-pub use self::{keeper::Keeper, launcher::Launcher};
+pub use self::{launcher::Launcher, supervisor::Keeper};
 use crate::{
     failure::{Failure, Outcome, status_after},
     signals::Signals,

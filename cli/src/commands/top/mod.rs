@@ -13,7 +13,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use crate::{
     context::Context,
     failure::{Failure, Outcome, done_if_stopped},
-    holders,
+    lock_table,
 };
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ struct Model {
     events: VecDeque<(jiff::Timestamp, Event)>,
     is_synced: bool,
     clients: Vec<ClientInfo>,
-    locks: Vec<holders::Row>,
+    locks: Vec<lock_table::Row>,
     /// How many keys are scrolled past.
     scroll: usize,
 }
@@ -90,7 +90,7 @@ async fn show(client: &Client, key: &Key) -> Outcome {
             }
             _ = seconds.tick(), if census.is_none() => {
                 let tickets = model.entries.iter().map(|entry| &entry.key).filter(|key| TicketKind::from_name(key.name()).is_some());
-                let locks = holders::rows(client, tickets.filter_map(Key::parent).collect());
+                let locks = lock_table::rows(client, tickets.filter_map(Key::parent).collect());
                 census = Some(futures::future::try_join(client.clients(), locks).boxed_local());
             }
             Some(counted) = OptionFuture::from(census.as_mut()) => {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    arguments::Arguments,
+    command_line::Arguments,
     context::Context,
     failure::{Outcome, say},
 };

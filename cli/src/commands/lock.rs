@@ -20,7 +20,7 @@ pub struct Lock {
     /// A path such as /locks/backup
     key: String,
     /// Give up after this long, such as 500ms or 30s; 0 does not wait [default: wait for ever]
-    #[arg(long, value_name = "DURATION", value_parser = crate::arguments::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::command_line::duration)]
     timeout: Option<Duration>,
     /// The command, which gets ROLLKEEP_FENCING_TOKEN and whose exit status is passed on
     #[arg(last = true, required = true, value_name = "CMD")]

@@ -7,9 +7,9 @@ use rollkeep::Key;
 
 use crate::{
     child::{Child, Holding},
+    commands::put::value,
     context::Context,
     failure::{Failure, Outcome, done_if_stopped, say},
-    keys::value,
 };
 
 #[derive(Args)]

@@ -11,9 +11,9 @@ use rollkeep::{ErrorKind, Fence, Key, Transaction, Version, limits::VALUE_BYTES}
 use serde_json::json;
 
 use crate::{
+    commands::lock::FENCE_VARIABLE,
     context::Context,
     failure::{Failure, Outcome},
-    lock::FENCE_VARIABLE,
     output::JsonEntry,
 };
 

@@ -5,7 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rollkeep::api::parse_duration;
 
-use crate::{bench, child, export, holders, keys, lock, ls, migrate, register, top, verify, watch};
+use crate::{
+    child,
+    commands::{bench, export, lock, ls, migrate, put, register, top, verify, watch},
+    lock_table,
+};
 
 const LATER_SETTINGS: &str = "later_settings";
 const EXIT_STATUS: &str = "\
@@ -73,13 +77,13 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a key
-    Put(keys::Put),
+    Put(put::Put),
     /// Print a key's value
-    Get(keys::Get),
+    Get(put::Get),
     /// List what is below a key
     Ls(ls::Ls),
     /// Delete a key
-    Rm(keys::Rm),
+    Rm(put::Rm),
     /// Print a line for each change to a key and all below it
     Watch(watch::Watch),
     /// Keep an ephemeral key until stopped, or while a command runs
@@ -89,9 +93,9 @@ pub enum Command {
     /// List the connected clients
     Clients,
     /// List the holders and waiters of locks
-    Locks(holders::Locks),
+    Locks(lock_table::Locks),
     /// Take a lock from its holder
-    Unlock(holders::Unlock),
+    Unlock(lock_table::Unlock),
     /// Show clients, locks, keys and events, live
     Top(top::Top),
     /// Print the persistent entries as JSON Lines

@@ -11,7 +11,7 @@ use rollkeep::{Client, ConnectionState, Entry, Event, Key};
 
 use super::Model;
 use crate::{
-    holders,
+    lock_table,
     output::{escaped, harmless},
 };
 
@@ -45,9 +45,9 @@ pub(super) fn draw(frame: &mut Frame<'_>, client: &Client, key: &Key, model: &Mo
     );
 
     let widths = [Fill(2), Length(12), Length(12), SESSION, Fill(1)];
-    let columns = std::array::from_fn(|index| (holders::Row::HEADER[index], widths[index]));
+    let columns = std::array::from_fn(|index| (lock_table::Row::HEADER[index], widths[index]));
     let title = format!("Lock tickets ({})", model.locks.len());
-    pane(frame, locks, &title, columns, model.locks.iter().map(holders::Row::cells));
+    pane(frame, locks, &title, columns, model.locks.iter().map(lock_table::Row::cells));
 
     let room = usize::from(keys.width).saturating_sub(FIXED_COLUMNS) / 2;
     let rows = model.entries.iter().skip(model.scroll).map(|entry| {
