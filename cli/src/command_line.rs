@@ -1,14 +1,16 @@
-//! The command line.
+//! The whole command line: which commands exist, and which module runs each.
 
-use std::{path::PathBuf, time::Duration};
-
-use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use rollkeep::api::parse_duration;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
+    arguments::Global,
     child,
-    commands::{bench, export, lock, ls, migrate, put, register, top, verify, watch},
-    lock_table,
+    commands::{
+        backends, bench, clients, completions, config, export, get, import, lock, locks, ls,
+        migrate, put, raise_revision, register, rm, schema, top, unlock, verify, watch,
+    },
+    context::Context,
+    failure::Outcome,
 };
 
 const LATER_SETTINGS: &str = "later_settings";
@@ -54,36 +56,16 @@ impl Arguments {
     }
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Options of every command")]
-pub struct Global {
-    /// The store, such as sqlite:registry.db or postgres://user@host/database [default: REGISTRY_URL]
-    #[arg(long, global = true)]
-    pub url: Option<String>,
-    /// A YAML, TOML, JSON or .properties file with keys below `registry`
-    #[arg(long, global = true, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// A setting that wins over all others, such as namespace=prod
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    pub settings: Vec<String>,
-    /// Print JSON, or JSON Lines for a stream
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Log what happens; twice for more
-    #[arg(short, long, global = true, action = ArgAction::Count)]
-    pub verbose: u8,
-}
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a key
     Put(put::Put),
     /// Print a key's value
-    Get(put::Get),
+    Get(get::Get),
     /// List what is below a key
     Ls(ls::Ls),
     /// Delete a key
-    Rm(put::Rm),
+    Rm(rm::Rm),
     /// Print a line for each change to a key and all below it
     Watch(watch::Watch),
     /// Keep an ephemeral key until stopped, or while a command runs
@@ -93,15 +75,15 @@ pub enum Command {
     /// List the connected clients
     Clients,
     /// List the holders and waiters of locks
-    Locks(lock_table::Locks),
+    Locks(locks::Locks),
     /// Take a lock from its holder
-    Unlock(lock_table::Unlock),
+    Unlock(unlock::Unlock),
     /// Show clients, locks, keys and events, live
     Top(top::Top),
     /// Print the persistent entries as JSON Lines
     Export(export::Export),
     /// Write the entries of an export
-    Import(export::Import),
+    Import(import::Import),
     /// Move the registry, and its running clients, to another store
     Migrate(migrate::Migrate),
     /// Show the settings in effect and where each came from, without connecting
@@ -115,27 +97,41 @@ pub enum Command {
     /// Measure the store, in a scratch namespace
     Bench(bench::Bench),
     /// After a restore, lift versions and fencing tokens above those already handed out
-    RaiseRevision {
-        /// The highest version or token that may have been handed out
-        #[arg(value_name = "N")]
-        revision: u64,
-    },
+    RaiseRevision(raise_revision::RaiseRevision),
     /// Print a completion script
-    Completions {
-        /// The shell that it is for
-        shell: clap_complete::Shell,
-    },
+    Completions(completions::Completions),
     #[command(name = child::KEEPER, hide = true)]
     Keeper(child::Keeper),
     #[command(name = child::LAUNCHER, hide = true)]
     Launcher(child::Launcher),
 }
 
-/// A bare number is milliseconds in a configuration and seconds to `flock`, so here it is refused.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    if let Ok(number @ 1..) = text.parse::<u64>() {
-        return Err(format!("give a unit, as in {number}s or {number}ms"));
+impl Command {
+    pub async fn run(self, context: &mut Context) -> Outcome {
+        match self {
+            Self::Put(put) => put.run(context).await,
+            Self::Get(get) => get.run(context).await,
+            Self::Ls(ls) => ls.run(context).await,
+            Self::Rm(rm) => rm.run(context).await,
+            Self::Watch(watch) => watch.run(context).await,
+            Self::Register(register) => register.run(context).await,
+            Self::Lock(lock) => lock.run(context).await,
+            Self::Clients => clients::run(context).await,
+            Self::Locks(locks) => locks.run(context).await,
+            Self::Unlock(unlock) => unlock.run(context).await,
+            Self::Top(top) => top.run(context).await,
+            Self::Export(export) => export.run(context).await,
+            Self::Import(import) => import.run(context).await,
+            Self::Migrate(migrate) => migrate.run(context).await,
+            Self::RaiseRevision(raise) => raise.run(context).await,
+            Self::Config => config::run(context).await,
+            Self::Backends => backends::run(context).await,
+            Self::Schema => schema::run(context).await,
+            Self::Verify(verify) => verify.run(context).await,
+            Self::Bench(bench) => bench.run(context).await,
+            Self::Completions(completions) => completions.run(context, Arguments::grammar()).await,
+            Self::Keeper(keeper) => keeper.run().await,
+            Self::Launcher(launcher) => launcher.run(),
+        }
     }
-    let expected = "expected a duration such as 500ms, 30s or 2m, of at most a year";
-    parse_duration(text).ok_or_else(|| expected.to_owned())
 }

@@ -4,7 +4,7 @@
 use rollkeep::{Client, Config, Resolved};
 
 use crate::{
-    command_line::Global,
+    arguments::Global,
     failure::{Failure, Outcome},
     output::Output,
     signals::Signals,

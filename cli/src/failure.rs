@@ -4,6 +4,8 @@ use std::{fmt::Display, io::Write, process::ExitCode};
 
 use rollkeep::{Error, ErrorKind};
 
+use crate::escape::harmless;
+
 const NO: u8 = 1;
 const USAGE: u8 = 2;
 const BROKEN: u8 = 3;
@@ -74,7 +76,7 @@ pub fn status_after(signal: i32) -> u8 {
 /// left to act on the terminal.
 pub fn say(message: impl Display) {
     let message = message.to_string();
-    let lines: Vec<String> = message.lines().map(crate::output::harmless).collect();
+    let lines: Vec<String> = message.lines().map(harmless).collect();
     // There is nowhere left to report that this failed.
     let _ = writeln!(std::io::stderr(), "rollkeep: {}", lines.join("\n"));
 }

@@ -9,10 +9,12 @@
 //! }
 //! ```
 
+mod arguments;
 mod child;
 mod command_line;
 mod commands;
 mod context;
+mod escape;
 mod failure;
 mod lock_table;
 mod output;
@@ -26,7 +28,6 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
     command_line::{Arguments, Command},
-    commands::{clients, config},
     context::Context,
     failure::{Failure, Outcome},
 };
@@ -54,40 +55,12 @@ fn run(arguments: Arguments) -> Outcome {
         .map_err(|cause| Failure::broken(format!("cannot start a thread: {cause}")))?;
     let outcome = runtime.block_on(async {
         let mut context = Context::new(arguments.global);
-        let outcome = dispatch(arguments.command, &mut context).await;
+        let outcome = arguments.command.run(&mut context).await;
         context.finish(outcome).await
     });
     // A write to a full pipe must not hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-async fn dispatch(command: Command, context: &mut Context) -> Outcome {
-    match command {
-        Command::Put(put) => put.run(context).await,
-        Command::Get(get) => get.run(context).await,
-        Command::Ls(ls) => ls.run(context).await,
-        Command::Rm(rm) => rm.run(context).await,
-        Command::Watch(watch) => watch.run(context).await,
-        Command::Register(register) => register.run(context).await,
-        Command::Lock(lock) => lock.run(context).await,
-        Command::Clients => clients::clients(context).await,
-        Command::Locks(locks) => locks.run(context).await,
-        Command::Unlock(unlock) => unlock.run(context).await,
-        Command::Top(top) => top.run(context).await,
-        Command::Export(export) => export.run(context).await,
-        Command::Import(import) => import.run(context).await,
-        Command::Migrate(migrate) => migrate.run(context).await,
-        Command::RaiseRevision { revision } => clients::raise_revision(context, revision).await,
-        Command::Config => config::config(context).await,
-        Command::Backends => config::backends(context).await,
-        Command::Schema => config::schema(context).await,
-        Command::Verify(verify) => verify.run(context).await,
-        Command::Bench(bench) => bench.run(context).await,
-        Command::Completions { shell } => config::completions(context, shell).await,
-        Command::Keeper(keeper) => keeper.run().await,
-        Command::Launcher(launcher) => launcher.run(),
-    }
 }
 
 /// Only Rollkeep's own lines are shown, since a driver's may hold a password.

@@ -1,33 +1,11 @@
-//! `locks` and `unlock`.
+//! The table of lock holders and waiters that `locks`, `unlock` and `top` show.
 
 use std::collections::BTreeSet;
 
-use clap::Args;
-use futures::TryStreamExt;
 use rollkeep::{Client, Contender, ErrorKind, FencingToken, Key, SessionId, TicketKind};
 use serde::Serialize;
 
-use crate::{
-    context::Context,
-    failure::{Failure, Outcome},
-    output::escaped,
-};
-
-#[derive(Args)]
-pub struct Locks {
-    /// Only the locks at and below this key
-    #[arg(default_value = "/")]
-    key: String,
-}
-
-#[derive(Args)]
-pub struct Unlock {
-    /// The lock's key
-    key: String,
-    /// Required: the holder loses the lock, and may still be at work for a moment
-    #[arg(long, required = true)]
-    force: bool,
-}
+use crate::escape::escaped;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -47,6 +25,11 @@ impl Row {
         let Contender { ticket, kind, holds, token, session, value, .. } = contender;
         let state = if holds { "holds" } else { "waits" };
         Self { lock: lock.clone(), state, kind, token, session, who: escaped(&value), ticket }
+    }
+
+    /// The row of a holder whose lock `unlock` has taken away.
+    pub fn deposed(lock: &Key, holder: Contender) -> Self {
+        Self { state: "deposed", ..Self::new(lock, holder) }
     }
 
     pub fn cells(&self) -> [String; 5] {
@@ -74,40 +57,4 @@ pub async fn rows(client: &Client, keys: BTreeSet<Key>) -> rollkeep::Result<Vec<
         }
     }
     Ok(rows)
-}
-
-impl Locks {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        let key = Key::parse(&self.key)?;
-        context
-            .with_client(async |client, output| {
-                let parent = async |entry: rollkeep::Entry| {
-                    Ok(entry.key.parent().filter(|_| entry.is_ephemeral()))
-                };
-                let parents = client.scan(&key).try_filter_map(parent).try_collect().await?;
-                output.table(&rows(client, parents).await?, Row::HEADER, Row::cells).await
-            })
-            .await
-    }
-}
-
-impl Unlock {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        let key = Key::parse(&self.key)?;
-        context
-            .with_client(async |client, output| {
-                let mut holders = client.lock(&key).queue().await?;
-                holders.retain(|contender| contender.holds);
-                if holders.is_empty() {
-                    return Err(Failure::no(format_args!("nobody holds {key}")));
-                }
-                for holder in &holders {
-                    client.delete(&holder.ticket).await?;
-                }
-                let deposed = |holder| Row { state: "deposed", ..Row::new(&key, holder) };
-                let rows: Vec<_> = holders.into_iter().map(deposed).collect();
-                output.table(&rows, Row::HEADER, Row::cells).await
-            })
-            .await
-    }
 }

@@ -1,13 +1,10 @@
 //! Standard output: lines, tables and JSON, with stored text made safe for a terminal.
 
-use std::{
-    fmt::{Display, Write as _},
-    io,
-    os::fd::AsFd,
-};
+use std::{fmt::Display, io, os::fd::AsFd};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rollkeep::{Entry, Key, SessionId, Version};
 use serde::Serialize;
 use tokio::{
@@ -15,7 +12,10 @@ use tokio::{
     net::unix::pipe,
 };
 
-use crate::failure::{Failure, Outcome};
+use crate::{
+    escape::harmless,
+    failure::{Failure, Outcome},
+};
 
 pub struct Output {
     pub is_json: bool,
@@ -81,6 +81,13 @@ pub async fn pipe_closed() {
     }
 }
 
+/// Shown only on a terminal, and cleared when it is dropped.
+pub fn progress_bar(template: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 fn unwritable(cause: io::Error) -> Failure {
     match cause.kind() {
         io::ErrorKind::BrokenPipe => Failure::PipeClosed,
@@ -113,44 +120,5 @@ impl<'e> From<&'e Entry> for JsonEntry<'e> {
         let value = str::from_utf8(&entry.value).map_or_else(binary, JsonValue::Text);
         let Entry { key, version, created, owner, .. } = entry;
         Self { key, value, version: *version, created: *created, owner: *owner }
-    }
-}
-
-/// A value on one line, from which its bytes can be told: backslashes are doubled, and control
-/// characters and bytes that are not UTF-8 are escaped.
-pub fn escaped(value: &[u8]) -> String {
-    let mut line = String::with_capacity(value.len());
-    for chunk in value.utf8_chunks() {
-        line += &harmless(&chunk.valid().replace('\\', r"\\"));
-        for byte in chunk.invalid() {
-            let _ = write!(line, r"\x{byte:02x}");
-        }
-    }
-    line
-}
-
-/// The text, with an escape for each character that would break the line, turn its direction or
-/// command the terminal.
-pub fn harmless(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            line.extend(c.escape_default());
-        } else {
-            line.push(c);
-        }
-    }
-    line
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_could_mislead_is_escaped() {
-        assert_eq!(escaped("负载 \"é\" 3".as_bytes()), "负载 \"é\" 3");
-        assert_eq!(escaped(b"a\nb\t\x1b[2J\xff\\n"), r"a\nb\t\u{1b}[2J\xff\\n");
-        assert_eq!(escaped("\u{9b}\u{202e}".as_bytes()), r"\u{9b}\u{202e}");
     }
 }

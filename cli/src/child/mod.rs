@@ -35,6 +35,10 @@ use crate::{
     signals::Signals,
 };
 
+/// Holds what `put --fence` needs.
+pub const FENCE_VARIABLE: &str = "ROLLKEEP_FENCE";
+pub const TOKEN_VARIABLE: &str = "ROLLKEEP_FENCING_TOKEN";
+
 pub const KEEPER: &str = "internal-keeper";
 pub const LAUNCHER: &str = "internal-launcher";
 const LONGEST_GRACE: Duration = Duration::from_millis(2500);

@@ -127,7 +127,7 @@ impl Scratch {
 fn window(text: &str) -> Result<Duration, String> {
     /// etcd keeps every write until it is compacted, so a long run could fill it.
     const LONGEST: Duration = Duration::from_secs(30);
-    match crate::command_line::duration(text)? {
+    match crate::arguments::duration(text)? {
         window if window.is_zero() || window > LONGEST => Err("give between 1ms and 30s".into()),
         window => Ok(window),
     }

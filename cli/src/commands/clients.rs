@@ -1,8 +1,7 @@
-//! `clients` and `raise-revision`.
+//! `rollkeep clients`: lists the connected clients.
 
 use rollkeep::{ClientInfo, SessionId};
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{context::Context, failure::Outcome};
 
@@ -26,22 +25,13 @@ impl Connected {
 }
 
 /// Lists the clients other than this command's own.
-pub async fn clients(context: &mut Context) -> Outcome {
+pub async fn run(context: &mut Context) -> Outcome {
     context
         .with_client(async |client, output| {
             let mut clients = client.clients().await?;
             clients.retain(|other| other.session != client.session().id);
             let rows: Vec<Connected> = clients.into_iter().map(Connected::from).collect();
             output.table(&rows, ["SESSION", "TIMEOUT", "NAME"], Connected::cells).await
-        })
-        .await
-}
-
-pub async fn raise_revision(context: &mut Context, revision: u64) -> Outcome {
-    context
-        .with_client(async |client, output| {
-            client.raise_revision(revision).await?;
-            output.receipt(&json!({ "above": revision })).await
         })
         .await
 }

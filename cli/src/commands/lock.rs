@@ -6,21 +6,17 @@ use clap::Args;
 use rollkeep::Key;
 
 use crate::{
-    child::{Child, Holding},
+    child::{Child, FENCE_VARIABLE, Holding, TOKEN_VARIABLE},
     context::Context,
     failure::{Failure, Outcome},
 };
-
-/// Holds what `put --fence` needs.
-pub const FENCE_VARIABLE: &str = "ROLLKEEP_FENCE";
-const TOKEN_VARIABLE: &str = "ROLLKEEP_FENCING_TOKEN";
 
 #[derive(Args)]
 pub struct Lock {
     /// A path such as /locks/backup
     key: String,
     /// Give up after this long, such as 500ms or 30s; 0 does not wait [default: wait for ever]
-    #[arg(long, value_name = "DURATION", value_parser = crate::command_line::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::arguments::duration)]
     timeout: Option<Duration>,
     /// The command, which gets ROLLKEEP_FENCING_TOKEN and whose exit status is passed on
     #[arg(last = true, required = true, value_name = "CMD")]

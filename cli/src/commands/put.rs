@@ -1,20 +1,16 @@
-//! `put`, `get` and `rm`.
+//! `rollkeep put`: writes a key.
 
-use std::{
-    ffi::OsString,
-    io::{self, IsTerminal, Read},
-    os::unix::ffi::OsStringExt,
-};
+use std::ffi::OsString;
 
 use clap::Args;
-use rollkeep::{ErrorKind, Fence, Key, Transaction, Version, limits::VALUE_BYTES};
+use rollkeep::{Fence, Key, Transaction, Version};
 use serde_json::json;
 
 use crate::{
-    commands::lock::FENCE_VARIABLE,
+    arguments::value,
+    child::FENCE_VARIABLE,
     context::Context,
     failure::{Failure, Outcome},
-    output::JsonEntry,
 };
 
 #[derive(Args)]
@@ -61,83 +57,6 @@ impl Put {
             })
             .await
     }
-}
-
-#[derive(Args)]
-pub struct Get {
-    /// A path such as /config/limit
-    key: String,
-}
-
-impl Get {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        let key = Key::parse(&self.key)?;
-        context
-            .with_client(async |client, output| {
-                let absent = || Failure::no(format!("{key} does not exist"));
-                let entry = client.get(&key).await?.ok_or_else(absent)?;
-                if output.is_json {
-                    return output.json(&JsonEntry::from(&entry)).await;
-                }
-                output.bytes(&entry.value).await?;
-                if io::stdout().is_terminal() {
-                    output.line("").await?;
-                }
-                Ok(())
-            })
-            .await
-    }
-}
-
-#[derive(Args)]
-pub struct Rm {
-    /// A path such as /config/limit
-    key: String,
-    /// Delete all below it too
-    #[arg(short, long)]
-    recursive: bool,
-}
-
-impl Rm {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        // An unset shell variable must not stand for the root.
-        if self.key.is_empty() {
-            return Err(Failure::usage("the key is empty: write / for the root"));
-        }
-        let key = Key::parse(&self.key)?;
-        context
-            .with_client(async |client, output| {
-                if self.recursive {
-                    let deleted = client.delete_tree(&key).await?;
-                    return output.receipt(&json!({ "key": key, "deleted": deleted })).await;
-                }
-                match client.delete(&key).await {
-                    Ok(()) => output.receipt(&json!({ "key": key })).await,
-                    Err(error) if error.kind() == ErrorKind::TreeRule => {
-                        Err(Failure::usage(format!("{error} (rm -r)")))
-                    }
-                    Err(error) => Err(error.into()),
-                }
-            })
-            .await
-    }
-}
-
-/// The bytes of a VALUE argument. Endless input is refused as soon as it passes the limit.
-pub fn value(argument: OsString) -> Outcome<Vec<u8>> {
-    let mut value = argument.into_vec();
-    if value == b"-" {
-        value.clear();
-        io::stdin()
-            .take(VALUE_BYTES as u64 + 1)
-            .read_to_end(&mut value)
-            .map_err(|cause| Failure::usage(format!("cannot read standard input: {cause}")))?;
-    }
-    if value.len() > VALUE_BYTES {
-        let limit = VALUE_BYTES / 1024;
-        return Err(Failure::usage(format!("the value is over the limit of {limit} KiB")));
-    }
-    Ok(value)
 }
 
 fn enclosing_fence() -> Outcome<Fence> {

@@ -6,8 +6,8 @@ use clap::Args;
 use rollkeep::Key;
 
 use crate::{
+    arguments::value,
     child::{Child, Holding},
-    commands::put::value,
     context::Context,
     failure::{Failure, Outcome, done_if_stopped, say},
 };

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use crate::{
     context::Context,
+    escape::harmless,
     failure::{Failure, Outcome, say},
-    output::{Output, harmless},
+    output::Output,
     signals::Signals,
 };
 

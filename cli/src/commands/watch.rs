@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
+    escape::{escaped, harmless},
     failure::{Failure, Outcome, done_if_stopped},
-    output::{JsonEntry, Output, escaped, harmless, pipe_closed},
+    output::{JsonEntry, Output, pipe_closed},
 };
 
 #[derive(Args)]

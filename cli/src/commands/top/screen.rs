@@ -11,8 +11,8 @@ use rollkeep::{Client, ConnectionState, Entry, Event, Key};
 
 use super::Model;
 use crate::{
+    escape::{escaped, harmless},
     lock_table,
-    output::{escaped, harmless},
 };
 
 /// No more of a value than this fits on a line.

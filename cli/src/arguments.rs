@@ -1,0 +1,60 @@
+//! Arguments that several commands take: the global options, durations and values.
+
+use std::{
+    ffi::OsString,
+    io::{self, Read},
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{ArgAction, Args};
+use rollkeep::{api::parse_duration, limits::VALUE_BYTES};
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The store, such as sqlite:registry.db or postgres://user@host/database [default: REGISTRY_URL]
+    #[arg(long, global = true)]
+    pub url: Option<String>,
+    /// A YAML, TOML, JSON or .properties file with keys below `registry`
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A setting that wins over all others, such as namespace=prod
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Print JSON, or JSON Lines for a stream
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Log what happens; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+/// A bare number is milliseconds in a configuration and seconds to `flock`, so here it is refused.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if let Ok(number @ 1..) = text.parse::<u64>() {
+        return Err(format!("give a unit, as in {number}s or {number}ms"));
+    }
+    let expected = "expected a duration such as 500ms, 30s or 2m, of at most a year";
+    parse_duration(text).ok_or_else(|| expected.to_owned())
+}
+
+/// The bytes of a VALUE argument. Endless input is refused as soon as it passes the limit.
+pub fn value(argument: OsString) -> Outcome<Vec<u8>> {
+    let mut value = argument.into_vec();
+    if value == b"-" {
+        value.clear();
+        io::stdin()
+            .take(VALUE_BYTES as u64 + 1)
+            .read_to_end(&mut value)
+            .map_err(|cause| Failure::usage(format!("cannot read standard input: {cause}")))?;
+    }
+    if value.len() > VALUE_BYTES {
+        let limit = VALUE_BYTES / 1024;
+        return Err(Failure::usage(format!("the value is over the limit of {limit} KiB")));
+    }
+    Ok(value)
+}

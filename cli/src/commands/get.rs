@@ -1,0 +1,38 @@
+//! `rollkeep get`: prints a key's value.
+
+use std::io::{self, IsTerminal};
+
+use clap::Args;
+use rollkeep::Key;
+
+use crate::{
+    context::Context,
+    failure::{Failure, Outcome},
+    output::JsonEntry,
+};
+
+#[derive(Args)]
+pub struct Get {
+    /// A path such as /config/limit
+    key: String,
+}
+
+impl Get {
+    pub async fn run(self, context: &mut Context) -> Outcome {
+        let key = Key::parse(&self.key)?;
+        context
+            .with_client(async |client, output| {
+                let absent = || Failure::no(format!("{key} does not exist"));
+                let entry = client.get(&key).await?.ok_or_else(absent)?;
+                if output.is_json {
+                    return output.json(&JsonEntry::from(&entry)).await;
+                }
+                output.bytes(&entry.value).await?;
+                if io::stdout().is_terminal() {
+                    output.line("").await?;
+                }
+                Ok(())
+            })
+            .await
+    }
+}

@@ -1,0 +1,33 @@
+//! `rollkeep locks`: lists the holders and waiters of locks.
+
+use clap::Args;
+use futures::TryStreamExt;
+use rollkeep::Key;
+
+use crate::{
+    context::Context,
+    failure::Outcome,
+    lock_table::{Row, rows},
+};
+
+#[derive(Args)]
+pub struct Locks {
+    /// Only the locks at and below this key
+    #[arg(default_value = "/")]
+    key: String,
+}
+
+impl Locks {
+    pub async fn run(self, context: &mut Context) -> Outcome {
+        let key = Key::parse(&self.key)?;
+        context
+            .with_client(async |client, output| {
+                let parent = async |entry: rollkeep::Entry| {
+                    Ok(entry.key.parent().filter(|_| entry.is_ephemeral()))
+                };
+                let parents = client.scan(&key).try_filter_map(parent).try_collect().await?;
+                output.table(&rows(client, parents).await?, Row::HEADER, Row::cells).await
+            })
+            .await
+    }
+}

@@ -1,0 +1,24 @@
+//! `rollkeep raise-revision`: raises versions and fencing tokens after a restore.
+
+use clap::Args;
+use serde_json::json;
+
+use crate::{context::Context, failure::Outcome};
+
+#[derive(Args)]
+pub struct RaiseRevision {
+    /// The highest version or token that may have been handed out
+    #[arg(value_name = "N")]
+    revision: u64,
+}
+
+impl RaiseRevision {
+    pub async fn run(self, context: &mut Context) -> Outcome {
+        context
+            .with_client(async |client, output| {
+                client.raise_revision(self.revision).await?;
+                output.receipt(&json!({ "above": self.revision })).await
+            })
+            .await
+    }
+}
