@@ -11,7 +11,7 @@ use std::{
 use clap::{ArgAction, Args};
 use rollkeep::{api::parse_duration, limits::VALUE_BYTES};
 
-use crate::failure::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]

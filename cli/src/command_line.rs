@@ -10,7 +10,7 @@ use crate::{
         migrate, put, raise_revision, register, rm, schema, top, unlock, verify, watch,
     },
     context::Context,
-    failure::Outcome,
+    error::Outcome,
 };
 
 const LATER_SETTINGS: &str = "later_settings";

@@ -5,7 +5,7 @@ use rollkeep::{Client, Config, Resolved};
 
 use crate::{
     arguments::Global,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
     output::Output,
     signals::Signals,
 };

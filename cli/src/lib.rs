@@ -14,8 +14,8 @@ mod child;
 mod command_line;
 mod commands;
 mod context;
+mod error;
 mod escape;
-mod failure;
 mod lock_table;
 mod output;
 mod signals;
@@ -29,7 +29,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::{
     command_line::{Arguments, Command},
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
 };
 
 /// Runs the command line of this process, and returns its exit status.

@@ -13,8 +13,8 @@ use tokio::{
 };
 
 use crate::{
+    error::{Failure, Outcome},
     escape::harmless,
-    failure::{Failure, Outcome},
 };
 
 pub struct Output {

@@ -5,7 +5,7 @@
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::failure::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 
 /// From the moment that this exists, the two signals no longer end the process.
 pub struct Signals {

@@ -2,12 +2,12 @@
 //!
 //! This crate is internal to Rollkeep. Its API may change in any release.
 
+mod benchmark;
+mod client;
 mod sample;
-mod session;
-mod trial;
 mod workload;
 
+pub use benchmark::Trial;
+pub use client::{Session, VALUE, Values};
 pub use sample::Sample;
-pub use session::{Session, VALUE, Values};
-pub use trial::Trial;
 pub use workload::Workload;

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, getpgid, kill_process, waitid};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use crate::failure::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 
 const RECHECK: Duration = Duration::from_millis(10);
 

@@ -7,7 +7,7 @@ use std::{
 
 use clap::Args;
 
-use crate::failure::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 
 /// A shell's statuses for a command that it cannot run.
 const NOT_RUNNABLE: u8 = 126;

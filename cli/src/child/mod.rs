@@ -31,7 +31,7 @@ use std::{
 use self::{catcher::Catcher, channel::ToKeeper};
 pub use self::{launcher::Launcher, supervisor::Keeper};
 use crate::{
-    failure::{Failure, Outcome, status_after},
+    error::{Failure, Outcome, status_after},
     signals::Signals,
 };
 

@@ -15,7 +15,7 @@ use super::{
     suspension::Suspension,
     this_program,
 };
-use crate::failure::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 
 /// The command's parent. It passes signals on, and ends the command when `rollkeep` says so or is
 /// gone. It runs on one thread, so a signal's handler has run before the keeper sees its effects.

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::descendants;
-use crate::failure::Outcome;
+use crate::error::Outcome;
 
 /// Time for the command's children to restore the terminal and stop by themselves.
 const SETTLING: Duration = Duration::from_millis(100);

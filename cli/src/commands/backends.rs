@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollkeep::api::{Plugin, linked_plugins};
 use serde::Serialize;
 
-use crate::{context::Context, failure::Outcome};
+use crate::{context::Context, error::Outcome};
 
 #[derive(Serialize)]
 struct Backend {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome, say},
+    error::{Failure, Outcome, say},
     signals::Signals,
 };
 

@@ -3,7 +3,7 @@
 use rollkeep::{ClientInfo, SessionId};
 use serde::Serialize;
 
-use crate::{context::Context, failure::Outcome};
+use crate::{context::Context, error::Outcome};
 
 #[derive(Serialize)]
 struct Connected {

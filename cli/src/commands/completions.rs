@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::{context::Context, failure::Outcome};
+use crate::{context::Context, error::Outcome};
 
 #[derive(Args)]
 pub struct Completions {

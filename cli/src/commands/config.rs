@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
-    failure::{Outcome, say},
+    error::{Outcome, say},
 };
 
 #[derive(Serialize)]

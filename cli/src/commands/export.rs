@@ -6,7 +6,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    failure::{Outcome, say},
+    error::{Outcome, say},
     output::progress_bar,
 };
 

@@ -7,7 +7,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
     output::JsonEntry,
 };
 

@@ -8,7 +8,7 @@ use rollkeep::export;
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome, say},
+    error::{Failure, Outcome, say},
     output::progress_bar,
 };
 

@@ -8,7 +8,7 @@ use rollkeep::Key;
 use crate::{
     child::{Child, FENCE_VARIABLE, Holding, TOKEN_VARIABLE},
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
 };
 
 #[derive(Args)]

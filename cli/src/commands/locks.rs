@@ -6,7 +6,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    failure::Outcome,
+    error::Outcome,
     lock_table::{Row, rows},
 };
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rollkeep::{Client, Entry, Key, SessionId, Version};
 use serde::Serialize;
 
-use crate::{context::Context, escape::harmless, failure::Outcome};
+use crate::{context::Context, error::Outcome, escape::harmless};
 
 const READS_AT_ONCE: usize = 16;
 

@@ -8,7 +8,7 @@ use rollkeep::{Config, migration::Migration};
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
     signals::Signals,
 };
 

@@ -10,7 +10,7 @@ use crate::{
     arguments::value,
     child::FENCE_VARIABLE,
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
 };
 
 #[derive(Args)]

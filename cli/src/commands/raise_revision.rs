@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::json;
 
-use crate::{context::Context, failure::Outcome};
+use crate::{context::Context, error::Outcome};
 
 #[derive(Args)]
 pub struct RaiseRevision {

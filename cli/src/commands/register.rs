@@ -9,7 +9,7 @@ use crate::{
     arguments::value,
     child::{Child, Holding},
     context::Context,
-    failure::{Failure, Outcome, done_if_stopped, say},
+    error::{Failure, Outcome, done_if_stopped, say},
 };
 
 #[derive(Args)]

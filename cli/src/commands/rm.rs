@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
 };
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    failure::{Outcome, say},
+    error::{Outcome, say},
 };
 
 pub async fn run(context: &mut Context) -> Outcome {

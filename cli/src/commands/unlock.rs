@@ -5,7 +5,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome},
+    error::{Failure, Outcome},
     lock_table::Row,
 };
 

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     context::Context,
+    error::{Failure, Outcome, say},
     escape::harmless,
-    failure::{Failure, Outcome, say},
     output::Output,
     signals::Signals,
 };

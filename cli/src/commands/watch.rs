@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
+    error::{Failure, Outcome, done_if_stopped},
     escape::{escaped, harmless},
-    failure::{Failure, Outcome, done_if_stopped},
     output::{JsonEntry, Output, pipe_closed},
 };
 

@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     context::Context,
-    failure::{Failure, Outcome, done_if_stopped},
+    error::{Failure, Outcome, done_if_stopped},
     lock_table,
 };
 
