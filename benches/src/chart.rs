@@ -46,7 +46,8 @@ fn draw(rows: &[&Row], file: &Path) -> Result<()> {
 
 fn draw_panel(area: &DrawingArea<SVGBackend<'_>, Shift>, rows: &[&Row]) -> Result<()> {
     let Row { workload, unit, .. } = rows[0];
-    let better = if workload.parse::<Workload>()?.is_rate() { "higher" } else { "lower" };
+    let better =
+        if workload.parse::<Workload>()?.measures_throughput() { "higher" } else { "lower" };
     let font = |size, side| {
         TextStyle::from(("sans-serif", size).into_font()).pos(Pos::new(side, VPos::Center))
     };

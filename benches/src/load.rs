@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use rollkeep_test_servers::{DATABASE, Kind, PgBouncer, Server};
-use rollkeep_workloads::{Trial, Workload};
+use rollkeep_workloads::{Benchmark, Workload};
 use serde::Serialize;
 use tokio::{task::JoinSet, time::sleep};
 
@@ -264,7 +264,8 @@ impl Cluster {
 /// Gives the writes a second.
 async fn saturate(url: &str, length: Duration) -> Result<f64> {
     let sessions = connect_all(Driver::Rollkeep, url, Workload::Writers).await?;
-    let sample = Trial::prepare(Workload::Writers, "/bench", &sessions).await?.run(length).await?;
+    let sample =
+        Benchmark::prepare(Workload::Writers, "/bench", &sessions).await?.run(length).await?;
     sessions[0].close().await?;
     Ok(sample.rate())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rollkeep::Client;
 use rollkeep_test_servers::{Kind, Server};
-use rollkeep_workloads::{Trial, Workload};
+use rollkeep_workloads::{Benchmark, Workload};
 use serde::Serialize;
 
 use crate::{
@@ -73,10 +73,10 @@ impl Filled {
     async fn milliseconds(&self, operation: Operation, options: &Options) -> Result<f64> {
         let (client, keys) = (self.client.clone(), self.keys);
         let sessions = [Arc::new(client.clone()) as _];
-        let trial = match operation {
-            Operation::Get => Trial::prepare(Workload::Get, "/data/0", &sessions).await?,
-            Operation::Put => Trial::prepare(Workload::Put, "/data/0", &sessions).await?,
-            Operation::Children | Operation::Snapshot => Trial::of(move || {
+        let benchmark = match operation {
+            Operation::Get => Benchmark::prepare(Workload::Get, "/data/0", &sessions).await?,
+            Operation::Put => Benchmark::prepare(Workload::Put, "/data/0", &sessions).await?,
+            Operation::Children | Operation::Snapshot => Benchmark::from_operation(move || {
                 let client = client.clone();
                 async move {
                     match operation {
@@ -89,6 +89,6 @@ impl Filled {
                 }
             }),
         };
-        Ok(trial.run(options.window() / 4).await?.milliseconds(0.5))
+        Ok(benchmark.run(options.window() / 4).await?.milliseconds(0.5))
     }
 }

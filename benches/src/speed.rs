@@ -20,7 +20,7 @@ use crate::{
 /// What the others are compared with.
 pub const BASELINE: &str = "Curator on zookeeper";
 const PLAIN: &[Workload] = &[Workload::Get, Workload::Put, Workload::Writers, Workload::Sessions];
-const LOCKS: &[Workload] = &[Workload::Lock, Workload::HandOff, Workload::Crowd];
+const LOCKS: &[Workload] = &[Workload::Lock, Workload::HandOff8, Workload::HandOff80];
 
 #[derive(Serialize)]
 pub struct Row {
@@ -64,7 +64,7 @@ pub async fn run(options: &Options) -> Result<()> {
                     }
                     0 => continue,
                     // A turn in the crowd takes so long that a short window would see only its start.
-                    _ if workload == Workload::Crowd => options.window() * 2,
+                    _ if workload == Workload::HandOff80 => options.window() * 2,
                     _ => options.window(),
                 };
                 let sample = subject.measure(workload, &format!("/bench/{index}"), window).await;
@@ -174,14 +174,15 @@ impl Subject {
 
 impl Row {
     fn new(workload: Workload, subject: &str, samples: &[Sample]) -> Self {
-        let figure =
-            |it: &Sample| if workload.is_rate() { it.rate() } else { it.milliseconds(0.5) };
+        let figure = |it: &Sample| {
+            if workload.measures_throughput() { it.rate() } else { it.milliseconds(0.5) }
+        };
         let rounds: Vec<f64> = samples.iter().map(figure).collect();
         Self {
             workload: workload.name(),
             subject: subject.to_owned(),
             median: median(rounds.iter().copied()),
-            unit: if workload.is_rate() { "per second" } else { "ms" },
+            unit: if workload.measures_throughput() { "per second" } else { "ms" },
             lowest: rounds.iter().copied().fold(f64::INFINITY, f64::min),
             highest: rounds.iter().copied().fold(0.0, f64::max),
             p99_ms: median(samples.iter().map(|sample| sample.milliseconds(0.99))),

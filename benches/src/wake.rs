@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use rollkeep_workloads::{Trial, Workload};
+use rollkeep_workloads::{Benchmark, Workload};
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -55,13 +55,13 @@ async fn times(
     options: &Options,
 ) -> Result<Vec<f64>> {
     let sessions = connect_all(Driver::Rollkeep, url, workload).await?;
-    let mut trial = Trial::prepare(workload, "/bench", &sessions).await?;
-    trial.once().await?;
+    let mut benchmark = Benchmark::prepare(workload, "/bench", &sessions).await?;
+    benchmark.run_once().await?;
     let mut times = Vec::new();
     for _ in 0..2 * options.rounds() {
         let pause = quiet + Duration::from_millis(fastrand::u64(..1000));
         sleep(options.size(pause, Duration::ZERO)).await;
-        times.push(1000.0 * trial.once().await?.as_secs_f64());
+        times.push(1000.0 * benchmark.run_once().await?.as_secs_f64());
     }
     try_join_all(sessions.iter().map(|session| session.close())).await?;
     Ok(times)

@@ -9,13 +9,13 @@ use std::{
 };
 
 use clap::{ArgAction, Args};
-use rollkeep::{api::parse_duration, limits::VALUE_BYTES};
+use rollkeep::limits::VALUE_BYTES;
 
-use crate::error::{Failure, Outcome};
+use crate::error::{CliError, CliResult};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
-pub struct Global {
+pub struct GlobalOptions {
     /// The store, such as sqlite:registry.db or postgres://user@host/database [default: REGISTRY_URL]
     #[arg(long, global = true)]
     pub url: Option<String>,
@@ -33,28 +33,30 @@ pub struct Global {
     pub verbose: u8,
 }
 
-/// A bare number is milliseconds in a configuration and seconds to `flock`, so here it is refused.
-pub fn duration(text: &str) -> Result<Duration, String> {
+/// Parses a duration. A number other than 0 needs a unit, because a bare number is ambiguous: it
+/// means milliseconds in a configuration file, but seconds to `flock`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if let Ok(number @ 1..) = text.parse::<u64>() {
         return Err(format!("give a unit, as in {number}s or {number}ms"));
     }
     let expected = "expected a duration such as 500ms, 30s or 2m, of at most a year";
-    parse_duration(text).ok_or_else(|| expected.to_owned())
+    rollkeep::api::parse_duration(text).ok_or_else(|| expected.to_owned())
 }
 
-/// The bytes of a VALUE argument. Endless input is refused as soon as it passes the limit.
-pub fn value(argument: OsString) -> Outcome<Vec<u8>> {
+/// Returns the bytes of a VALUE argument, where `-` means standard input. Reading stops with an
+/// error as soon as the input is longer than the limit.
+pub fn read_value(argument: OsString) -> CliResult<Vec<u8>> {
     let mut value = argument.into_vec();
     if value == b"-" {
         value.clear();
         io::stdin()
             .take(VALUE_BYTES as u64 + 1)
             .read_to_end(&mut value)
-            .map_err(|cause| Failure::usage(format!("cannot read standard input: {cause}")))?;
+            .map_err(|cause| CliError::usage(format!("cannot read standard input: {cause}")))?;
     }
     if value.len() > VALUE_BYTES {
         let limit = VALUE_BYTES / 1024;
-        return Err(Failure::usage(format!("the value is over the limit of {limit} KiB")));
+        return Err(CliError::usage(format!("the value is over the limit of {limit} KiB")));
     }
     Ok(value)
 }

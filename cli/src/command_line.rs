@@ -3,17 +3,17 @@
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    arguments::Global,
+    arguments::GlobalOptions,
     child,
     commands::{
         backends, bench, clients, completions, config, export, get, import, lock, locks, ls,
         migrate, put, raise_revision, register, rm, schema, top, unlock, verify, watch,
     },
     context::Context,
-    error::Outcome,
+    error::CliResult,
 };
 
-const LATER_SETTINGS: &str = "later_settings";
+const SUBCOMMAND_SETTINGS: &str = "later_settings";
 const EXIT_STATUS: &str = "\
 Exit status:
   0  done
@@ -26,16 +26,16 @@ Exit status:
 #[command(name = "rollkeep", version, after_help = EXIT_STATUS)]
 pub struct Arguments {
     #[command(flatten)]
-    pub global: Global,
+    pub global: GlobalOptions,
     #[command(subcommand)]
     pub command: Command,
 }
 
 impl Arguments {
-    /// The grammar. `--set` is not a global argument but one of each command, since clap keeps only
-    /// one level's values of a global one.
-    pub fn grammar() -> clap::Command {
-        let set = Arg::new(LATER_SETTINGS)
+    // `--set` may be given both before and after the command's name. For a global argument, clap
+    // would keep only one of these two groups of values, so each command gets its own `--set`.
+    pub fn definition() -> clap::Command {
+        let set = Arg::new(SUBCOMMAND_SETTINGS)
             .long("set")
             .value_name("KEY=VALUE")
             .action(ArgAction::Append)
@@ -46,11 +46,11 @@ impl Arguments {
 
     /// Reads this process's command line, or exits with clap's message.
     pub fn read() -> Self {
-        let matches = Self::grammar().get_matches();
+        let matches = Self::definition().get_matches();
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let later = matches
             .subcommand()
-            .and_then(|(_, command)| command.get_many::<String>(LATER_SETTINGS));
+            .and_then(|(_, command)| command.get_many::<String>(SUBCOMMAND_SETTINGS));
         arguments.global.settings.extend(later.into_iter().flatten().cloned());
         arguments
     }
@@ -100,14 +100,14 @@ pub enum Command {
     RaiseRevision(raise_revision::RaiseRevision),
     /// Print a completion script
     Completions(completions::Completions),
-    #[command(name = child::KEEPER, hide = true)]
-    Keeper(child::Keeper),
+    #[command(name = child::SUPERVISOR, hide = true)]
+    Supervisor(child::Supervisor),
     #[command(name = child::LAUNCHER, hide = true)]
     Launcher(child::Launcher),
 }
 
 impl Command {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         match self {
             Self::Put(put) => put.run(context).await,
             Self::Get(get) => get.run(context).await,
@@ -129,8 +129,10 @@ impl Command {
             Self::Schema => schema::run(context).await,
             Self::Verify(verify) => verify.run(context).await,
             Self::Bench(bench) => bench.run(context).await,
-            Self::Completions(completions) => completions.run(context, Arguments::grammar()).await,
-            Self::Keeper(keeper) => keeper.run().await,
+            Self::Completions(completions) => {
+                completions.run(context, Arguments::definition()).await
+            }
+            Self::Supervisor(supervisor) => supervisor.run().await,
             Self::Launcher(launcher) => launcher.run(),
         }
     }

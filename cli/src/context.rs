@@ -1,11 +1,11 @@
-//! What every command is given: the configuration, the output, and a session that is closed at
-//! the end, however the command ends.
+//! Gives every command its configuration, its output and a client. The client is closed when the
+//! command ends, whether it succeeds or fails.
 
 use rollkeep::{Client, Config, Resolved};
 
 use crate::{
-    arguments::Global,
-    error::{Failure, Outcome},
+    arguments::GlobalOptions,
+    error::{CliError, CliResult},
     output::Output,
     signals::Signals,
 };
@@ -20,24 +20,24 @@ no store is configured. Name one in any of these ways:
 
 pub struct Context {
     pub output: Output,
-    global: Global,
+    global: GlobalOptions,
     client: Option<Client>,
 }
 
 impl Context {
-    pub fn new(global: Global) -> Self {
+    pub fn new(global: GlobalOptions) -> Self {
         Self { output: Output::new(global.json), global, client: None }
     }
 
-    pub fn config(&self) -> Outcome<Config> {
-        let Global { url, config, settings, .. } = &self.global;
+    pub fn config(&self) -> CliResult<Config> {
+        let GlobalOptions { url, config, settings, .. } = &self.global;
         let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
         let has_no_options = url.is_none() && config.is_none() && settings.is_empty();
         if has_no_options && is_unset("REGISTRY_URL") && is_unset("REGISTRY_TYPE") {
-            return Err(Failure::usage(NO_STORE));
+            return Err(CliError::usage(NO_STORE));
         }
         if url.is_some() && config.is_some() {
-            return Err(Failure::usage("--url and --config cannot be used together"));
+            return Err(CliError::usage("--url and --config cannot be used together"));
         }
         let mut config = Config::new();
         if let Some(path) = &self.global.config {
@@ -47,47 +47,49 @@ impl Context {
             config = config.url(url);
         }
         for setting in &self.global.settings {
-            let malformed = || Failure::usage("--set takes KEY=VALUE, such as namespace=prod");
+            let malformed = || CliError::usage("--set takes KEY=VALUE, such as namespace=prod");
             let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
             config = config.set(key.strip_prefix("registry.").unwrap_or(key), value);
         }
         Ok(config)
     }
 
-    pub fn resolve(&self) -> Outcome<Resolved> {
+    pub fn resolve(&self) -> CliResult<Resolved> {
         Ok(self.config()?.resolve()?)
     }
 
-    /// Opens the session. From here on, the command has to heed the signals. Check the input
-    /// first, since connecting may create tables.
-    pub async fn connect(&mut self) -> Outcome<(Client, Signals)> {
+    /// Connects to the store. From then on, Ctrl-C and SIGTERM no longer end the process, so the
+    /// command must wait on the returned [`Signals`].
+    ///
+    /// Check the command's input first, because connecting may create tables.
+    pub async fn connect(&mut self) -> CliResult<(Client, Signals)> {
         let config = self.config()?;
         let mut signals = Signals::catch()?;
-        let client = signals.unless_stopped(Client::connect(config)).await?;
+        let client = signals.unless_signalled(Client::connect(config)).await?;
         self.client = Some(client.clone());
         Ok((client, signals))
     }
 
-    /// Connects, and does work that may be dropped at any point.
+    /// Connects and runs `work`. Ctrl-C or SIGTERM cancels `work` at any `await`.
     pub async fn with_client(
         &mut self,
-        work: impl AsyncFnOnce(&Client, &mut Output) -> Outcome,
-    ) -> Outcome {
+        work: impl AsyncFnOnce(&Client, &mut Output) -> CliResult,
+    ) -> CliResult {
         let (client, mut signals) = self.connect().await?;
         let output = &mut self.output;
         signals
-            .unless_stopped(async { work(&client, output).await.and(output.flush().await) })
+            .unless_signalled(async { work(&client, output).await.and(output.flush().await) })
             .await
     }
 
-    /// Closes the session, unless one more signal says not to wait for that.
-    pub async fn finish(mut self, outcome: Outcome) -> Outcome {
-        let Some(client) = self.client else { return outcome.and(self.output.flush().await) };
+    /// Closes the session, and stops waiting for that if another signal arrives.
+    pub async fn finish(mut self, result: CliResult) -> CliResult {
+        let Some(client) = self.client else { return result.and(self.output.flush().await) };
         let mut signals = Signals::catch()?;
         tokio::select! {
             _ = client.close() => {}
             _ = signals.next() => {}
         }
-        outcome
+        result
     }
 }

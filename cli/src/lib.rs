@@ -29,41 +29,41 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::{
     command_line::{Arguments, Command},
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
 };
 
 /// Runs the command line of this process, and returns its exit status.
 ///
 /// Call it first in `main`, outside any async runtime: `lock` and `register` start the same
-/// program again to watch over their command.
+/// program again, as the supervisor of their command.
 pub fn main() -> ExitCode {
-    run(Arguments::read()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    run(Arguments::read()).map_or_else(CliError::report, |()| ExitCode::SUCCESS)
 }
 
-fn run(arguments: Arguments) -> Outcome {
-    // The suite provokes warnings on purpose, and they would write over the screen of `top`.
+fn run(arguments: Arguments) -> CliResult {
+    // `verify` causes warnings on purpose, and in `top` a warning would write over the screen.
     let is_quiet = matches!(arguments.command, Command::Verify(_) | Command::Top(_));
     log_to_stderr(arguments.global.verbose, is_quiet);
-    let is_stage = matches!(arguments.command, Command::Keeper(_) | Command::Launcher(_));
+    let is_internal = matches!(arguments.command, Command::Supervisor(_) | Command::Launcher(_));
     let mut builder =
-        if is_stage { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    // A worker of its own keeps the heartbeat going while a command formats a long listing.
+        if is_internal { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    // The worker threads keep sending heartbeats while a command formats a long listing.
     let runtime = builder
         .worker_threads(2)
         .enable_all()
         .build()
-        .map_err(|cause| Failure::broken(format!("cannot start a thread: {cause}")))?;
-    let outcome = runtime.block_on(async {
+        .map_err(|cause| CliError::failed(format!("cannot start a thread: {cause}")))?;
+    let result = runtime.block_on(async {
         let mut context = Context::new(arguments.global);
-        let outcome = arguments.command.run(&mut context).await;
-        context.finish(outcome).await
+        let result = arguments.command.run(&mut context).await;
+        context.finish(result).await
     });
-    // A write to a full pipe must not hold up the exit.
+    // A write to a full pipe must not delay the exit.
     runtime.shutdown_background();
-    outcome
+    result
 }
 
-/// Only Rollkeep's own lines are shown, since a driver's may hold a password.
+/// Shows only Rollkeep's own log lines, because a driver's lines may contain a password.
 fn log_to_stderr(verbosity: u8, is_quiet: bool) {
     let level = match verbosity {
         0 if is_quiet => LevelFilter::OFF,
@@ -77,6 +77,6 @@ fn log_to_stderr(verbosity: u8, is_quiet: bool) {
         .with_target(false)
         .log_internal_errors(false);
     let ours = Targets::new().with_target("rollkeep", level);
-    // A program that links this library may have installed its own.
+    // A program that links this library may have installed its own subscriber.
     let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rollkeep::{Client, Contender, ErrorKind, FencingToken, Key, SessionId, TicketKind};
 use serde::Serialize;
 
-use crate::escape::escaped;
+use crate::escape::escape_value;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -24,7 +24,7 @@ impl Row {
     fn new(lock: &Key, contender: Contender) -> Self {
         let Contender { ticket, kind, holds, token, session, value, .. } = contender;
         let state = if holds { "holds" } else { "waits" };
-        Self { lock: lock.clone(), state, kind, token, session, who: escaped(&value), ticket }
+        Self { lock: lock.clone(), state, kind, token, session, who: escape_value(&value), ticket }
     }
 
     /// The row of a holder whose lock `unlock` has taken away.
@@ -45,7 +45,7 @@ impl Row {
     }
 }
 
-/// The holders and waiters of those keys that are locks.
+/// Reads the holders and waiters of each key. A key that is not a lock gives no rows.
 pub async fn rows(client: &Client, keys: BTreeSet<Key>) -> rollkeep::Result<Vec<Row>> {
     let mut rows = Vec::new();
     for key in keys {

@@ -13,13 +13,13 @@ use tokio::{
 };
 
 use crate::{
-    error::{Failure, Outcome},
-    escape::harmless,
+    error::{CliError, CliResult},
+    escape::escape_controls,
 };
 
 pub struct Output {
     pub is_json: bool,
-    /// Asynchronous, so that a reader that has stalled does not keep a signal from being heard.
+    /// Asynchronous, so that signals are still handled while the reader has stopped reading.
     stdout: BufWriter<Stdout>,
 }
 
@@ -28,21 +28,21 @@ impl Output {
         Self { is_json, stdout: BufWriter::new(tokio::io::stdout()) }
     }
 
-    pub async fn bytes(&mut self, bytes: &[u8]) -> Outcome {
-        self.stdout.write_all(bytes).await.map_err(unwritable)
+    pub async fn bytes(&mut self, bytes: &[u8]) -> CliResult {
+        self.stdout.write_all(bytes).await.map_err(write_error)
     }
 
-    pub async fn line(&mut self, line: impl Display) -> Outcome {
+    pub async fn line(&mut self, line: impl Display) -> CliResult {
         self.bytes(format!("{line}\n").as_bytes()).await
     }
 
     /// Prints the value as one line of JSON.
-    pub async fn json(&mut self, value: &impl Serialize) -> Outcome {
-        self.line(serde_json::to_string(value).map_err(Failure::broken)?).await
+    pub async fn json(&mut self, value: &impl Serialize) -> CliResult {
+        self.line(serde_json::to_string(value).map_err(CliError::failed)?).await
     }
 
-    /// Prints the value if JSON was asked for, and else nothing.
-    pub async fn receipt(&mut self, value: &impl Serialize) -> Outcome {
+    /// Prints the value if JSON was asked for, and nothing otherwise.
+    pub async fn json_if_requested(&mut self, value: &impl Serialize) -> CliResult {
         if self.is_json { self.json(value).await } else { Ok(()) }
     }
 
@@ -52,46 +52,46 @@ impl Output {
         items: &[T],
         header: [&str; N],
         row: impl Fn(&T) -> [String; N],
-    ) -> Outcome {
+    ) -> CliResult {
         if self.is_json {
             return self.json(&items).await;
         }
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header);
-        table.add_rows(items.iter().map(|item| row(item).map(|cell| harmless(&cell))));
+        table.add_rows(items.iter().map(|item| row(item).map(|cell| escape_controls(&cell))));
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
         }
         self.line(table.trim_fmt()).await
     }
 
-    pub async fn flush(&mut self) -> Outcome {
-        self.stdout.flush().await.map_err(unwritable)
+    pub async fn flush(&mut self) -> CliResult {
+        self.stdout.flush().await.map_err(write_error)
     }
 }
 
-/// Completes when standard output is a pipe whose reader has gone, without a write to find out.
+/// Completes when standard output is a pipe that its reader has closed. It writes nothing.
 pub async fn pipe_closed() {
-    // The checked constructor would make the pipe non-blocking, for its other writers too.
+    // `from_owned_fd` would make the pipe non-blocking, which would affect its other writers.
     let stdout = io::stdout().as_fd().try_clone_to_owned();
     match stdout.and_then(pipe::Sender::from_owned_fd_unchecked) {
         Ok(stdout) if stdout.ready(Interest::ERROR).await.is_ok() => {}
-        // A file cannot be waited on, and has no reader to lose.
+        // A file cannot be waited on, and has no reader that could close it.
         _ => std::future::pending().await,
     }
 }
 
-/// Shown only on a terminal, and cleared when it is dropped.
+/// A progress bar on standard error. It is shown only on a terminal, and cleared when dropped.
 pub fn progress_bar(template: &str) -> ProgressBar {
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-fn unwritable(cause: io::Error) -> Failure {
+fn write_error(cause: io::Error) -> CliError {
     match cause.kind() {
-        io::ErrorKind::BrokenPipe => Failure::PipeClosed,
-        _ => Failure::broken(format!("cannot write the output: {cause}")),
+        io::ErrorKind::BrokenPipe => CliError::PipeClosed,
+        _ => CliError::failed(format!("cannot write the output: {cause}")),
     }
 }
 

@@ -5,16 +5,16 @@
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::error::{Failure, Outcome};
+use crate::error::{CliError, CliResult};
 
-/// From the moment that this exists, the two signals no longer end the process.
+/// Receives SIGINT and SIGTERM. Once one of these has been created, they no longer end the process.
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
 }
 
 impl Signals {
-    pub fn catch() -> Outcome<Self> {
+    pub fn catch() -> CliResult<Self> {
         Ok(Self {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
@@ -33,19 +33,19 @@ impl Signals {
         }
     }
 
-    /// Does the work, or drops it when a signal comes first.
-    pub async fn unless_stopped<T, E: Into<Failure>>(
+    /// Runs `work`, and cancels it if a signal arrives first.
+    pub async fn unless_signalled<T, E: Into<CliError>>(
         &mut self,
         work: impl Future<Output = Result<T, E>>,
-    ) -> Outcome<T> {
+    ) -> CliResult<T> {
         tokio::select! {
             biased;
-            signal = self.next() => Err(Failure::Stopped(signal.as_raw())),
+            signal = self.next() => Err(CliError::Signalled(signal.as_raw())),
             result = work => result.map_err(Into::into),
         }
     }
 }
 
-fn catch(kind: SignalKind) -> Outcome<unix::Signal> {
-    unix::signal(kind).map_err(|cause| Failure::broken(format!("cannot catch signals: {cause}")))
+fn catch(kind: SignalKind) -> CliResult<unix::Signal> {
+    unix::signal(kind).map_err(|cause| CliError::failed(format!("cannot catch signals: {cause}")))
 }

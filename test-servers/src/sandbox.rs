@@ -26,7 +26,7 @@ kill -s KILL 0
 "#;
 const NOBODY: u32 = 65534;
 /// How long a server may take to start or stop on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(25);
 
 /// A temporary folder and a process group. Neither outlives the value, or this process.
@@ -134,12 +134,12 @@ impl Daemon {
 
     /// Waits until `is_ready`, which is given the log. Fails with the log if the program ends first.
     pub fn wait_until(&mut self, mut is_ready: impl FnMut(&str) -> bool) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !is_ready(&self.log()) {
             if let Some(status) = self.child.try_wait()? {
                 bail!("the server ended with {status}:\n{}", self.log());
             }
-            ensure!(Instant::now() < deadline, "not ready after {PATIENCE:?}:\n{}", self.log());
+            ensure!(Instant::now() < deadline, "not ready after {TIMEOUT:?}:\n{}", self.log());
             sleep(POLL);
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Daemon {
     /// Sends a signal and waits for the program to end.
     pub fn end(mut self, signal: Signal) -> Result<()> {
         self.signal(signal)?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.child.try_wait()?.is_none() {
             ensure!(Instant::now() < deadline, "still running after {signal:?}:\n{}", self.log());
             sleep(POLL);

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
 /// How long something that should be prompt may take on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Awaits what should be prompt. `what` names it in the failure.
 pub async fn soon<F: IntoFuture>(what: &str, future: F) -> Result<F::Output> {
-    timeout(PATIENCE, future).await.with_context(|| format!("waiting for {what}"))
+    timeout(TIMEOUT, future).await.with_context(|| format!("waiting for {what}"))
 }
 
 /// Asks again and again until `holds` says yes, which should be [`soon`].

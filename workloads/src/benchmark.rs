@@ -16,78 +16,78 @@ use tokio::{
     time::{timeout, timeout_at},
 };
 
-use crate::{Sample, Session, VALUE, Values, Workload};
+use crate::{BenchClient, Sample, VALUE, ValueStream, Workload};
 
 const WRITERS: usize = 64;
 /// An operation that takes longer is stuck.
 const DEADLINE: Duration = Duration::from_secs(60);
-const STUCK: &str = "an operation did not end within a minute";
-const TIMES_IN_FLIGHT: usize = 64;
+const TIMED_OUT: &str = "an operation did not end within a minute";
+const BATCH_SIZE: usize = 64;
 
-/// One task's operation, again and again. Each item is the time that one took.
-type Repeats = BoxStream<'static, Result<Duration>>;
+/// Repeats one task's operation. Each item is the time that one repetition took.
+type Timings = BoxStream<'static, Result<Duration>>;
 
 /// A workload that is ready to run.
-pub struct Trial {
-    tasks: Vec<Repeats>,
+pub struct Benchmark {
+    tasks: Vec<Timings>,
 }
 
-impl Trial {
-    /// Prepares keys below `directory`. There must be [`Workload::sessions`] sessions.
+impl Benchmark {
+    /// Prepares keys below `directory`. There must be [`Workload::sessions`] clients.
     pub async fn prepare(
         workload: Workload,
         directory: &str,
-        sessions: &[Arc<dyn Session>],
+        clients: &[Arc<dyn BenchClient>],
     ) -> Result<Self> {
-        ensure!(sessions.len() == workload.sessions(), "{workload} has another number of sessions");
+        ensure!(clients.len() == workload.sessions(), "{workload} has another number of sessions");
         let key = |name: &dyn fmt::Display| Arc::<str>::from(format!("{directory}/{name}"));
-        let first = sessions[0].clone();
+        let first = clients[0].clone();
         let tasks = match workload {
             Workload::Get => vec![reader(first, key(&0)).await?],
             Workload::Put | Workload::Sessions => {
-                let numbered = sessions.iter().enumerate();
+                let numbered = clients.iter().enumerate();
                 try_join_all(numbered.map(|(n, it)| writer(it.clone(), key(&n)))).await?
             }
             Workload::Writers => {
                 try_join_all((0..WRITERS).map(|n| writer(first.clone(), key(&n)))).await?
             }
-            Workload::Event => vec![notifier(first, &*sessions[1], key(&0)).await?],
-            Workload::Lock | Workload::HandOff | Workload::Crowd => {
-                try_join_all(sessions.iter().map(|it| contender(it.clone(), key(&"lock")))).await?
+            Workload::Event => vec![event_latency(first, &*clients[1], key(&0)).await?],
+            Workload::Lock | Workload::HandOff8 | Workload::HandOff80 => {
+                try_join_all(clients.iter().map(|it| locker(it.clone(), key(&"lock")))).await?
             }
         };
         Ok(Self { tasks })
     }
 
-    /// One task that repeats any operation.
-    pub fn of<F>(operation: impl FnMut() -> F + Send + 'static) -> Self
+    /// A benchmark with one task, which repeats `operation`.
+    pub fn from_operation<F>(operation: impl FnMut() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         Self { tasks: vec![repeat(operation)] }
     }
 
-    /// Runs the first task's operation once, and gives its time.
-    pub async fn once(&mut self) -> Result<Duration> {
+    /// Runs the first task's operation once, and returns the time that it took.
+    pub async fn run_once(&mut self) -> Result<Duration> {
         timeout(DEADLINE, self.tasks[0].next())
             .await
-            .context(STUCK)?
+            .context(TIMED_OUT)?
             .context("the operation has ended")?
     }
 
-    /// Runs for a fifth of `window` to warm up, then counts what ends within `window`. If nothing
-    /// does, the window grows until something has.
+    /// Runs for a fifth of `window` to warm up, then counts the operations that end within
+    /// `window`. If none does, the window is extended to the end of the first one.
     pub async fn run(self, window: Duration) -> Result<Sample> {
         let start = Instant::now() + window / 5;
         let (finished, mut times) = mpsc::channel(self.tasks.len());
         let mut tasks = JoinSet::new();
-        for repeats in self.tasks {
-            tasks.spawn(drive(repeats, start, start + window, finished.clone()));
+        for timings in self.tasks {
+            tasks.spawn(run_task(timings, start, start + window, finished.clone()));
         }
         drop(finished);
         let (mut sample, mut first_late) = (Sample::new(window)?, None);
         let deadline = (start + window + DEADLINE).into();
-        while let Some(batch) = timeout_at(deadline, times.recv()).await.context(STUCK)? {
+        while let Some(batch) = timeout_at(deadline, times.recv()).await.context(TIMED_OUT)? {
             for (ended, time) in batch? {
                 if ended < start + window {
                     sample.record(time, 1)?;
@@ -104,9 +104,9 @@ impl Trial {
     }
 }
 
-impl fmt::Debug for Trial {
+impl fmt::Debug for Benchmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Trial of {} tasks", self.tasks.len())
+        write!(f, "Benchmark of {} tasks", self.tasks.len())
     }
 }
 
@@ -114,16 +114,16 @@ impl fmt::Debug for Trial {
 type Batch = Result<Vec<(Instant, Duration)>>;
 
 /// Reports the operations that end after `start`, up to the first that ends after `end`.
-async fn drive(mut repeats: Repeats, start: Instant, end: Instant, report: mpsc::Sender<Batch>) {
+async fn run_task(mut timings: Timings, start: Instant, end: Instant, report: mpsc::Sender<Batch>) {
     let all = async {
         let mut batch = Vec::new();
-        while let Some(time) = repeats.try_next().await? {
+        while let Some(time) = timings.try_next().await? {
             let now = Instant::now();
             batch.extend((now >= start).then_some((now, time)));
             if now >= end {
                 break;
             }
-            if batch.len() == TIMES_IN_FLIGHT {
+            if batch.len() == BATCH_SIZE {
                 report.send(Ok(std::mem::take(&mut batch))).await?;
             }
         }
@@ -132,7 +132,7 @@ async fn drive(mut repeats: Repeats, start: Instant, end: Instant, report: mpsc:
     let _ = report.send(all.await).await;
 }
 
-fn repeat<F>(operation: impl FnMut() -> F + Send + 'static) -> Repeats
+fn repeat<F>(operation: impl FnMut() -> F + Send + 'static) -> Timings
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
@@ -143,56 +143,56 @@ where
     stream::repeat_with(operation).then(timed).boxed()
 }
 
-async fn reader(session: Arc<dyn Session>, key: Arc<str>) -> Result<Repeats> {
-    session.prepare(&key).await?;
+async fn reader(client: Arc<dyn BenchClient>, key: Arc<str>) -> Result<Timings> {
+    client.prepare(&key).await?;
     Ok(repeat(move || {
-        let (session, key) = (session.clone(), key.clone());
+        let (client, key) = (client.clone(), key.clone());
         async move {
-            ensure!(session.get(&key).await?.len() == VALUE.len(), "{key} has another value");
+            ensure!(client.get(&key).await?.len() == VALUE.len(), "{key} has another value");
             Ok(())
         }
     }))
 }
 
-async fn writer(session: Arc<dyn Session>, key: Arc<str>) -> Result<Repeats> {
-    session.prepare(&key).await?;
+async fn writer(client: Arc<dyn BenchClient>, key: Arc<str>) -> Result<Timings> {
+    client.prepare(&key).await?;
     let mut values = distinct_values();
     Ok(repeat(move || {
-        let (session, key, value) = (session.clone(), key.clone(), values());
-        async move { session.put(&key, &value).await }
+        let (client, key, value) = (client.clone(), key.clone(), values());
+        async move { client.put(&key, &value).await }
     }))
 }
 
-/// A first turn opens the connections that waiting needs.
-async fn contender(session: Arc<dyn Session>, key: Arc<str>) -> Result<Repeats> {
-    timeout(DEADLINE, session.lock_and_release(&key)).await.context(STUCK)??;
+/// Takes the lock once before the measurement, to open the connections that waiting needs.
+async fn locker(client: Arc<dyn BenchClient>, key: Arc<str>) -> Result<Timings> {
+    timeout(DEADLINE, client.lock_and_release(&key)).await.context(TIMED_OUT)??;
     Ok(repeat(move || {
-        let (session, key) = (session.clone(), key.clone());
-        async move { session.lock_and_release(&key).await }
+        let (client, key) = (client.clone(), key.clone());
+        async move { client.lock_and_release(&key).await }
     }))
 }
 
-async fn notifier(
-    writer: Arc<dyn Session>,
-    reader: &dyn Session,
+async fn event_latency(
+    writer: Arc<dyn BenchClient>,
+    reader: &dyn BenchClient,
     key: Arc<str>,
-) -> Result<Repeats> {
+) -> Result<Timings> {
     writer.prepare(&key).await?;
-    let heard = reader.follow(&key).await?;
+    let received = reader.watch_values(&key).await?;
     let mut values = distinct_values();
-    let step = move |mut heard: Values| {
+    let step = move |mut received: ValueStream| {
         let (writer, key, value) = (writer.clone(), key.clone(), values());
         async move {
             let began = Instant::now();
-            let hear = async {
-                while heard.try_next().await?.context("the subscription ended")? != value[..] {}
+            let receive = async {
+                while received.try_next().await?.context("the subscription ended")? != value[..] {}
                 anyhow::Ok(began.elapsed())
             };
-            let ((), time) = tokio::try_join!(writer.put(&key, &value), hear)?;
-            Ok(Some((time, heard)))
+            let ((), time) = tokio::try_join!(writer.put(&key, &value), receive)?;
+            Ok(Some((time, received)))
         }
     };
-    Ok(stream::try_unfold(heard, step).boxed())
+    Ok(stream::try_unfold(received, step).boxed())
 }
 
 /// MySQL does not write a row that has not changed, so no value is written twice in a row.
@@ -220,7 +220,7 @@ mod tests {
             tokio::time::sleep(5 * WINDOW).await;
             Ok(())
         };
-        let sample = Trial::of(slow).run(WINDOW).await.unwrap();
+        let sample = Benchmark::from_operation(slow).run(WINDOW).await.unwrap();
         assert_eq!(sample.count(), 1);
         assert!(sample.milliseconds(0.5) >= 50.0 && sample.rate() < 25.0, "{sample:?}");
     }
@@ -232,7 +232,8 @@ mod tests {
             let is_third = count.fetch_add(1, Ordering::Relaxed) == 2;
             async move { if is_third { Err(anyhow::anyhow!("third")) } else { Ok(()) } }
         };
-        let error = Trial::of(third_fails).run(Duration::from_secs(60)).await.unwrap_err();
+        let error =
+            Benchmark::from_operation(third_fails).run(Duration::from_secs(60)).await.unwrap_err();
         assert_eq!(error.to_string(), "third");
     }
 }

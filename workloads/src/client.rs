@@ -2,15 +2,15 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use rollkeep::{Bytes, Client, Event, Scope, api::async_trait};
 
-/// What the workloads write.
+/// The value that the workloads write.
 pub const VALUE: [u8; 100] = [b'x'; 100];
 
-/// The values that a key takes.
-pub type Values = BoxStream<'static, Result<Bytes>>;
+/// The successive values of a key.
+pub type ValueStream = BoxStream<'static, Result<Bytes>>;
 
-/// A connection of Rollkeep, or of something that it is compared with.
+/// A client to measure, with one session: Rollkeep's, or one that Rollkeep is compared with.
 #[async_trait]
-pub trait Session: Send + Sync {
+pub trait BenchClient: Send + Sync {
     /// Makes sure that the key exists.
     async fn prepare(&self, key: &str) -> Result<()> {
         self.put(key, &VALUE).await
@@ -22,8 +22,8 @@ pub trait Session: Send + Sync {
     /// Writes a key that was prepared.
     async fn put(&self, key: &str, value: &[u8]) -> Result<()>;
 
-    /// The key's later values. The present one may come first.
-    async fn follow(&self, _key: &str) -> Result<Values> {
+    /// Subscribes to the key's future values. The current value may come first.
+    async fn watch_values(&self, _key: &str) -> Result<ValueStream> {
         bail!("this peer has no subscriptions")
     }
 
@@ -32,14 +32,14 @@ pub trait Session: Send + Sync {
         bail!("this peer has no locks")
     }
 
-    /// Ends the session, where dropping it does not.
+    /// Ends the session, if dropping the client does not do that.
     async fn close(&self) -> Result<()> {
         Ok(())
     }
 }
 
 #[async_trait]
-impl Session for Client {
+impl BenchClient for Client {
     async fn get(&self, key: &str) -> Result<Bytes> {
         Ok(Client::get(self, key).await?.with_context(|| format!("{key} has gone"))?.value)
     }
@@ -49,7 +49,7 @@ impl Session for Client {
         Ok(())
     }
 
-    async fn follow(&self, key: &str) -> Result<Values> {
+    async fn watch_values(&self, key: &str) -> Result<ValueStream> {
         let value = |event: Event| ready(Ok(event.entry().map(|entry| entry.value.clone())));
         Ok(self.subscribe(key, Scope::Key).await?.try_filter_map(value).err_into().boxed())
     }

@@ -7,7 +7,7 @@ mod client;
 mod sample;
 mod workload;
 
-pub use benchmark::Trial;
-pub use client::{Session, VALUE, Values};
+pub use benchmark::Benchmark;
+pub use client::{BenchClient, VALUE, ValueStream};
 pub use sample::Sample;
 pub use workload::Workload;

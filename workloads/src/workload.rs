@@ -17,10 +17,10 @@ pub enum Workload {
     Event,
     /// One task takes a lock and releases it.
     Lock,
-    /// 8 sessions do that with one lock.
-    HandOff,
-    /// 80 sessions do.
-    Crowd,
+    /// 8 sessions take and release the same lock.
+    HandOff8,
+    /// 80 sessions take and release the same lock.
+    HandOff80,
 }
 
 impl Workload {
@@ -32,8 +32,8 @@ impl Workload {
         Self::Sessions,
         Self::Event,
         Self::Lock,
-        Self::HandOff,
-        Self::Crowd,
+        Self::HandOff8,
+        Self::HandOff80,
     ];
 
     /// Its name on command lines and in reports.
@@ -45,8 +45,8 @@ impl Workload {
             Self::Sessions => "sessions-8",
             Self::Event => "event",
             Self::Lock => "lock",
-            Self::HandOff => "hand-off-8",
-            Self::Crowd => "hand-off-80",
+            Self::HandOff8 => "hand-off-8",
+            Self::HandOff80 => "hand-off-80",
         }
     }
 
@@ -55,14 +55,14 @@ impl Workload {
         match self {
             Self::Get | Self::Put | Self::Writers | Self::Lock => 1,
             Self::Event => 2,
-            Self::Sessions | Self::HandOff => 8,
-            Self::Crowd => 80,
+            Self::Sessions | Self::HandOff8 => 8,
+            Self::HandOff80 => 80,
         }
     }
 
-    /// Whether many tasks run at once, so that the rate says more than one operation's time.
-    pub fn is_rate(self) -> bool {
-        matches!(self, Self::Writers | Self::Sessions | Self::HandOff | Self::Crowd)
+    /// Whether many tasks run at once, so that throughput matters more than latency.
+    pub fn measures_throughput(self) -> bool {
+        matches!(self, Self::Writers | Self::Sessions | Self::HandOff8 | Self::HandOff80)
     }
 }
 

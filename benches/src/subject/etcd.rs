@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use etcd_client::{Client, LockOptions, WatchResponse};
 use futures::{StreamExt, TryStreamExt};
 use rollkeep::{Bytes, api::async_trait};
-use rollkeep_workloads::{Session, Values};
+use rollkeep_workloads::{BenchClient, ValueStream};
 
 /// Longer than any measurement, so the lease needs no renewing.
 const LEASE_SECONDS: i64 = 600;
@@ -23,7 +23,7 @@ impl Bare {
 }
 
 #[async_trait]
-impl Session for Bare {
+impl BenchClient for Bare {
     async fn get(&self, key: &str) -> Result<Bytes> {
         let found = self.client.kv_client().get(key, None).await?;
         Ok(Bytes::copy_from_slice(found.kvs().first().context("no such key")?.value()))
@@ -34,7 +34,7 @@ impl Session for Bare {
         Ok(())
     }
 
-    async fn follow(&self, key: &str) -> Result<Values> {
+    async fn watch_values(&self, key: &str) -> Result<ValueStream> {
         let mut responses = self.client.watch_client().watch(key, None).await?;
         responses.message().await?.filter(WatchResponse::created).context("no watch")?;
         let last_value = |response: WatchResponse| {

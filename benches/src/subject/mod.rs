@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use rollkeep::Client;
-use rollkeep_workloads::{Session, Trial, Workload};
+use rollkeep_workloads::{BenchClient, Benchmark, Workload};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
 use crate::stores;
@@ -37,10 +37,10 @@ pub async fn serve(driver: Driver, url: &str) -> Result<()> {
         };
         let workload = workload.parse()?;
         let sessions = connect_all(driver, url, workload).await?;
-        let trial = Trial::prepare(workload, directory, &sessions).await?;
+        let benchmark = Benchmark::prepare(workload, directory, &sessions).await?;
         println!("ready");
         input.next_line().await?;
-        let sample = trial.run(Duration::from_millis(window.parse()?)).await?;
+        let sample = benchmark.run(Duration::from_millis(window.parse()?)).await?;
         try_join_all(sessions.iter().map(|session| session.close())).await?;
         let times = sample.times().map(|(time, count)| format!("{}:{count}", time.as_nanos()));
         println!("{}", times.collect::<Vec<_>>().join(" "));
@@ -52,9 +52,9 @@ pub async fn connect_all(
     driver: Driver,
     url: &str,
     workload: Workload,
-) -> Result<Vec<Arc<dyn Session>>> {
+) -> Result<Vec<Arc<dyn BenchClient>>> {
     let connect = async |_| {
-        let session: Arc<dyn Session> = match driver {
+        let session: Arc<dyn BenchClient> = match driver {
             Driver::Rollkeep => Arc::new(Client::connect(stores::config(url)).await?),
             Driver::Upsert => Arc::new(upsert::Upsert::new(url)),
             Driver::ZookeeperClient => Arc::new(zookeeper::Bare::connect(url).await?),

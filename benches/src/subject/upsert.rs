@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rollkeep::{Bytes, api::async_trait};
-use rollkeep_workloads::{Session, VALUE};
+use rollkeep_workloads::{BenchClient, VALUE};
 
 use crate::database::{Database, on_any};
 
@@ -23,7 +23,7 @@ impl Upsert {
 }
 
 #[async_trait]
-impl Session for Upsert {
+impl BenchClient for Upsert {
     async fn prepare(&self, key: &str) -> Result<()> {
         let database = Database::connect(&self.url).await?;
         self.idle.lock().push(database);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use rollkeep::{Bytes, api::async_trait};
-use rollkeep_workloads::{Session, VALUE, Values};
+use rollkeep_workloads::{BenchClient, VALUE, ValueStream};
 use zookeeper_client::{Acls, AddWatchMode, Client, CreateMode, LockOptions, LockPrefix};
 
 pub struct Bare(Client);
@@ -15,7 +15,7 @@ impl Bare {
 }
 
 #[async_trait]
-impl Session for Bare {
+impl BenchClient for Bare {
     async fn prepare(&self, key: &str) -> Result<()> {
         self.0.mkdir(key, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
         self.put(key, &VALUE).await
@@ -30,7 +30,7 @@ impl Session for Bare {
         Ok(())
     }
 
-    async fn follow(&self, key: &str) -> Result<Values> {
+    async fn watch_values(&self, key: &str) -> Result<ValueStream> {
         let watcher = self.0.watch(key, AddWatchMode::Persistent).await?;
         let values =
             stream::try_unfold((watcher, self.0.clone()), async |(mut watcher, client)| {

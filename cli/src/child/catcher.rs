@@ -7,7 +7,7 @@ use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
 use tokio::{io::AsyncReadExt, net::UnixStream};
 
 /// These end a process that does not catch them.
-const ENDING: [Signal; 7] = [
+const TERMINATING: [Signal; 7] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,
@@ -21,16 +21,16 @@ pub const STOPPING: [Signal; 3] = [Signal::TSTP, Signal::TTIN, Signal::TTOU];
 
 /// Every signal that is caught. All but SIGCHLD are passed on.
 pub fn caught() -> impl Iterator<Item = Signal> {
-    ENDING.into_iter().chain(STOPPING).chain([Signal::CONT, Signal::WINCH, Signal::CHILD])
+    TERMINATING.into_iter().chain(STOPPING).chain([Signal::CONT, Signal::WINCH, Signal::CHILD])
 }
 
-pub struct Catcher {
+pub struct SignalCatcher {
     delivery: SignalDelivery<UnixStream, SignalOnly>,
     /// The signals that the child was started to ignore, as `nohup` does with SIGHUP.
     ignored: Vec<Signal>,
 }
 
-impl Catcher {
+impl SignalCatcher {
     /// Starts to catch signals, and spawns a child that ignores those that this process ignored.
     ///
     /// A child inherits "ignore" but not a handler, so the ignored signals get their handlers only
@@ -59,7 +59,7 @@ impl Catcher {
 
     /// Whether this signal ends the child, unless the child catches it.
     pub fn would_end_child(&self, signal: Signal) -> bool {
-        ENDING.contains(&signal) && !self.ignored.contains(&signal)
+        TERMINATING.contains(&signal) && !self.ignored.contains(&signal)
     }
 }
 

@@ -1,8 +1,8 @@
-//! The socket between `rollkeep` and the keeper, which is the keeper's standard input.
+//! The socket between `rollkeep` and the supervisor, which is the supervisor's standard input.
 //!
 //! The first message carries the real standard input, for the command. Each later byte is the
 //! number of a signal that `rollkeep` received. The socket closes when `rollkeep` wants the command
-//! ended, or is gone. The keeper sends one byte back if it ended a suspended command.
+//! ended, or is gone. The supervisor sends one byte back if it ended a suspended command.
 
 use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
@@ -26,12 +26,12 @@ use rustix::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// `rollkeep`'s end.
-pub struct ToKeeper(UnixStream);
+pub struct ToSupervisor(UnixStream);
 
-impl ToKeeper {
-    /// Gives this end and the keeper's.
+impl ToSupervisor {
+    /// Returns this end and the supervisor's end.
     pub fn open() -> io::Result<(Self, OwnedFd)> {
-        let (own, keepers) = UnixStream::pair()?;
+        let (own, supervisor_end) = UnixStream::pair()?;
         let stdin = io::stdin();
         let files = [stdin.as_fd()];
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
@@ -39,14 +39,15 @@ impl ToKeeper {
         attached.push(SendAncillaryMessage::ScmRights(&files));
         sendmsg(&own, &[IoSlice::new(&[0])], &mut attached, SendFlags::empty())?;
         own.set_nonblocking(true)?;
-        Ok((Self(own), keepers.into()))
+        Ok((Self(own), supervisor_end.into()))
     }
 
     pub fn report(&mut self, signal: Signal) {
         if let Ok(number) = u8::try_from(signal.as_raw())
             && signal != Signal::CHILD
         {
-            // This fails only if the keeper has ended, or has hundreds of signals still to read.
+            // This fails only if the supervisor has ended, or has hundreds of signals still to
+            // read.
             let _ = self.0.write(&[number]);
         }
     }
@@ -55,17 +56,17 @@ impl ToKeeper {
         let _ = self.0.shutdown(Shutdown::Write);
     }
 
-    /// To be asked once the keeper has ended.
+    /// Whether the supervisor ended a suspended command. Call it after the supervisor has exited.
     pub fn was_suspended_too_long(&mut self) -> bool {
         self.0.read_exact(&mut [0]).is_ok()
     }
 }
 
-/// The keeper's end.
+/// The supervisor's end.
 pub struct ToParent(tokio::net::UnixStream);
 
 impl ToParent {
-    /// Gives this end, and the command's standard input.
+    /// Returns this end and the command's standard input.
     pub fn accept() -> io::Result<(Self, OwnedFd)> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];

@@ -9,9 +9,9 @@ use std::{
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, getpgid, kill_process, waitid};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use crate::error::{Failure, Outcome};
+use crate::error::{CliError, CliResult};
 
-const RECHECK: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// On Linux, makes a descendant whose parent ends a child of this process, so it is still found.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -28,7 +28,7 @@ pub fn exist() -> bool {
 
 /// Sends SIGTERM, and after `grace` SIGKILL, until none is left that this user may signal. The
 /// members of `terminated_group` have had their SIGTERM, and get no second one.
-pub async fn end(grace: Duration, terminated_group: Option<process::Pid>) -> Outcome {
+pub async fn end(grace: Duration, terminated_group: Option<process::Pid>) -> CliResult {
     let mut system = system()?;
     let deadline = Instant::now() + grace;
     let had_sigterm = |pid| terminated_group.is_some_and(|group| getpgid(raw(pid)) == Ok(group));
@@ -39,15 +39,15 @@ pub async fn end(grace: Duration, terminated_group: Option<process::Pid>) -> Out
 }
 
 /// Sends SIGKILL until none is left that this user may signal.
-pub async fn kill() -> Outcome {
+pub async fn kill() -> CliResult {
     let mut system = system()?;
     let left = living(&mut system, HashSet::new());
     kill_after(Instant::now(), system, left).await;
     Ok(())
 }
 
-/// Sends SIGSTOP to all but one, and returns those that it was sent to.
-pub fn stop_all_but(spared: process::Pid) -> Outcome<Vec<process::Pid>> {
+/// Sends SIGSTOP to every descendant except `spared`, and returns those that it was sent to.
+pub fn stop_all_but(spared: process::Pid) -> CliResult<Vec<process::Pid>> {
     let (mut system, mut stopped) = (system()?, HashSet::new());
     loop {
         // A process may have started another just before it stopped.
@@ -64,7 +64,7 @@ pub fn stop_all_but(spared: process::Pid) -> Outcome<Vec<process::Pid>> {
 
 async fn kill_after(deadline: Instant, mut system: System, mut left: HashSet<Pid>) {
     while !left.is_empty() {
-        tokio::time::sleep(RECHECK).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         left = living(&mut system, left);
         if Instant::now() >= deadline {
             left.retain(|pid| send(*pid, Signal::KILL));
@@ -73,7 +73,7 @@ async fn kill_after(deadline: Instant, mut system: System, mut left: HashSet<Pid
 }
 
 /// The living processes among `known`, and below them or this one. Where orphans are not adopted,
-/// `known` keeps them in sight.
+/// they can only be found through `known`.
 fn living(system: &mut System, known: HashSet<Pid>) -> HashSet<Pid> {
     let only_parents = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_parents);
@@ -93,8 +93,8 @@ fn living(system: &mut System, known: HashSet<Pid>) -> HashSet<Pid> {
     found
 }
 
-/// False if the process is not this user's to signal. One that has just ended counts as signalled,
-/// so that the children it left are looked for.
+/// Returns false if this user may not signal the process. One that has just ended counts as
+/// signalled, so that the children it left are looked for.
 fn send(pid: Pid, signal: Signal) -> bool {
     raw(pid).is_some_and(|pid| kill_process(pid, signal) != Err(rustix::io::Errno::PERM))
 }
@@ -103,7 +103,7 @@ fn raw(pid: Pid) -> Option<process::Pid> {
     process::Pid::from_raw(pid.as_u32().cast_signed())
 }
 
-fn system() -> Outcome<System> {
+fn system() -> CliResult<System> {
     System::new()
-        .map_err(|cause| Failure::broken(format!("cannot find the command's processes: {cause}")))
+        .map_err(|cause| CliError::failed(format!("cannot find the command's processes: {cause}")))
 }

@@ -1,13 +1,15 @@
-//! Protects the keeper, on Linux, from the signals that are not caught, such as SIGABRT or SIGSEGV.
+//! Protects the supervisor, on Linux, from the signals that are not caught, such as SIGABRT or
+//! SIGSEGV.
 //!
-//! Such a signal ends `rollkeep` as usual. The keeper has to survive it, to end the command. Some
-//! of these signals cannot be given a handler safely, so they are blocked.
+//! Such a signal ends `rollkeep` as usual. The supervisor has to survive it, to end the command.
+//! Some of these signals cannot be given a handler safely, so they are blocked.
 
-/// Blocks them. The process must have one thread.
+/// Blocks the signals that are not caught. The process must have one thread.
 pub fn block_uncaught() {
     #[cfg(target_os = "linux")]
     for signal in uncaught() {
-        // This fails for a signal that is blocked already, and for the C library's own.
+        // This fails for a signal that is blocked already, and for those that the C library
+        // reserves.
         let _ = vmm_sys_util::signal::block_signal(signal);
     }
 }

@@ -1,15 +1,15 @@
-//! Runs the user's command so that it can be ended, with all that it started.
+//! Runs the user's command so that it can be ended, together with every process that it started.
 //!
 //! ```text
-//! rollkeep ── keeper ── launcher, which becomes the command ── its children
+//! rollkeep ── supervisor ── launcher, which becomes the command ── its children
 //! ```
 //!
-//! The [`Keeper`] is this program again. It is still there after a `kill -9` of `rollkeep`, and
-//! ends the command then. All stay in one process group, so the terminal, Ctrl-C and job control
-//! work as if the shell had started the command itself.
+//! The [`Supervisor`] is a second process of this program. It survives a `kill -9` of `rollkeep`,
+//! and then ends the command. All these processes stay in one process group, so the terminal,
+//! Ctrl-C and job control work as if the shell had started the command itself.
 //!
-//! `rollkeep` tells the keeper over a [`channel`] which signals it has received. The keeper's
-//! [`relay`] works out which of them the command has not received too.
+//! `rollkeep` tells the supervisor over a [`channel`] which signals it has received. The
+//! supervisor's [`relay`] decides which of them must be passed on to the command.
 
 mod catcher;
 mod channel;
@@ -28,34 +28,37 @@ use std::{
     time::Duration,
 };
 
-use self::{catcher::Catcher, channel::ToKeeper};
-pub use self::{launcher::Launcher, supervisor::Keeper};
+use self::{catcher::SignalCatcher, channel::ToSupervisor};
+pub use self::{launcher::Launcher, supervisor::Supervisor};
 use crate::{
-    error::{Failure, Outcome, status_after},
+    error::{CliError, CliResult, status_for_signal},
     signals::Signals,
 };
 
-/// Holds what `put --fence` needs.
+/// The variable in which `lock` passes its fence to the command, for `put --fence`.
 pub const FENCE_VARIABLE: &str = "ROLLKEEP_FENCE";
+/// The variable in which `lock` passes the fencing token to the command.
 pub const TOKEN_VARIABLE: &str = "ROLLKEEP_FENCING_TOKEN";
 
-pub const KEEPER: &str = "internal-keeper";
+/// The names of the two hidden commands. They must not change: on systems other than Linux, a
+/// running `rollkeep` may start a newer binary that has replaced its file.
+pub const SUPERVISOR: &str = "internal-keeper";
 pub const LAUNCHER: &str = "internal-launcher";
-const LONGEST_GRACE: Duration = Duration::from_millis(2500);
+const MAX_GRACE_PERIOD: Duration = Duration::from_millis(2500);
 
 /// What `rollkeep` holds while the command runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holding {
-    /// The command must not run without it.
+    /// A lock. The command must not run without it.
     Lock,
-    /// It is published again after a lost session, so the command may outlast the session.
+    /// A registration. It is published again after a lost session, so the command may keep running.
     Registration,
 }
 
 pub struct Child {
-    keeper: tokio::process::Child,
-    channel: ToKeeper,
-    catcher: Catcher,
+    supervisor: tokio::process::Child,
+    channel: ToSupervisor,
+    catcher: SignalCatcher,
     grace: Duration,
     /// Whether every process below this one belongs to the command.
     owns_descendants: bool,
@@ -67,38 +70,41 @@ impl Child {
         variables: [(&str, String); N],
         holding: Holding,
         session_timeout: Duration,
-    ) -> Outcome<Self> {
-        // Half of the margin by which the client gives up before the store can.
-        let grace = (session_timeout / 8).min(LONGEST_GRACE);
+    ) -> CliResult<Self> {
+        // The client reports a lock as lost some time before the store can expire the session. The
+        // command gets half of that time to exit after SIGTERM.
+        let grace = (session_timeout / 8).min(MAX_GRACE_PERIOD);
         let start = || {
             // A shell that became this process by `exec` may have left children of its own.
             let owns_descendants = !descendants::exist();
             if owns_descendants {
                 descendants::adopt_orphans()?;
             }
-            let (channel, keepers_end) = ToKeeper::open()?;
-            let mut keeper = this_program(KEEPER)?;
-            keeper.arg(grace.as_millis().to_string());
+            let (channel, supervisor_end) = ToSupervisor::open()?;
+            let mut supervisor = this_program(SUPERVISOR)?;
+            supervisor.arg(grace.as_millis().to_string());
             if holding == Holding::Lock {
-                // Heartbeats are at most a third of the timeout apart, so the session lasts longer.
-                keeper.arg((session_timeout / 2).as_millis().to_string());
+                // How long the command may be suspended. Heartbeats are at most a third of the
+                // timeout apart, so the session survives a pause of half the timeout.
+                supervisor.arg((session_timeout / 2).as_millis().to_string());
             }
-            keeper.arg("--").args(command).envs(variables).stdin(keepers_end);
-            let (catcher, keeper) =
-                Catcher::around_spawn(|| tokio::process::Command::from(keeper).spawn())?;
-            Ok(Self { keeper, channel, catcher, grace, owns_descendants })
+            supervisor.arg("--").args(command).envs(variables).stdin(supervisor_end);
+            let (catcher, supervisor) =
+                SignalCatcher::around_spawn(|| tokio::process::Command::from(supervisor).spawn())?;
+            Ok(Self { supervisor, channel, catcher, grace, owns_descendants })
         };
         start().map_err(cannot_start)
     }
 
-    /// Passes signals on until the command ends, and gives its exit status. Cancel-safe.
-    pub async fn wait(&mut self, signals: &mut Signals) -> Outcome {
+    /// Passes signals on until the command ends, and returns its exit status. Cancel-safe.
+    pub async fn wait(&mut self, signals: &mut Signals) -> CliResult {
         loop {
             tokio::select! {
-                _ = self.keeper.wait() => return self.outcome().await,
+                _ = self.supervisor.wait() => return self.wait_for_exit().await,
                 signal = signals.next() => self.channel.report(signal),
                 () = self.catcher.wait() => {
-                    // `signals` reports its two, also those that came before the command started.
+                    // `signals` reports SIGINT and SIGTERM, even if they came before the command
+                    // started. They must not be reported twice.
                     let others = self.catcher.take().filter(|signal| !Signals::includes(*signal));
                     others.for_each(|signal| self.channel.report(signal));
                 }
@@ -109,44 +115,44 @@ impl Child {
     /// Ends the command and its children, and waits until they are gone.
     pub async fn end(mut self) {
         self.channel.close();
-        let _ = self.outcome().await;
+        let _ = self.wait_for_exit().await;
     }
 
-    async fn outcome(&mut self) -> Outcome {
-        let status = self.keeper.wait().await.map_err(Failure::broken)?;
-        // A keeper that was killed has not ended anything.
+    async fn wait_for_exit(&mut self) -> CliResult {
+        let status = self.supervisor.wait().await.map_err(CliError::failed)?;
+        // If the supervisor was killed, it could not end the command's processes.
         if status.signal().is_some() && self.owns_descendants {
             descendants::end(self.grace, None).await?;
         }
         if self.channel.was_suspended_too_long() {
-            return Err(Failure::broken(
+            return Err(CliError::failed(
                 "the lock was lost while the command was suspended, so the command was ended",
             ));
         }
-        pass_on(status.code(), status.signal())
+        result_from_status(status.code(), status.signal())
     }
 }
 
-/// This program again, told its stage and who its parent is.
-fn this_program(stage: &str) -> io::Result<Command> {
+/// Prepares to start this program again, with a hidden command and the id of this process.
+fn this_program(hidden_command: &str) -> io::Result<Command> {
     // Unlike its path, this link still works after an upgrade has replaced the file.
     let path =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = Command::new(path);
-    // The name is not `rollkeep`. If `pkill -f rollkeep` signalled both processes, the keeper would
-    // take it for a signal to the whole group, and would not pass it on.
-    command.arg0("supervisor").arg(stage).arg(std::process::id().to_string());
+    // The name is not `rollkeep`. If `pkill -f rollkeep` signalled both processes, the supervisor
+    // would take it for a signal to the whole group, and would not pass it on.
+    command.arg0("supervisor").arg(hidden_command).arg(std::process::id().to_string());
     Ok(command)
 }
 
-fn pass_on(code: Option<i32>, signal: Option<i32>) -> Outcome {
+fn result_from_status(code: Option<i32>, signal: Option<i32>) -> CliResult {
     match (code, signal) {
         (Some(0), _) => Ok(()),
-        (Some(code), _) => Err(Failure::Status(u8::try_from(code).unwrap_or(u8::MAX))),
-        (None, signal) => Err(Failure::Status(status_after(signal.unwrap_or_default()))),
+        (Some(code), _) => Err(CliError::Status(u8::try_from(code).unwrap_or(u8::MAX))),
+        (None, signal) => Err(CliError::Status(status_for_signal(signal.unwrap_or_default()))),
     }
 }
 
-fn cannot_start(cause: io::Error) -> Failure {
-    Failure::broken(format!("cannot start a process: {cause}"))
+fn cannot_start(cause: io::Error) -> CliError {
+    CliError::failed(format!("cannot start a process: {cause}"))
 }

@@ -1,3 +1,5 @@
+//! The process between `rollkeep` and the user's command.
+
 use std::{
     ffi::OsString,
     time::{Duration, Instant},
@@ -8,21 +10,23 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpgid, getpgrp, ki
 
 use super::{
     LAUNCHER, cannot_start,
-    catcher::{Catcher, STOPPING},
+    catcher::{STOPPING, SignalCatcher},
     channel::ToParent,
-    descendants, mask, pass_on,
+    descendants, mask,
     relay::{Receiver, Relay},
+    result_from_status,
     suspension::Suspension,
     this_program,
 };
-use crate::error::{Failure, Outcome};
+use crate::error::{CliError, CliResult};
 
 /// The command's parent. It passes signals on, and ends the command when `rollkeep` says so or is
-/// gone. It runs on one thread, so a signal's handler has run before the keeper sees its effects.
+/// gone. It runs on one thread, so a signal's handler has run before the supervisor sees its
+/// effects.
 #[derive(Args)]
-pub struct Keeper {
+pub struct Supervisor {
     parent: u32,
-    /// From SIGTERM to SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     grace_milliseconds: u64,
     /// How long the command may be suspended, if it runs under a lock.
     suspension_milliseconds: Option<u64>,
@@ -30,50 +34,50 @@ pub struct Keeper {
     command: Vec<OsString>,
 }
 
-enum Ending {
+enum EndReason {
     CommandEnded(WaitStatus),
     ChannelClosed,
     SuspendedTooLong,
 }
 
-impl Keeper {
-    pub async fn run(self) -> Outcome {
+impl Supervisor {
+    pub async fn run(self) -> CliResult {
         mask::block_uncaught();
-        let mut job = self.launch().map_err(cannot_start)?;
-        let ending = job.follow().await;
+        let mut running = self.launch().map_err(cannot_start)?;
+        let reason = running.supervise().await;
         let grace = Duration::from_millis(self.grace_milliseconds);
-        let outcome = match ending {
-            Ok(Ending::CommandEnded(status)) => {
-                job.suspension.resume();
+        let result = match reason {
+            Ok(EndReason::CommandEnded(status)) => {
+                running.suspension.resume();
                 // A command that ends by itself may have started a daemon on purpose.
-                if status.signaled() || job.was_signalled {
-                    descendants::end(grace, job.group_got_sigterm.then(getpgrp)).await?;
+                if status.signaled() || running.was_signalled {
+                    descendants::end(grace, running.group_got_sigterm.then(getpgrp)).await?;
                 }
-                pass_on(status.exit_status(), status.terminating_signal())
+                result_from_status(status.exit_status(), status.terminating_signal())
             }
-            Ok(Ending::SuspendedTooLong) => {
+            Ok(EndReason::SuspendedTooLong) => {
                 descendants::kill().await?;
-                job.parent.report_suspended_too_long().await;
-                Err(Failure::Stopped(Signal::KILL.as_raw()))
+                running.parent.report_suspended_too_long().await;
+                Err(CliError::Signalled(Signal::KILL.as_raw()))
             }
             other => {
                 descendants::end(grace, None).await?;
-                other.and(Err(Failure::Stopped(Signal::TERM.as_raw())))
+                other.and(Err(CliError::Signalled(Signal::TERM.as_raw())))
             }
         };
-        reap(job.command);
-        outcome
+        reap(running.command);
+        result
     }
 
-    fn launch(&self) -> std::io::Result<Job> {
+    fn launch(&self) -> std::io::Result<RunningCommand> {
         descendants::adopt_orphans()?;
         let (parent, stdin) = ToParent::accept()?;
         let mut launcher = this_program(LAUNCHER)?;
         launcher.arg("--").args(&self.command).stdin(stdin);
-        let (catcher, launched) = Catcher::around_spawn(|| launcher.spawn())?;
+        let (catcher, launched) = SignalCatcher::around_spawn(|| launcher.spawn())?;
         let command = Pid::from_child(&launched);
         let limit = self.suspension_milliseconds.map(Duration::from_millis);
-        let mut job = Job {
+        let mut running = RunningCommand {
             command,
             parent,
             catcher,
@@ -83,19 +87,19 @@ impl Keeper {
             group_got_sigterm: false,
         };
         // These may have been sent to the group before the launcher was in it.
-        for signal in job.catcher.take() {
-            job.note(signal, Receiver::Keeper);
-            job.send(signal);
+        for signal in running.catcher.take() {
+            running.record(signal, Receiver::Supervisor);
+            running.send(signal);
         }
-        Ok(job)
+        Ok(running)
     }
 }
 
 /// The running command.
-struct Job {
+struct RunningCommand {
     command: Pid,
     parent: ToParent,
-    catcher: Catcher,
+    catcher: SignalCatcher,
     relay: Relay,
     suspension: Suspension,
     /// Whether a signal has come that the command may have caught in order to exit.
@@ -103,23 +107,23 @@ struct Job {
     group_got_sigterm: bool,
 }
 
-impl Job {
-    async fn follow(&mut self) -> Outcome<Ending> {
+impl RunningCommand {
+    async fn supervise(&mut self) -> CliResult<EndReason> {
         loop {
-            self.note_own_signals();
+            self.record_own_signals();
             let now = Instant::now();
             match reap(self.command) {
                 Some(status) if status.stopped() => self.suspension.command_stopped(now),
                 Some(status) if status.continued() => self.suspension.command_continued(),
                 Some(status) => {
-                    self.note_own_signals();
-                    return Ok(Ending::CommandEnded(status));
+                    self.record_own_signals();
+                    return Ok(EndReason::CommandEnded(status));
                 }
                 None => {}
             }
             self.suspension.advance(now)?;
             if self.suspension.is_too_long(now) {
-                return Ok(Ending::SuspendedTooLong);
+                return Ok(EndReason::SuspendedTooLong);
             }
             self.pass_on_due_signals(now);
 
@@ -128,25 +132,25 @@ impl Job {
             tokio::select! {
                 biased;
                 report = self.parent.next() => match report {
-                    Some(signal) => self.note(signal, Receiver::Parent),
-                    None => return Ok(Ending::ChannelClosed),
+                    Some(signal) => self.record(signal, Receiver::Parent),
+                    None => return Ok(EndReason::ChannelClosed),
                 },
                 () = self.catcher.wait() => {}
                 () = tokio::time::sleep_until(deadline.unwrap_or(now).into()), if deadline.is_some() => {}
             }
             if self.suspension.is_suspended() {
-                self.relay.excuse_parent(Instant::now());
+                self.relay.restart_wait_for_parent(Instant::now());
             }
         }
     }
 
-    fn note_own_signals(&mut self) {
-        self.catcher.take().for_each(|signal| self.note(signal, Receiver::Keeper));
+    fn record_own_signals(&mut self) {
+        self.catcher.take().for_each(|signal| self.record(signal, Receiver::Supervisor));
     }
 
-    fn note(&mut self, signal: Signal, receiver: Receiver) {
+    fn record(&mut self, signal: Signal, receiver: Receiver) {
         self.was_signalled |= self.catcher.would_end_child(signal);
-        self.group_got_sigterm |= (signal, receiver) == (Signal::TERM, Receiver::Keeper);
+        self.group_got_sigterm |= (signal, receiver) == (Signal::TERM, Receiver::Supervisor);
         if STOPPING.contains(&signal) {
             self.suspension.request();
         }
@@ -158,7 +162,7 @@ impl Job {
             }
             Signal::CONT => {}
             _ => {
-                let reached_group = self.relay.note(signal, receiver, Instant::now());
+                let reached_group = self.relay.record(signal, receiver, Instant::now());
                 // Some commands, such as `timeout`, move to a process group of their own.
                 if reached_group && getpgid(Some(self.command)) != Ok(getpgrp()) {
                     self.send(signal);
@@ -169,9 +173,9 @@ impl Job {
 
     fn pass_on_due_signals(&mut self, now: Instant) {
         for (signal, receiver) in self.relay.take_due(now) {
-            if receiver == Receiver::Keeper {
+            if receiver == Receiver::Supervisor {
                 self.group_got_sigterm &= signal != Signal::TERM;
-                // `rollkeep` may have been stopped and continued before it saw its own copy.
+                // `rollkeep` may have been stopped and continued before it handled the same signal.
                 if STOPPING.contains(&signal) {
                     continue;
                 }

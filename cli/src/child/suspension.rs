@@ -1,5 +1,6 @@
-//! Ctrl-Z. The shell waits for `rollkeep` to stop, but a stopped `rollkeep` sends no heartbeats.
-//! So it is stopped only after the command has stopped, and under a lock, all its descendants too.
+//! Handles Ctrl-Z. The shell waits for `rollkeep` to stop, but a stopped `rollkeep` sends no
+//! heartbeats. So the supervisor stops `rollkeep` only after the command has stopped. Under a lock,
+//! it first stops all the command's descendants too.
 
 use std::{
     os::unix::process::parent_id,
@@ -9,17 +10,18 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::descendants;
-use crate::error::Outcome;
+use crate::error::CliResult;
 
 /// Time for the command's children to restore the terminal and stop by themselves.
-const SETTLING: Duration = Duration::from_millis(100);
+const STOP_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Suspension {
     parent: u32,
     command: Pid,
     /// Under a lock, how long `rollkeep` can be stopped without the risk of losing it.
     limit: Option<Duration>,
-    /// Whether a signal such as SIGTSTP has come. A plain SIGSTOP is the command's own affair.
+    /// Whether a signal such as SIGTSTP has come. A SIGSTOP to the command does not stop
+    /// `rollkeep`.
     is_requested: bool,
     state: State,
 }
@@ -70,13 +72,13 @@ impl Suspension {
     /// When [`advance`](Self::advance) or [`is_too_long`](Self::is_too_long) should next be called.
     pub fn deadline(&self) -> Option<Instant> {
         match self.state {
-            State::CommandStopped { since } if self.is_requested => Some(since + SETTLING),
+            State::CommandStopped { since } if self.is_requested => Some(since + STOP_DELAY),
             State::Suspended { since, .. } => since.checked_add(self.limit?),
             _ => None,
         }
     }
 
-    pub fn advance(&mut self, now: Instant) -> Outcome {
+    pub fn advance(&mut self, now: Instant) -> CliResult {
         if !self.is_suspended() && self.is_due(now) {
             // The command is left alone, so that it stays running if it has just been continued.
             let descendants = match self.limit {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollkeep::api::{Plugin, linked_plugins};
 use serde::Serialize;
 
-use crate::{context::Context, error::Outcome};
+use crate::{context::Context, error::CliResult};
 
 #[derive(Serialize)]
 struct Backend {
@@ -18,7 +18,7 @@ struct Backend {
     expiry_slack_ms: u128,
 }
 
-pub async fn run(context: &mut Context) -> Outcome {
+pub async fn run(context: &mut Context) -> CliResult {
     /// The client refuses a shorter session timeout on every store.
     const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
     let describe = |plugin: &dyn Plugin| Backend {

@@ -1,16 +1,17 @@
-//! `bench`: the project's workloads, on the configured store.
+//! `rollkeep bench`: runs the project's workloads on the configured store.
 
 use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use futures::future::join_all;
 use rollkeep::{Client, Config, api::Setting};
-use rollkeep_workloads::{Session, Trial, Workload};
+use rollkeep_workloads::{BenchClient, Benchmark, Workload};
 use serde::Serialize;
 
 use crate::{
+    arguments::parse_duration,
     context::Context,
-    error::{Failure, Outcome, say},
+    error::{CliError, CliResult, print_message},
     signals::Signals,
 };
 
@@ -21,7 +22,7 @@ pub struct Bench {
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
     /// How long each workload is measured, at most 30s
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = window)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_window)]
     duration: Duration,
 }
 
@@ -34,26 +35,28 @@ struct Row {
     p99_ms: f64,
 }
 
-/// A namespace of the run's own, and the clients that are working in it.
-struct Scratch {
+/// A namespace that only this run uses, and the clients that work in it.
+struct ScratchNamespace {
     namespace: String,
     config: Config,
     clients: Vec<Client>,
 }
 
 impl Bench {
-    pub async fn run(mut self, context: &mut Context) -> Outcome {
+    pub async fn run(mut self, context: &mut Context) -> CliResult {
         if self.workloads.is_empty() {
-            self.workloads.extend(Workload::ALL.into_iter().filter(|it| *it != Workload::Crowd));
+            self.workloads
+                .extend(Workload::ALL.into_iter().filter(|it| *it != Workload::HandOff80));
         }
-        let mut scratch = Scratch::new(context)?;
+        let mut scratch = ScratchNamespace::new(context)?;
         let mut signals = Signals::catch()?;
-        let sweeper = signals.unless_stopped(Client::connect(scratch.config.clone())).await?;
-        say(format!("measuring in the namespace {}", scratch.namespace));
-        let rows = signals.unless_stopped(self.measure(&mut scratch)).await;
-        let removed = signals.unless_stopped(scratch.remove(sweeper)).await;
+        let cleanup_client =
+            signals.unless_signalled(Client::connect(scratch.config.clone())).await?;
+        print_message(format!("measuring in the namespace {}", scratch.namespace));
+        let rows = signals.unless_signalled(self.measure(&mut scratch)).await;
+        let removed = signals.unless_signalled(scratch.remove(cleanup_client)).await;
         if removed.is_err() {
-            say(format!("keys may be left in the namespace {}", scratch.namespace));
+            print_message(format!("keys may be left in the namespace {}", scratch.namespace));
         }
         let header = ["WORKLOAD", "PER SECOND", "MEDIAN MS", "P99 MS"];
         let cells = |row: &Row| {
@@ -63,13 +66,14 @@ impl Bench {
         context.output.table(&rows?, header, cells).await.and(removed)
     }
 
-    async fn measure(&self, scratch: &mut Scratch) -> Outcome<Vec<Row>> {
+    async fn measure(&self, scratch: &mut ScratchNamespace) -> CliResult<Vec<Row>> {
         let mut rows = Vec::new();
         for &workload in &self.workloads {
-            let failed = |cause| Failure::broken(format!("{workload}: {cause}"));
+            let failed = |cause| CliError::failed(format!("{workload}: {cause}"));
             let sessions = scratch.connect(workload.sessions()).await?;
-            let trial = Trial::prepare(workload, "/bench", &sessions).await.map_err(failed)?;
-            let sample = trial.run(self.duration).await.map_err(failed)?;
+            let benchmark =
+                Benchmark::prepare(workload, "/bench", &sessions).await.map_err(failed)?;
+            let sample = benchmark.run(self.duration).await.map_err(failed)?;
             scratch.disconnect().await;
             rows.push(Row {
                 workload: workload.name(),
@@ -83,8 +87,8 @@ impl Bench {
     }
 }
 
-impl Scratch {
-    fn new(context: &Context) -> Outcome<Self> {
+impl ScratchNamespace {
+    fn new(context: &Context) -> CliResult<Self> {
         let (mut config, store) = (context.config()?, context.resolve()?);
         let url = store.settings().text(&Setting::URL);
         // A bare `memory:` is a new store each time it is resolved.
@@ -98,36 +102,36 @@ impl Scratch {
         let config = config.set("namespace", &namespace);
         // Otherwise the run would write, and then delete, among the deployment's own keys.
         if !config.resolve()?.settings().namespace()?.root().is_below(configured.root()) {
-            return Err(Failure::usage("the back end overrides the `namespace` setting"));
+            return Err(CliError::usage("the back end overrides the `namespace` setting"));
         }
         Ok(Self { namespace, config, clients: Vec::new() })
     }
 
-    async fn connect(&mut self, count: usize) -> Outcome<Vec<Arc<dyn Session>>> {
+    async fn connect(&mut self, count: usize) -> CliResult<Vec<Arc<dyn BenchClient>>> {
         while self.clients.len() < count {
             self.clients.push(Client::connect(self.config.clone()).await?);
         }
         Ok(self.clients.iter().map(|client| Arc::new(client.clone()) as _).collect())
     }
 
-    /// A session that cannot be closed expires, and its tickets with it.
+    /// Ignores errors: a session that cannot be closed expires, which also removes its tickets.
     async fn disconnect(&mut self) {
         join_all(self.clients.iter().map(Client::close)).await;
         self.clients.clear();
     }
 
-    /// The workers are closed first, so that no write of theirs lands after the sweep.
-    async fn remove(&mut self, sweeper: Client) -> rollkeep::Result<()> {
+    /// Deletes the run's keys. The other clients are closed first, so that none writes afterwards.
+    async fn remove(&mut self, cleanup_client: Client) -> rollkeep::Result<()> {
         self.disconnect().await;
-        let removed = sweeper.delete_tree("/bench").await;
-        removed.and(sweeper.close().await)
+        let removed = cleanup_client.delete_tree("/bench").await;
+        removed.and(cleanup_client.close().await)
     }
 }
 
-fn window(text: &str) -> Result<Duration, String> {
+fn parse_window(text: &str) -> Result<Duration, String> {
     /// etcd keeps every write until it is compacted, so a long run could fill it.
     const LONGEST: Duration = Duration::from_secs(30);
-    match crate::arguments::duration(text)? {
+    match parse_duration(text)? {
         window if window.is_zero() || window > LONGEST => Err("give between 1ms and 30s".into()),
         window => Ok(window),
     }

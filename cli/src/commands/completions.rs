@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::{context::Context, error::Outcome};
+use crate::{context::Context, error::CliResult};
 
 #[derive(Args)]
 pub struct Completions {
@@ -12,7 +12,7 @@ pub struct Completions {
 
 impl Completions {
     /// `definition` describes the whole command line.
-    pub async fn run(self, context: &mut Context, definition: clap::Command) -> Outcome {
+    pub async fn run(self, context: &mut Context, definition: clap::Command) -> CliResult {
         // clap's generators also offer hidden commands, so they get a copy without those.
         let mut visible = clap::Command::new("rollkeep")
             .version(env!("CARGO_PKG_VERSION"))

@@ -8,28 +8,28 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
-    error::{Outcome, say},
+    error::{CliResult, print_message},
 };
 
 #[derive(Serialize)]
-struct InEffect {
+struct Row {
     key: String,
     value: String,
     from: String,
 }
 
-pub async fn run(context: &mut Context) -> Outcome {
+pub async fn run(context: &mut Context) -> CliResult {
     let resolved = context.resolve()?;
     for warning in resolved.warnings() {
-        say(format_args!("warning: {warning}"));
+        print_message(format_args!("warning: {warning}"));
     }
-    let mut rows = in_effect(&resolved, "");
-    rows.extend(resolved.next().into_iter().flat_map(|next| in_effect(next, "next.")));
-    let row = |it: &InEffect| [it.key.clone(), it.value.clone(), it.from.clone()];
+    let mut rows = rows_for(&resolved, "");
+    rows.extend(resolved.next().into_iter().flat_map(|next| rows_for(next, "next.")));
+    let row = |it: &Row| [it.key.clone(), it.value.clone(), it.from.clone()];
     context.output.table(&rows, ["KEY", "VALUE", "FROM"], row).await
 }
 
-fn in_effect(resolved: &Resolved, prefix: &str) -> Vec<InEffect> {
+fn rows_for(resolved: &Resolved, prefix: &str) -> Vec<Row> {
     let settings = resolved.settings();
     let row = |setting: Setting| {
         let key = format!("{prefix}{}", setting.name);
@@ -40,9 +40,10 @@ fn in_effect(resolved: &Resolved, prefix: &str) -> Vec<InEffect> {
             Origin::File(_) if is_renamed => format!("{origin}, as {given_as}"),
             _ => origin.to_string(),
         };
-        Some(InEffect { key, value: settings.shown(&setting)?, from })
+        Some(Row { key, value: settings.shown(&setting)?, from })
     };
     let used = resolved.table().into_iter().filter(|setting| !setting.is_ignored);
-    let place = [Setting::EFFECTIVE_HOST, Setting::EFFECTIVE_DATABASE, Setting::EFFECTIVE_SCHEMA];
-    used.chain(place).filter_map(row).collect()
+    let effective =
+        [Setting::EFFECTIVE_HOST, Setting::EFFECTIVE_DATABASE, Setting::EFFECTIVE_SCHEMA];
+    used.chain(effective).filter_map(row).collect()
 }

@@ -6,11 +6,11 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    error::{Outcome, say},
+    error::{CliResult, print_message},
     output::progress_bar,
 };
 
-/// The first line and the last.
+/// The first and the last line of an export hold no entry.
 const LINES_WITHOUT_ENTRIES: u64 = 2;
 
 #[derive(Args)]
@@ -21,7 +21,7 @@ pub struct Export {
 }
 
 impl Export {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {
@@ -35,7 +35,9 @@ impl Export {
                 let is_empty = bar.position() == LINES_WITHOUT_ENTRIES;
                 drop(bar);
                 if is_empty {
-                    say(format_args!("warning: there is no persistent entry at or below {key}"));
+                    print_message(format_args!(
+                        "warning: there is no persistent entry at or below {key}"
+                    ));
                 }
                 Ok(())
             })

@@ -7,7 +7,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
     output::JsonEntry,
 };
 
@@ -18,11 +18,11 @@ pub struct Get {
 }
 
 impl Get {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {
-                let absent = || Failure::no(format!("{key} does not exist"));
+                let absent = || CliError::answer_is_no(format!("{key} does not exist"));
                 let entry = client.get(&key).await?.ok_or_else(absent)?;
                 if output.is_json {
                     return output.json(&JsonEntry::from(&entry)).await;

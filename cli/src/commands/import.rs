@@ -8,7 +8,7 @@ use rollkeep::export;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome, say},
+    error::{CliError, CliResult, print_message},
     output::progress_bar,
 };
 
@@ -23,16 +23,16 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         context.resolve()?;
         let import = if self.file == *"-" {
             export::Import::from_reader(std::io::stdin()).await?
         } else if self.file.is_file() {
             export::Import::new(&self.file)
         } else {
-            // A named pipe cannot be read twice, as a file is.
+            // An import reads a file twice, which is not possible with a named pipe.
             let pipe = File::open(&self.file).map_err(|cause| {
-                Failure::usage(format_args!("cannot read {}: {cause}", self.file.display()))
+                CliError::usage(format_args!("cannot read {}: {cause}", self.file.display()))
             })?;
             export::Import::from_reader(pipe).await?
         };
@@ -48,9 +48,12 @@ impl Import {
                 }
                 drop(bar);
                 if let Some(done) = last.as_ref().filter(|_| !output.is_json) {
-                    say(format_args!("{} written, {} already there", done.written, done.unchanged));
+                    print_message(format_args!(
+                        "{} written, {} already there",
+                        done.written, done.unchanged
+                    ));
                 }
-                output.receipt(&last).await
+                output.json_if_requested(&last).await
             })
             .await
     }

@@ -1,4 +1,4 @@
-//! `lock`.
+//! `rollkeep lock`: runs a command while it holds a lock.
 
 use std::{ffi::OsString, time::Duration};
 
@@ -6,9 +6,10 @@ use clap::Args;
 use rollkeep::Key;
 
 use crate::{
+    arguments::parse_duration,
     child::{Child, FENCE_VARIABLE, Holding, TOKEN_VARIABLE},
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
 };
 
 #[derive(Args)]
@@ -16,7 +17,7 @@ pub struct Lock {
     /// A path such as /locks/backup
     key: String,
     /// Give up after this long, such as 500ms or 30s; 0 does not wait [default: wait for ever]
-    #[arg(long, value_name = "DURATION", value_parser = crate::arguments::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// The command, which gets ROLLKEEP_FENCING_TOKEN and whose exit status is passed on
     #[arg(last = true, required = true, value_name = "CMD")]
@@ -24,7 +25,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         let (client, mut signals) = context.connect().await?;
         let lock = client.lock(&key);
@@ -35,9 +36,9 @@ impl Lock {
                 Some(timeout) => lock.acquire_timeout(timeout).await,
             }
         };
-        let guard = signals.unless_stopped(acquire).await?.ok_or_else(|| {
+        let guard = signals.unless_signalled(acquire).await?.ok_or_else(|| {
             let waited = self.timeout.unwrap_or_default().as_millis();
-            Failure::no(format!("the lock {key} was not acquired within {waited}ms"))
+            CliError::answer_is_no(format!("the lock {key} was not acquired within {waited}ms"))
         })?;
         tracing::info!(%key, token = %guard.token(), "holding the lock");
 
@@ -47,14 +48,14 @@ impl Lock {
         ];
         let mut child =
             Child::start(&self.command, variables, Holding::Lock, client.session().timeout)?;
-        // Closing the session, which comes next, releases the lock.
+        // The lock is released when `Context::finish` closes the session.
         tokio::select! {
             biased;
             _ = guard.lost() => {
                 child.end().await;
-                Err(Failure::broken(format!("the lock {key} was lost, so the command was ended")))
+                Err(CliError::failed(format!("the lock {key} was lost, so the command was ended")))
             }
-            outcome = child.wait(&mut signals) => outcome,
+            result = child.wait(&mut signals) => result,
         }
     }
 }

@@ -6,7 +6,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    error::Outcome,
+    error::CliResult,
     lock_table::{Row, rows},
 };
 
@@ -18,7 +18,7 @@ pub struct Locks {
 }
 
 impl Locks {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {

@@ -1,4 +1,4 @@
-//! `ls`.
+//! `rollkeep ls`: lists the keys below a key.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rollkeep::{Client, Entry, Key, SessionId, Version};
 use serde::Serialize;
 
-use crate::{context::Context, error::Outcome, escape::harmless};
+use crate::{context::Context, error::CliResult, escape::escape_controls};
 
 const READS_AT_ONCE: usize = 16;
 
@@ -27,7 +27,7 @@ pub struct Ls {
     tree: bool,
 }
 
-/// A line of the listing. One that only has keys below it has no version and no size.
+/// A line of the listing. An implicit directory has no version and no size.
 #[derive(Serialize)]
 struct Row {
     #[serde(skip)]
@@ -39,7 +39,7 @@ struct Row {
 }
 
 impl Ls {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let under = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {
@@ -61,7 +61,7 @@ impl Ls {
                         .await;
                 }
                 for row in &rows {
-                    output.line(harmless(&row.label)).await?;
+                    output.line(escape_controls(&row.label)).await?;
                 }
                 Ok(())
             })
@@ -83,7 +83,7 @@ impl Row {
     }
 }
 
-async fn children(client: &Client, under: &Key, with_details: bool) -> Outcome<Vec<Row>> {
+async fn children(client: &Client, under: &Key, with_details: bool) -> CliResult<Vec<Row>> {
     let row = async |name: String| {
         let key = under.join(&name)?;
         let entry = if with_details { client.get(&key).await? } else { None };
@@ -92,25 +92,25 @@ async fn children(client: &Client, under: &Key, with_details: bool) -> Outcome<V
     stream::iter(client.children(under).await?).map(row).buffered(READS_AT_ONCE).try_collect().await
 }
 
-/// The values are dropped as they come, so a listing's memory does not grow with them.
-async fn descendants(client: &Client, under: &Key) -> Outcome<Vec<Row>> {
+/// Lists all keys below `under`. Each value is dropped when it arrives, to save memory.
+async fn descendants(client: &Client, under: &Key) -> CliResult<Vec<Row>> {
     let row = |entry: Entry| Row::new(entry.key.to_string(), entry.key.clone(), Some(&entry));
     let mut rows: Vec<Row> = client.scan(under).map_ok(row).try_collect().await?;
     rows.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(rows)
 }
 
-/// The rows in the order of a tree, with one for `root` and each implicit directory, and with
-/// branches drawn in their labels.
+/// Sorts the rows as a tree and draws the branches in their labels. Adds a row for `root` and for
+/// each implicit directory.
 fn draw_tree(root: &Key, mut rows: Vec<Row>) -> Vec<Row> {
     let ancestors = rows.iter().flat_map(|row| row.key.ancestors()).filter(|it| it.is_below(root));
     let directories: BTreeSet<Key> = ancestors.collect();
     rows.extend(directories.into_iter().map(|key| Row::new(String::new(), key, None)));
-    // The sort is stable, so of two rows for one key the entry's is kept.
+    // The sort is stable, so if a directory is also an entry, the entry's row is kept.
     rows.sort_by(|a, b| a.key.segments().cmp(b.key.segments()));
     rows.dedup_by(|a, b| a.key == b.key);
 
-    // From the bottom up, it is known at each level whether a sibling follows.
+    // Go from the last row to the first, to know at each level whether a sibling follows.
     let mut sibling_follows = Vec::new();
     let root_depth = root.segments().count();
     for row in rows.iter_mut().rev() {

@@ -1,4 +1,4 @@
-//! `migrate`.
+//! `rollkeep migrate`: moves the registry and its running clients to another store.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use rollkeep::{Config, migration::Migration};
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
     signals::Signals,
 };
 
@@ -28,15 +28,15 @@ pub struct Migrate {
 }
 
 impl Migrate {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let (source, target) = (context.config()?, self.target());
         let store = match &target {
             Some(target) => Some(target.resolve()?),
             None => source.resolve()?.next().cloned(),
         };
-        let unnamed = || Failure::usage("name the target with --to, --to-config or registry.next");
+        let unnamed = || CliError::usage("name the target with --to, --to-config or registry.next");
         if store.ok_or_else(unnamed)?.plugin().name() == "memory" {
-            return Err(Failure::usage(
+            return Err(CliError::usage(
                 "a memory store ends with this command, so it cannot be a target",
             ));
         }
@@ -47,18 +47,19 @@ impl Migrate {
         let mut steps = if self.dry_run { migration.dry_run() } else { migration }.run();
         let mut signals = Signals::catch()?;
         let output = &mut context.output;
-        while let Some(step) = signals.unless_stopped(steps.try_next()).await? {
+        while let Some(step) = signals.unless_signalled(steps.try_next()).await? {
             let printed =
                 if output.is_json { output.json(&step).await } else { output.line(step).await };
-            // A reader that has gone is no reason to stop in the middle of a move.
+            // The migration must go on even if the output can no longer be written.
             let _ = (printed, output.flush().await);
         }
         Ok(())
     }
 
-    /// What the options say of the target, if anything.
+    /// The target's configuration, or `None` if neither `--to` nor `--to-config` is given.
     fn target(&self) -> Option<Config> {
-        // The registry's own variables describe the source; the others fill a file's placeholders.
+        // The `REGISTRY_*` variables describe the source, so they are left out, except for
+        // `REGISTRY_NEXT_*`. The remaining variables fill in the placeholders of a file.
         let is_for_source =
             |name: &str| name.starts_with("REGISTRY_") && !name.starts_with("REGISTRY_NEXT_");
         let variables = std::env::vars_os()

@@ -7,10 +7,10 @@ use rollkeep::{Fence, Key, Transaction, Version};
 use serde_json::json;
 
 use crate::{
-    arguments::value,
+    arguments::read_value,
     child::FENCE_VARIABLE,
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
 };
 
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub struct Put {
 }
 
 impl Put {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         let mut transaction = Transaction::new();
         if self.fence {
@@ -45,7 +45,7 @@ impl Put {
             transaction = transaction.if_absent(&key);
         }
         let is_conditional = self.fence || self.if_absent || self.if_version.is_some();
-        let value = value(self.value)?;
+        let value = read_value(self.value)?;
         context
             .with_client(async |client, output| {
                 let version = if is_conditional {
@@ -53,17 +53,17 @@ impl Put {
                 } else {
                     client.put(&key, value).await?
                 };
-                output.receipt(&json!({ "key": key, "version": version })).await
+                output.json_if_requested(&json!({ "key": key, "version": version })).await
             })
             .await
     }
 }
 
-fn enclosing_fence() -> Outcome<Fence> {
+fn enclosing_fence() -> CliResult<Fence> {
     let fence = std::env::var(FENCE_VARIABLE).map_err(|_| {
-        Failure::usage(format!(
+        CliError::usage(format!(
             "--fence works only inside `rollkeep lock`, which sets {FENCE_VARIABLE}"
         ))
     })?;
-    fence.parse().map_err(|cause| Failure::usage(format!("{FENCE_VARIABLE}: {cause}")))
+    fence.parse().map_err(|cause| CliError::usage(format!("{FENCE_VARIABLE}: {cause}")))
 }

@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::json;
 
-use crate::{context::Context, error::Outcome};
+use crate::{context::Context, error::CliResult};
 
 #[derive(Args)]
 pub struct RaiseRevision {
@@ -13,11 +13,11 @@ pub struct RaiseRevision {
 }
 
 impl RaiseRevision {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         context
             .with_client(async |client, output| {
                 client.raise_revision(self.revision).await?;
-                output.receipt(&json!({ "above": self.revision })).await
+                output.json_if_requested(&json!({ "above": self.revision })).await
             })
             .await
     }

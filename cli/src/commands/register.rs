@@ -1,4 +1,4 @@
-//! `register`.
+//! `rollkeep register`: keeps an ephemeral key until it is stopped, or while a command runs.
 
 use std::{ffi::OsString, pin::pin};
 
@@ -6,10 +6,10 @@ use clap::Args;
 use rollkeep::Key;
 
 use crate::{
-    arguments::value,
+    arguments::read_value,
     child::{Child, Holding},
     context::Context,
-    error::{Failure, Outcome, done_if_stopped, say},
+    error::{CliError, CliResult, ok_if_signalled, print_message},
 };
 
 #[derive(Args)]
@@ -26,14 +26,14 @@ pub struct Register {
 }
 
 impl Register {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let (argument, command) = match self.value {
             Some(value) => (value, self.command),
             None => split_value(&self.command)?,
         };
-        let (key, value) = (Key::parse(&self.key)?, value(argument)?);
+        let (key, value) = (Key::parse(&self.key)?, read_value(argument)?);
         let (client, mut signals) = context.connect().await?;
-        let registration = signals.unless_stopped(client.register(&key, value)).await?;
+        let registration = signals.unless_signalled(client.register(&key, value)).await?;
         tracing::info!(%key, session = %client.session().id, "registered");
         let mut lost = pin!(async {
             registration.lost().await;
@@ -42,29 +42,29 @@ impl Register {
             )
         });
         if command.is_empty() {
-            let until_lost = async { Err(Failure::broken(lost.await)) };
-            return done_if_stopped(signals.unless_stopped(until_lost).await);
+            let until_lost = async { Err(CliError::failed(lost.await)) };
+            return ok_if_signalled(signals.unless_signalled(until_lost).await);
         }
 
         let mut child =
             Child::start(&command, [], Holding::Registration, client.session().timeout)?;
-        // An operator may delete the key to drain a service, which should then finish its work.
+        // An operator may delete the key to drain a service, so the command is left running.
         tokio::select! {
-            outcome = child.wait(&mut signals) => return outcome,
-            message = &mut lost => say(message),
+            result = child.wait(&mut signals) => return result,
+            message = &mut lost => print_message(message),
         }
         child.wait(&mut signals).await
     }
 }
 
 /// Reads `-- VALUE [-- CMD...]`, the form for a value that looks like an option, such as `-v`.
-fn split_value(words: &[OsString]) -> Outcome<(OsString, Vec<OsString>)> {
+fn split_value(words: &[OsString]) -> CliResult<(OsString, Vec<OsString>)> {
     let has_dash = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
     match words {
         [value] if has_dash(value) => Ok((value.clone(), Vec::new())),
         [value, separator, command @ ..] if has_dash(value) && separator == "--" => {
             Ok((value.clone(), command.to_vec()))
         }
-        _ => Err(Failure::usage("the value is missing: write register KEY VALUE -- CMD")),
+        _ => Err(CliError::usage("the value is missing: write register KEY VALUE -- CMD")),
     }
 }

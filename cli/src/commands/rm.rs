@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
 };
 
 #[derive(Args)]
@@ -19,22 +19,24 @@ pub struct Rm {
 }
 
 impl Rm {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        // An unset shell variable must not stand for the root.
+    pub async fn run(self, context: &mut Context) -> CliResult {
+        // An unset shell variable must not be taken for the root.
         if self.key.is_empty() {
-            return Err(Failure::usage("the key is empty: write / for the root"));
+            return Err(CliError::usage("the key is empty: write / for the root"));
         }
         let key = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {
                 if self.recursive {
                     let deleted = client.delete_tree(&key).await?;
-                    return output.receipt(&json!({ "key": key, "deleted": deleted })).await;
+                    return output
+                        .json_if_requested(&json!({ "key": key, "deleted": deleted }))
+                        .await;
                 }
                 match client.delete(&key).await {
-                    Ok(()) => output.receipt(&json!({ "key": key })).await,
+                    Ok(()) => output.json_if_requested(&json!({ "key": key })).await,
                     Err(error) if error.kind() == ErrorKind::TreeRule => {
-                        Err(Failure::usage(format!("{error} (rm -r)")))
+                        Err(CliError::usage(format!("{error} (rm -r)")))
                     }
                     Err(error) => Err(error.into()),
                 }

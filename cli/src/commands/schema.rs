@@ -4,10 +4,10 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    error::{Outcome, say},
+    error::{CliResult, print_message},
 };
 
-pub async fn run(context: &mut Context) -> Outcome {
+pub async fn run(context: &mut Context) -> CliResult {
     let resolved = context.resolve()?;
     let name = resolved.plugin().name();
     let sql = resolved.plugin().setup_sql(resolved.settings())?;
@@ -17,7 +17,7 @@ pub async fn run(context: &mut Context) -> Outcome {
     match sql {
         Some(sql) => context.output.line(sql.trim_end()).await,
         None => {
-            say(format_args!("{name} needs no set-up"));
+            print_message(format_args!("{name} needs no set-up"));
             Ok(())
         }
     }

@@ -5,7 +5,7 @@ use rollkeep::Key;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome},
+    error::{CliError, CliResult},
     lock_table::Row,
 };
 
@@ -19,14 +19,14 @@ pub struct Unlock {
 }
 
 impl Unlock {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
             .with_client(async |client, output| {
                 let mut holders = client.lock(&key).queue().await?;
                 holders.retain(|contender| contender.holds);
                 if holders.is_empty() {
-                    return Err(Failure::no(format_args!("nobody holds {key}")));
+                    return Err(CliError::answer_is_no(format_args!("nobody holds {key}")));
                 }
                 for holder in &holders {
                     client.delete(&holder.ticket).await?;

@@ -1,4 +1,4 @@
-//! `verify`: the conformance suite, against the configured store.
+//! `rollkeep verify`: runs the conformance suite against the configured store.
 
 use clap::Args;
 use futures::StreamExt;
@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome, say},
-    escape::harmless,
+    error::{CliError, CliResult, print_message},
+    escape::escape_controls,
     output::Output,
     signals::Signals,
 };
@@ -42,38 +42,40 @@ struct Row {
 }
 
 impl Verify {
-    pub async fn run(self, context: &mut Context) -> Outcome {
-        let cases = self.chosen()?;
+    pub async fn run(self, context: &mut Context) -> CliResult {
+        let cases = self.selected_cases()?;
         if self.list {
             return list(&cases, &mut context.output).await;
         }
         let (config, store) = (context.config()?, context.resolve()?);
         let mut signals = Signals::catch()?;
-        signals.unless_stopped(reach(&store)).await?;
+        signals.unless_signalled(check_connection(&store)).await?;
 
         let mut run = rollkeep_conformance::run(Target::new(config), cases, self.jobs.into());
-        let watched = signals.unless_stopped(watch(&mut run, &mut context.output)).await;
-        if watched.is_err() {
+        let rows = signals.unless_signalled(print_reports(&mut run, &mut context.output)).await;
+        if rows.is_err() {
             run.stop();
-            signals.unless_stopped(wind_down(run)).await?;
+            signals.unless_signalled(wait_for_cleanup(run)).await?;
         }
-        conclude(store.plugin().name(), watched?, &mut context.output).await
+        print_summary(store.plugin().name(), rows?, &mut context.output).await
     }
 
-    fn chosen(&self) -> Outcome<Vec<Case>> {
+    fn selected_cases(&self) -> CliResult<Vec<Case>> {
         let matches =
             |case: &Case, words: &[String]| words.iter().any(|it| case.name().contains(it));
         let mut cases = cases();
         cases.retain(|case| self.filters.is_empty() || matches(case, &self.filters));
         cases.retain(|case| !matches(case, &self.skip));
         if cases.is_empty() {
-            return Err(Failure::usage("no case matches: `rollkeep verify --list` names them all"));
+            return Err(CliError::usage(
+                "no case matches: `rollkeep verify --list` names them all",
+            ));
         }
         Ok(cases)
     }
 }
 
-async fn list(cases: &[Case], output: &mut Output) -> Outcome {
+async fn list(cases: &[Case], output: &mut Output) -> CliResult {
     #[derive(Serialize)]
     struct Listed {
         name: &'static str,
@@ -84,18 +86,20 @@ async fn list(cases: &[Case], output: &mut Output) -> Outcome {
     output.table(&rows, ["CASE", "PROMISE"], |it| [it.name, it.promise].map(String::from)).await
 }
 
-/// Reports a store that cannot be used once, instead of in every case. It opens a bare session,
-/// since a client would write its record into the deployment's own namespace.
-async fn reach(store: &Resolved) -> Outcome {
-    store.warnings().iter().for_each(say);
+/// Fails early if the store cannot be used, so that the error is not repeated for every case.
+///
+/// It opens a session through the plugin, because a `Client` would write its record into the
+/// deployment's own namespace.
+async fn check_connection(store: &Resolved) -> CliResult {
+    store.warnings().iter().for_each(print_message);
     let deadline = store.settings().duration(&Setting::CONNECTION_TIMEOUT)?;
-    let visit = async { store.plugin().open(store.settings()).await?.close().await };
-    let silent = |_| Failure::broken(format!("the store did not answer within {deadline:?}"));
-    Ok(tokio::time::timeout(deadline, visit).await.map_err(silent)??)
+    let open_and_close = async { store.plugin().open(store.settings()).await?.close().await };
+    let timed_out = |_| CliError::failed(format!("the store did not answer within {deadline:?}"));
+    Ok(tokio::time::timeout(deadline, open_and_close).await.map_err(timed_out)??)
 }
 
-/// Prints each case's line as it ends.
-async fn watch(run: &mut Run, output: &mut Output) -> Outcome<Vec<Row>> {
+/// Prints the result of each case when that case ends.
+async fn print_reports(run: &mut Run, output: &mut Output) -> CliResult<Vec<Row>> {
     let mut rows = Vec::new();
     while let Some(report) = run.next().await {
         let row = Row::from(report);
@@ -104,7 +108,7 @@ async fn watch(run: &mut Run, output: &mut Output) -> Outcome<Vec<Row>> {
             let promise = (row.result == FAILED).then(|| format!("promise: {}", row.promise));
             let details = promise.iter().chain(&row.reason).chain(&row.notes);
             for line in details.flat_map(|text| text.lines()) {
-                output.line(format!("{:18}{}", "", harmless(line))).await?;
+                output.line(format!("{:18}{}", "", escape_controls(line))).await?;
             }
             output.flush().await?;
         }
@@ -113,17 +117,17 @@ async fn watch(run: &mut Run, output: &mut Output) -> Outcome<Vec<Row>> {
     Ok(rows)
 }
 
-/// Waits for the cases that were cut short to remove their scratch namespaces.
-async fn wind_down(mut run: Run) -> Outcome {
+/// Waits for the cancelled cases to remove their scratch namespaces.
+async fn wait_for_cleanup(mut run: Run) -> CliResult {
     while let Some(report) = run.next().await {
         if let Verdict::Failed(why) = report.verdict {
-            say(format!("{}: {why}", report.name));
+            print_message(format!("{}: {why}", report.name));
         }
     }
     Ok(())
 }
 
-async fn conclude(backend: &str, mut rows: Vec<Row>, output: &mut Output) -> Outcome {
+async fn print_summary(backend: &str, mut rows: Vec<Row>, output: &mut Output) -> CliResult {
     let count = |result| rows.iter().filter(|row| row.result == result).count();
     let [passed, failed, skipped] = [PASSED, FAILED, SKIPPED].map(count);
     if output.is_json {
@@ -138,9 +142,9 @@ async fn conclude(backend: &str, mut rows: Vec<Row>, output: &mut Output) -> Out
     }
     output.flush().await?;
     match (passed, failed) {
-        (0, 0) => Err(Failure::no("every case was skipped, so nothing is proved")),
+        (0, 0) => Err(CliError::answer_is_no("every case was skipped, so nothing is proved")),
         (_, 0) => Ok(()),
-        _ => Err(Failure::no(format!("{failed} of {} cases failed", rows.len()))),
+        _ => Err(CliError::answer_is_no(format!("{failed} of {} cases failed", rows.len()))),
     }
 }
 

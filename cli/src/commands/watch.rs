@@ -1,4 +1,4 @@
-//! `watch`.
+//! `rollkeep watch`: prints a line for each change at or below a key.
 
 use clap::Args;
 use futures::StreamExt;
@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome, done_if_stopped},
-    escape::{escaped, harmless},
+    error::{CliError, CliResult, ok_if_signalled},
+    escape::{escape_controls, escape_value},
     output::{JsonEntry, Output, pipe_closed},
 };
 
@@ -33,21 +33,21 @@ struct JsonEvent<'e> {
 }
 
 impl Watch {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
-        let follow = context.with_client(async |client, output| {
+        let print_events = context.with_client(async |client, output| {
             let events = client.subscribe(&key, Scope::Tree).await?.take_until(pipe_closed());
             let mut events = std::pin::pin!(events);
             while let Some(event) = events.next().await {
                 self.print(&event?, output).await?;
                 output.flush().await?;
             }
-            Err(Failure::PipeClosed)
+            Err(CliError::PipeClosed)
         });
-        done_if_stopped(follow.await)
+        ok_if_signalled(print_events.await)
     }
 
-    async fn print(&self, event: &Event, output: &mut Output) -> Outcome {
+    async fn print(&self, event: &Event, output: &mut Output) -> CliResult {
         let time = self.timestamps.then(|| format!("{:.3}", jiff::Timestamp::now()));
         let name = match event {
             Event::Added { .. } => "added",
@@ -62,7 +62,7 @@ impl Watch {
         }
         let mut words: Vec<String> = time.into_iter().chain([name.to_owned()]).collect();
         if let Some(entry) = event.entry() {
-            words.extend([harmless(entry.key.as_str()), escaped(&entry.value)]);
+            words.extend([escape_controls(entry.key.as_str()), escape_value(&entry.value)]);
         }
         output.line(words.join(" ")).await
     }

@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
 /// Only there to end a test that hangs.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 pub const OLD_ETCD: &str = "can revoke live leases";
 
 pub struct Shell {
@@ -183,10 +183,10 @@ impl Drop for Job {
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds()? {
         if Instant::now() > deadline {
-            bail!("waited {PATIENCE:?} for {what}");
+            bail!("waited {TIMEOUT:?} for {what}");
         }
         std::thread::sleep(Duration::from_millis(10));
     }

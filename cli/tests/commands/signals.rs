@@ -13,7 +13,7 @@ use crate::{
 pub const CASES: &[Case] = cases![
     no_signal_to_the_group_leaves_a_worker_without_the_lock,
     a_command_that_exits_on_a_hang_up_leaves_no_worker,
-    a_killed_keeper_leaves_no_worker,
+    a_killed_supervisor_leaves_no_worker,
     each_signal_reaches_the_command_once,
     a_worker_below_a_shell_gets_one_sigterm,
     a_command_in_a_group_of_its_own_gets_the_groups_signals,
@@ -88,10 +88,10 @@ fn a_command_that_exits_on_a_hang_up_leaves_no_worker(shell: &Shell) -> Result<(
     holder.ends_with(7)
 }
 
-fn a_killed_keeper_leaves_no_worker(shell: &Shell) -> Result<()> {
+fn a_killed_supervisor_leaves_no_worker(shell: &Shell) -> Result<()> {
     let mut holder =
-        start(shell, &format!("{LOCK} sh -c 'echo $PPID > keeper; sh worker.sh; true'"))?;
-    kill_process(pid(shell, "keeper")?, Signal::KILL)?;
+        start(shell, &format!("{LOCK} sh -c 'echo $PPID > supervisor; sh worker.sh; true'"))?;
+    kill_process(pid(shell, "supervisor")?, Signal::KILL)?;
     shell.run(0, RIVAL)?;
     holder.ends_with(137)
 }

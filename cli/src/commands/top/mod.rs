@@ -1,4 +1,5 @@
-//! `top`: gathers what is shown, and reads the keyboard.
+//! `rollkeep top`: shows clients, locks, keys and events, live. This file collects the data and
+//! reads the keyboard.
 
 mod screen;
 
@@ -12,12 +13,12 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     context::Context,
-    error::{Failure, Outcome, done_if_stopped},
+    error::{CliError, CliResult, ok_if_signalled},
     lock_table,
 };
 
-const FRAME: Duration = Duration::from_millis(100);
-const CENSUS: Duration = Duration::from_secs(1);
+const FRAME_INTERVAL: Duration = Duration::from_millis(100);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const EVENTS_KEPT: usize = 100;
 const PAGE: usize = 10;
 
@@ -41,40 +42,41 @@ struct Model {
 }
 
 impl Top {
-    pub async fn run(self, context: &mut Context) -> Outcome {
+    pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         if !std::io::stdout().is_terminal() || context.output.is_json {
-            return Err(Failure::usage(
+            return Err(CliError::usage(
                 "top needs a terminal; for a script use watch, clients and locks",
             ));
         }
         let show = context.with_client(async |client, _| show(client, &key).await);
-        done_if_stopped(show.await)
+        ok_if_signalled(show.await)
     }
 }
 
-/// Gives the terminal back however the command ends.
-struct Restore;
+/// Restores the terminal when it is dropped, so also after an error or a signal.
+struct RestoreTerminal;
 
-impl Drop for Restore {
+impl Drop for RestoreTerminal {
     fn drop(&mut self) {
         ratatui::restore();
     }
 }
 
-async fn show(client: &Client, key: &Key) -> Outcome {
-    let unusable = |cause| Failure::broken(format_args!("cannot use the terminal: {cause}"));
+async fn show(client: &Client, key: &Key) -> CliResult {
+    let unusable = |cause| CliError::failed(format_args!("cannot use the terminal: {cause}"));
     let mut events = client.subscribe(key, Scope::Tree).await?;
-    // Unlike the events, a mirror also has the new versions and owners after a move.
+    // Unlike the events, a mirror also has the new versions and owners after a migration.
     let mut mirror = client.mirror(key).await?;
-    let _restore = Restore;
+    let _restore = RestoreTerminal;
     let mut terminal = ratatui::try_init().map_err(unusable)?;
     let mut model = Model { entries: mirror.entries(), ..Model::default() };
-    let [mut frames, mut seconds] = [FRAME, CENSUS].map(interval);
+    let [mut frames, mut refreshes] = [FRAME_INTERVAL, REFRESH_INTERVAL].map(interval);
     frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    // Polled beside the rest, so that a store that hangs does not freeze the screen.
-    let mut census = None;
+    refreshes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // The running read of clients and locks. It is a branch of the `select!`, so that a store that
+    // hangs does not freeze the screen.
+    let mut refresh = None;
     loop {
         tokio::select! {
             _ = frames.tick() => {
@@ -88,14 +90,14 @@ async fn show(client: &Client, key: &Key) -> Outcome {
                 }
                 terminal.draw(|frame| screen::draw(frame, client, key, &model)).map_err(unusable)?;
             }
-            _ = seconds.tick(), if census.is_none() => {
+            _ = refreshes.tick(), if refresh.is_none() => {
                 let tickets = model.entries.iter().map(|entry| &entry.key).filter(|key| TicketKind::from_name(key.name()).is_some());
                 let locks = lock_table::rows(client, tickets.filter_map(Key::parent).collect());
-                census = Some(futures::future::try_join(client.clients(), locks).boxed_local());
+                refresh = Some(futures::future::try_join(client.clients(), locks).boxed_local());
             }
-            Some(counted) = OptionFuture::from(census.as_mut()) => {
-                census = None;
-                if let Ok((clients, locks)) = counted {
+            Some(refreshed) = OptionFuture::from(refresh.as_mut()) => {
+                refresh = None;
+                if let Ok((clients, locks)) = refreshed {
                     (model.clients, model.locks) = (clients, locks);
                     model.clients.retain(|other| other.session != client.session().id);
                 }
@@ -118,7 +120,7 @@ impl Model {
         }
     }
 
-    /// False if the input says to quit.
+    /// Handles a key press. Returns false if the user wants to quit.
     fn handle(&mut self, input: &Input) -> bool {
         let Some(press) = input.as_key_press_event() else { return true };
         let scroll = match press.code {

@@ -11,23 +11,29 @@ use rollkeep::{Client, ConnectionState, Entry, Event, Key};
 
 use super::Model;
 use crate::{
-    escape::{escaped, harmless},
+    escape::{escape_controls, escape_value},
     lock_table,
 };
 
-/// No more of a value than this fits on a line.
+/// Only this many bytes of a value are formatted, because no more fit on a line.
 const SHOWN_BYTES: usize = 400;
-/// What the keys' pane needs beside a key and a value: borders, gaps, the version and the owner.
+/// The width that borders, gaps, the version and the owner take in the pane of keys.
 const FIXED_COLUMNS: usize = 33;
 const SESSION: Constraint = Constraint::Length(16);
 
 pub(super) fn draw(frame: &mut Frame<'_>, client: &Client, key: &Key, model: &Model) {
     use Constraint::{Fill, Length};
     // A short list takes only the lines that it needs: its rows, a header and two borders.
-    let snug = |rows: usize| {
+    let fitted_height = |rows: usize| {
         Length(u16::try_from(rows + 3).unwrap_or(u16::MAX).min(frame.area().height / 4))
     };
-    let heights = [Length(1), snug(model.clients.len()), snug(model.locks.len()), Fill(3), Fill(2)];
+    let heights = [
+        Length(1),
+        fitted_height(model.clients.len()),
+        fitted_height(model.locks.len()),
+        Fill(3),
+        Fill(2),
+    ];
     let [status, clients, locks, keys, events] = Layout::vertical(heights).areas(frame.area());
     frame.render_widget(status_line(client, key), status);
 
@@ -49,10 +55,10 @@ pub(super) fn draw(frame: &mut Frame<'_>, client: &Client, key: &Key, model: &Mo
     let title = format!("Lock tickets ({})", model.locks.len());
     pane(frame, locks, &title, columns, model.locks.iter().map(lock_table::Row::cells));
 
-    let room = usize::from(keys.width).saturating_sub(FIXED_COLUMNS) / 2;
+    let key_width = usize::from(keys.width).saturating_sub(FIXED_COLUMNS) / 2;
     let rows = model.entries.iter().skip(model.scroll).map(|entry| {
         let owner = entry.owner.map_or("-".to_owned(), |owner| owner.to_string());
-        [tail(&entry.key, room), entry.version.to_string(), owner, value(entry)]
+        [shorten_key(&entry.key, key_width), entry.version.to_string(), owner, value(entry)]
     });
     let columns =
         [("KEY", Fill(1)), ("VERSION", Length(12)), ("OWNER", SESSION), ("VALUE", Fill(1))];
@@ -67,7 +73,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, client: &Client, key: &Key, model: &Mo
         Some([
             time.strftime("%H:%M:%S").to_string(),
             name.to_owned(),
-            tail(&entry.key, room),
+            shorten_key(&entry.key, key_width),
             value(entry),
         ])
     });
@@ -82,9 +88,10 @@ fn status_line(client: &Client, key: &Key) -> Line<'static> {
         ConnectionState::Suspended => Color::Yellow,
         _ => Color::Red,
     };
-    let place = format!(" {} {}  ", client.config().plugin().name(), harmless(key.as_str()));
+    let location =
+        format!(" {} {}  ", client.config().plugin().name(), escape_controls(key.as_str()));
     Line::from(vec![
-        place.bold(),
+        location.bold(),
         state.to_string().fg(color),
         "  q quits, arrows scroll the keys".dim(),
     ])
@@ -97,22 +104,23 @@ fn pane<const N: usize>(
     columns: [(&str, Constraint); N],
     rows: impl Iterator<Item = [String; N]>,
 ) {
-    let rows =
-        rows.take(area.height.into()).map(|cells| Row::new(cells.map(|cell| harmless(&cell))));
+    let rows = rows
+        .take(area.height.into())
+        .map(|cells| Row::new(cells.map(|cell| escape_controls(&cell))));
     let table = Table::new(rows, columns.map(|(_, width)| width))
         .header(Row::new(columns.map(|(name, _)| name)).dim())
         .block(Block::bordered().title(format!(" {title} ")));
     frame.render_widget(table, area);
 }
 
-/// A key that is too long loses its start, since siblings differ at the end.
-fn tail(key: &Key, room: usize) -> String {
-    match key.as_str().chars().count().saturating_sub(room) {
+/// Cuts off the start of a key that is too long, because sibling keys differ at the end.
+fn shorten_key(key: &Key, key_width: usize) -> String {
+    match key.as_str().chars().count().saturating_sub(key_width) {
         0 => key.to_string(),
         excess => std::iter::once('…').chain(key.as_str().chars().skip(excess + 1)).collect(),
     }
 }
 
 fn value(entry: &Entry) -> String {
-    escaped(&entry.value[..entry.value.len().min(SHOWN_BYTES)])
+    escape_value(&entry.value[..entry.value.len().min(SHOWN_BYTES)])
 }
