@@ -16,30 +16,21 @@ use crate::{
 /// The width of the `client_name` column.
 const NAME_CHARACTERS: usize = 255;
 
-pub(crate) struct Heartbeat(Mutex<State>);
-
-struct State {
+pub(crate) struct Heartbeat {
     /// When the session's row was inserted.
     opened: Instant,
     /// Taken for each heartbeat, so one that is dropped leaves the next a fresh connection.
-    link: Option<Link>,
-    /// When the last heartbeat was confirmed.
-    confirmed: Instant,
-    /// Whether a heartbeat has failed, or was dropped, since then.
-    is_broken: bool,
-    /// When the last outage ended.
-    recovered: Option<Instant>,
+    link: Mutex<Option<Link>>,
 }
 
 /// Notes an outage unless the heartbeat gets through.
 struct Attempt<'a> {
-    heartbeat: &'a Heartbeat,
     store: &'a Store,
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        self.heartbeat.0.lock().is_broken = true;
+        self.store.contact.note_failure();
         self.store.pool.discard_idle();
     }
 }
@@ -66,14 +57,8 @@ impl Heartbeat {
         let inserted = store.pool.query_on(&mut link, vec![insert], Freshness::Commit).await;
         inserted.map_err(Failure::at_start)?;
         store.restore.note_heartbeat(link.host());
-        let confirmed = Instant::now();
-        Ok(Self(Mutex::new(State {
-            opened: confirmed,
-            link: Some(link),
-            confirmed,
-            is_broken: false,
-            recovered: None,
-        })))
+        store.contact.note_opened();
+        Ok(Self { opened: Instant::now(), link: Mutex::new(Some(link)) })
     }
 
     pub async fn beat(&self, store: &Store) -> Result<()> {
@@ -105,24 +90,11 @@ impl Heartbeat {
 
     /// For how long the session has been open.
     pub fn age(&self) -> Duration {
-        self.0.lock().opened.elapsed()
-    }
-
-    /// For how long this client has had the database without a break; `None` if it may not have it
-    /// now.
-    pub fn contact(&self, store: &Store) -> Option<Duration> {
-        let state = self.0.lock();
-        let unbroken = state.recovered.map_or(Duration::MAX, |since| since.elapsed());
-        (!state.has_lapsed(store)).then_some(unbroken)
-    }
-
-    /// Notes that the database was away until now.
-    pub fn note_recovery(&self) {
-        self.0.lock().recovered = Some(Instant::now());
+        self.opened.elapsed()
     }
 
     pub fn take_link(&self) -> Option<Link> {
-        self.0.lock().link.take()
+        self.link.lock().take()
     }
 
     /// See [`restore::revision`].
@@ -138,7 +110,7 @@ impl Heartbeat {
 
     /// Whether the session's row was still there.
     async fn attempt(&self, store: &Store, link: Option<Link>) -> Result<bool, Failure> {
-        let attempt = Attempt { heartbeat: self, store };
+        let attempt = Attempt { store };
         let mut link = match link {
             Some(link) => link,
             None => store.pool.dial().await?,
@@ -150,23 +122,13 @@ impl Heartbeat {
             store.restore.note_heartbeat(link.host());
         }
 
-        let mut state = self.0.lock();
-        if state.is_broken {
+        let had_failed = store.contact.note_success();
+        if had_failed {
             store.pool.end_outage(&mut link);
         }
-        if state.has_lapsed(store) {
-            state.recovered = Some(Instant::now());
-        }
-        (state.confirmed, state.is_broken) = (Instant::now(), false);
-        state.link = (!store.ended.is_cancelled()).then_some(link);
+        let mut kept = self.link.lock();
+        *kept = (!store.ended.is_cancelled()).then_some(link);
         Ok(renewed.changed > 0)
-    }
-}
-
-impl State {
-    /// A gap with no failure in it means that this process was paused, perhaps with all the others.
-    fn has_lapsed(&self, store: &Store) -> bool {
-        self.is_broken || self.confirmed.elapsed() > 2 * store.options.heartbeat_interval
     }
 }
 

@@ -12,6 +12,7 @@
 mod bell;
 mod committer;
 mod connection;
+mod contact;
 mod dialect;
 mod dialer;
 mod endpoint;

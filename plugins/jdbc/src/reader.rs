@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rollkeep_api::{Change, Error, Key, Result, Watch};
+use rollkeep_api::{Change, Error, ErrorKind, Key, Result, Watch};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
@@ -30,6 +30,9 @@ const SLOWEST_URGENT_POLL: Duration = Duration::from_millis(50);
 const BUSY_READ: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(200);
+/// How long reading may fail or wait, while heartbeats succeed, before the watches end with an
+/// error. It is longer than the limit on lock waits, so that the error can name that cause.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 /// How long the listener is kept with nothing to follow, since each use of a lock is a brief watch.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -70,6 +73,8 @@ struct Reader<'a> {
     doubt: Option<(Instant, u64)>,
     /// When another client last changed what is followed, or someone began to wait for a change.
     last_activity: Option<Instant>,
+    /// When the first read began that has not succeeded, and the latest failure since then.
+    stall: Option<(Instant, Option<Failure>)>,
 }
 
 impl<'a> Reader<'a> {
@@ -82,6 +87,7 @@ impl<'a> Reader<'a> {
             is_quiet: false,
             doubt: None,
             last_activity: None,
+            stall: None,
         };
         reader.start_listener();
         reader
@@ -94,6 +100,7 @@ impl<'a> Reader<'a> {
             let arrivals = std::iter::from_fn(|| newcomers.try_recv().ok());
             self.admit(newcomer.take().into_iter().chain(arrivals));
             if self.followers.is_empty() {
+                self.stall = None;
                 newcomer = tokio::time::timeout(LINGER, newcomers.recv()).await.ok().flatten();
                 match newcomer {
                     Some(_) => continue,
@@ -101,18 +108,27 @@ impl<'a> Reader<'a> {
                 }
             }
             let began = Instant::now();
-            let pause = match self.read(is_rung).await {
+            let (store, since) = (self.store, self.stall.get_or_insert((began, None)).0);
+            let read = tokio::select! {
+                biased;
+                () = stall_limit_reached(store, since) => {
+                    let cause = self.stall.take().and_then(|(_, failure)| failure);
+                    self.end_watches(&stall_error(store, cause));
+                    continue;
+                }
+                read = self.read(is_rung) => read,
+            };
+            self.stall = None;
+            let pause = match read {
                 Ok(true) => self.pause(),
                 Ok(false) => continue,
                 Err(failure) if failure.is_transient() => {
                     tracing::debug!(%failure, "reading the change log failed");
+                    self.stall = Some((since, Some(failure)));
                     RETRY.mul_f64(0.5 + fastrand::f64())
                 }
                 Err(failure) => {
-                    let error = Error::from(failure);
-                    for follower in self.followers.drain(..) {
-                        let _ = follower.queue.try_send(Err(error.clone()));
-                    }
+                    self.end_watches(&failure.into());
                     continue;
                 }
             };
@@ -132,6 +148,12 @@ impl<'a> Reader<'a> {
                 () = rung => (None, true),
                 () = due => (None, false),
             };
+        }
+    }
+
+    fn end_watches(&mut self, error: &Error) {
+        for follower in self.followers.drain(..) {
+            let _ = follower.queue.try_send(Err(error.clone()));
         }
     }
 
@@ -293,4 +315,25 @@ impl<'a> Reader<'a> {
         };
         pause.max(FASTEST_POLL).min(slowest)
     }
+}
+
+/// Completes once heartbeats have succeeded without a break for [`STALL_LIMIT`] after `since`.
+///
+/// Time in which heartbeats fail does not count. The client reports such an outage itself, and
+/// after a short one the watches go on from where they were.
+async fn stall_limit_reached(store: &Store, since: Instant) {
+    loop {
+        let stalled = since.elapsed().min(store.contact.unbroken_for().unwrap_or_default());
+        if stalled >= STALL_LIMIT {
+            return;
+        }
+        sleep(STALL_LIMIT - stalled).await;
+    }
+}
+
+fn stall_error(store: &Store, cause: Option<Failure>) -> Error {
+    let table = &store.names.events;
+    let message = format!("the change log ({table}) could not be read for {STALL_LIMIT:?}");
+    let cause = cause.map_or_else(|| "the database did not answer".to_owned(), |it| it.to_string());
+    Error::new(ErrorKind::Unavailable, message).with_source(cause)
 }

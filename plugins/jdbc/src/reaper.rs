@@ -148,7 +148,7 @@ async fn look(store: &Store, heartbeat: &Heartbeat) -> Result<Duration> {
             return Ok(nap.min(milliseconds(left + 1)));
         }
         let uptime = uptime(store).await?;
-        let Some(contact) = heartbeat.contact(store) else { return Ok(RETRY) };
+        let Some(contact) = store.contact.unbroken_for() else { return Ok(RETRY) };
         let mut grace = timeout.saturating_sub(contact.min(uptime));
         let overdue = milliseconds(left.saturating_neg());
         let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));

@@ -19,6 +19,7 @@ use crate::{
     bell::{self, Bell},
     committer::{self, Request},
     connection::GOODBYE,
+    contact::Contact,
     dialer::Dialer,
     heartbeat::Heartbeat,
     listing,
@@ -59,6 +60,7 @@ impl SqlSession {
             dialect,
             names: Names::new(schema, options.prefix.clone()),
             pool: Pool::new(Dialer::new(database, dialect), dialect, &options),
+            contact: Contact::new(options.heartbeat_interval),
             options,
             id: random_id(),
             ended: CancellationToken::new(),
@@ -71,7 +73,7 @@ impl SqlSession {
         let has_waited = opening.end(&started, store.options.heartbeat_interval);
         let heartbeat = Arc::new(started?);
         if has_waited {
-            heartbeat.note_recovery();
+            store.contact.note_recovery();
         }
 
         let (committer, commits) = mpsc::channel(QUEUE_LENGTH);

@@ -7,8 +7,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Answer, Dialect, Failure, Fault, Row, bell::Bell, pool::Pool, restore::RestoreWatch,
-    schema::Names, settings::Options,
+    Answer, Dialect, Failure, Fault, Row, bell::Bell, contact::Contact, pool::Pool,
+    restore::RestoreWatch, schema::Names, settings::Options,
 };
 
 pub(crate) struct Store {
@@ -20,6 +20,7 @@ pub(crate) struct Store {
     pub id: i64,
     /// Cancelled once the session is closed, or known to have expired.
     pub ended: CancellationToken,
+    pub contact: Contact,
     pub bell: Bell,
     /// Rung when this session's commits have made the log due for trimming.
     pub log_grew: Notify,
