@@ -6,16 +6,16 @@ mod commits;
 mod cost;
 mod dumps;
 mod emptied;
+mod expiry;
 mod failover;
 mod locations;
 mod log;
 mod logins;
 mod outages;
 mod pooler;
-mod reaping;
 mod settings;
 mod sharing;
-mod shortcut;
+mod single_statement;
 mod site;
 mod sqlite_files;
 mod sqlite_urls;
@@ -57,10 +57,10 @@ fn main() -> ExitCode {
         logins::tests(),
         outages::tests(),
         pooler::tests(),
-        reaping::tests(),
+        expiry::tests(),
         settings::tests(),
         sharing::tests(),
-        shortcut::tests(),
+        single_statement::tests(),
         sqlite_files::tests(),
         sqlite_urls::tests(),
         stale_copies::tests(),

@@ -5,16 +5,16 @@
 //! change in any release. Applications use `rollkeep`, and other back ends `rollkeep-api`.
 
 mod account;
+mod cluster_connection;
 mod diagnosis;
-mod line;
-mod link;
+mod member_connection;
 mod members;
 mod page_size;
 mod tls;
 
 pub use account::check_account;
-pub use line::{Feed, Line};
-pub use link::{Dial, Link};
+pub use cluster_connection::{Dial, Link};
+pub use member_connection::{Feed, Line};
 pub use members::{members, prepare_url};
 pub use page_size::PageSize;
 pub use tls::Tls;

@@ -35,7 +35,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "FOR UPDATE",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    shortcut: Some(crate::shortcut::call),
+    shortcut: Some(crate::single_statement::call),
     announce: Some("NOTIFY {p}changes, '{h}'"),
     doorbell: None,
     mute_advice: "behind a pooler in transaction mode, set listen-url to reach the server \

@@ -9,7 +9,7 @@ mod pgpass;
 #[cfg(feature = "sqlx-09")]
 mod pool;
 mod search_path;
-mod shortcut;
+mod single_statement;
 mod standby;
 mod wire;
 

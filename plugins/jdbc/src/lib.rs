@@ -9,46 +9,27 @@
 //! trip. Nothing is prepared, so a pooler may move the client between any two transactions. Keys,
 //! values and names enter a script only as hexadecimal literals.
 
-mod bell;
-mod committer;
-mod connection;
-mod contact;
-mod dialect;
-mod dialer;
-mod endpoint;
-mod failure;
-mod former_place;
-mod group;
-mod heartbeat;
+mod changes;
+mod connect;
+mod context;
 mod listing;
-mod log;
-mod login;
-mod opening;
-mod place;
+mod liveness;
 mod plugin;
-mod pool;
-mod reader;
-mod reaper;
-mod restore;
-mod schema;
 mod session;
 pub mod settings;
-mod shortcut;
-mod store;
-#[cfg(feature = "tls")]
-mod system_roots;
-mod tls_settings;
-mod transaction;
-mod watch;
+mod sql;
+mod write;
 
-pub use connection::{Answer, Connection, Row, SqlxConnection, Wire};
-pub use dialect::{Check, Database, Dialect, Doorbell, Listener, WakeUp};
-pub use endpoint::Endpoint;
-pub use failure::{Failure, Fault};
-pub use former_place::{Location, Readings};
-pub use place::{DEFAULT_SOCKET_DIRECTORIES, Place, Protocol, Server, parameters};
-pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
-pub use shortcut::{LoneWrite, Test};
 #[cfg(feature = "tls")]
-pub use system_roots::system_roots;
-pub use tls_settings::{Authorities, Tls, TlsMode};
+pub use connect::system_roots::system_roots;
+pub use connect::{
+    address::{DEFAULT_SOCKET_DIRECTORIES, Place, Protocol, Server, parameters},
+    connection::{Answer, Connection, Row, SqlxConnection, Wire},
+    endpoint::Endpoint,
+    failure::{Failure, Fault},
+    tls_settings::{Authorities, Tls, TlsMode},
+};
+pub use liveness::former_location::{Location, Readings};
+pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
+pub use sql::dialect::{Check, Database, Dialect, Doorbell, Listener, WakeUp};
+pub use write::single_statement::{LoneWrite, Test};

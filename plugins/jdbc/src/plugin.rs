@@ -8,9 +8,13 @@ use rollkeep_api::{
 };
 
 use crate::{
-    Database, Dialect, Readings, former_place, schema,
+    liveness::{
+        former_location::{self, Readings},
+        setup::Names,
+    },
     session::SqlSession,
     settings::{self, CONFIRM_LOCATION, Options},
+    sql::dialect::{Database, Dialect},
 };
 
 /// A kind of database, or a way to reach one.
@@ -98,14 +102,14 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
 
     fn setup_sql(&self, settings: &Settings) -> Result<Option<String>> {
         let prefix = Options::read(settings, D::DIALECT)?.prefix;
-        Ok(Some(schema::Names::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
+        Ok(Some(Names::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         let options = Options::read(settings, D::DIALECT)?;
         let database = self.0.database(settings)?;
         if let Some(readings) = self.0.readings(settings)? {
-            former_place::check(&readings, D::DIALECT, settings, &options).await?;
+            former_location::check(&readings, D::DIALECT, settings, &options).await?;
         }
         let schema = match D::schema_in_use(settings)? {
             None => database.schema().await?,

@@ -15,24 +15,31 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Connection, Database, Dialect,
-    bell::{self, Bell},
-    committer::{self, Request},
-    connection::GOODBYE,
-    contact::Contact,
-    dialer::Dialer,
-    heartbeat::Heartbeat,
+    changes::{
+        reader::{self, Follower},
+        wake_up::{self, Bell},
+        watch,
+    },
+    connect::{
+        connection::{Connection, GOODBYE},
+        dialer::Dialer,
+        pool::{Link, Pool},
+    },
+    context::{contact::Contact, session_context::Store},
     listing,
-    opening::Opening,
-    pool::{Link, Pool},
-    reader::{self, Follower},
-    reaper::{self, When},
-    restore::RestoreWatch,
-    schema::{self, Names},
+    liveness::{
+        expiry::{self, When},
+        heartbeat::Heartbeat,
+        opening::Opening,
+        restore::RestoreWatch,
+        setup::{self, Names},
+    },
     settings::Options,
-    store::Store,
-    transaction::random_id,
-    watch,
+    sql::dialect::{Database, Dialect},
+    write::{
+        queue::{self, Request},
+        transaction::random_id,
+    },
 };
 
 const QUEUE_LENGTH: usize = 1024;
@@ -69,7 +76,7 @@ impl SqlSession {
             lacks_shortcut: OnceLock::new(),
             restore: RestoreWatch::default(),
         });
-        let started = async { Heartbeat::start(&store, schema::ensure(&store).await?).await }.await;
+        let started = async { Heartbeat::start(&store, setup::ensure(&store).await?).await }.await;
         let has_waited = opening.end(&started, store.options.heartbeat_interval);
         let heartbeat = Arc::new(started?);
         if has_waited {
@@ -79,12 +86,12 @@ impl SqlSession {
         let (committer, commits) = mpsc::channel(QUEUE_LENGTH);
         let (reader, followers) = mpsc::channel(QUEUE_LENGTH);
         let session = Self { store, heartbeat, committer, reader, tasks: TaskTracker::new() };
-        session.spawn(|store| committer::run(store, commits));
+        session.spawn(|store| queue::run(store, commits));
         session.spawn(|store| reader::run(store, followers));
         let (caught_up, first_reaping) = oneshot::channel();
-        session.spawn(|store| reaper::reap(store, session.heartbeat.clone(), caught_up));
-        session.spawn(reaper::trim);
-        session.spawn(bell::ring_after_commits);
+        session.spawn(|store| expiry::reap(store, session.heartbeat.clone(), caught_up));
+        session.spawn(expiry::trim);
+        session.spawn(wake_up::ring_after_commits);
         session.tasks.close();
         // A client that lives for one command must not see members that died long ago.
         let _ = tokio::time::timeout(FIRST_REAPING, first_reaping).await;
@@ -177,13 +184,13 @@ impl Registry for SqlSession {
         }
         store.ended.cancel();
         self.tasks.wait().await;
-        let mut ended = reaper::end_session(store, store.id, When::Always).await;
+        let mut ended = expiry::end_session(store, store.id, When::Always).await;
         // The idle connection that it was given may have been closed long ago.
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            ended = reaper::end_session(store, store.id, When::Always).await;
+            ended = expiry::end_session(store, store.id, When::Always).await;
         }
         if ended.is_ok() {
-            bell::ring_doorbell(store).await;
+            wake_up::ring_doorbell(store).await;
         }
         self.close_connections().await;
         ended

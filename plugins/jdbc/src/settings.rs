@@ -4,7 +4,7 @@ use std::{num::NonZeroU16, time::Duration};
 
 use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
 
-use crate::{Dialect, WakeUp};
+use crate::sql::dialect::{Dialect, WakeUp};
 
 const POOL_SIZE: Setting = Setting::new("maximum-pool-size")
     .with_aliases(&["hikari-config.maximum-pool-size"])

@@ -10,8 +10,9 @@ use tokio::sync::RwLock;
 
 use crate::{
     connection::Connection,
+    directory_cleanup,
     guards::{self, guard_of},
-    janitor, layout,
+    layout,
     listing::Walk,
     multi::{self, Answer, Applied},
     plan::{Plan, Snapshot},
@@ -164,7 +165,12 @@ async fn clear_below(connection: &Connection, key: &Key) -> Result<Below> {
     if walk.met_foreign() {
         return Ok(Below::Foreign);
     }
-    janitor::remove_directories(connection, directories, janitor::Whose::Anyones).await?;
+    directory_cleanup::remove_directories(
+        connection,
+        directories,
+        directory_cleanup::Whose::Anyones,
+    )
+    .await?;
     Ok(Below::Nothing)
 }
 

@@ -8,7 +8,7 @@ use rollkeep_ensemble::PageSize;
 
 use crate::{
     connection::Connection,
-    janitor::Chores,
+    directory_cleanup::Chores,
     layout::{self, Node},
 };
 

@@ -12,14 +12,14 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     commit::Committer,
     connection::{Dialer, Link},
+    directory_cleanup::Chores,
     ephemerals::Ephemerals,
     error::{self, DriverError},
     guards,
-    janitor::Chores,
-    keeper::{Deadline, end, keep},
     layout::{self, Layout, Node},
     listing::{self, Walk},
     multi::{self, ANY, Applied, Step},
+    session_timer::{Deadline, end, keep},
     watch,
 };
 

@@ -14,9 +14,13 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Failure, WakeUp, bell,
-    log::{self, Page, Place},
-    store::Store,
+    changes::{
+        log::{self, Page, Place},
+        wake_up,
+    },
+    connect::failure::Failure,
+    context::session_context::Store,
+    sql::dialect::WakeUp,
 };
 
 /// How often the log is looked at while hints arrive, in case one did not.
@@ -285,7 +289,7 @@ impl<'a> Reader<'a> {
 
     fn start_listener(&mut self) {
         if self.store.options.wake_up == WakeUp::Listen {
-            let task = tokio::spawn(bell::listen(self.store.clone()));
+            let task = tokio::spawn(wake_up::listen(self.store.clone()));
             self.listener = Some(AbortOnDropHandle::new(task));
         }
     }

@@ -1,6 +1,6 @@
 //! Explains the logins that the drivers cannot do. Trying again never helps with these.
 
-use crate::Wire;
+use crate::connect::connection::Wire;
 
 /// rustls reads a certificate's key even where nothing is verified, and reads only version 3.
 const OLD_CERTIFICATE: &str = "UnsupportedCertVersion";

@@ -9,11 +9,14 @@ use std::collections::BTreeSet;
 use rollkeep_api::{Change, Error, ErrorKind, Key, Scope, Watch};
 
 use crate::{
-    Answer, Failure, Fault, Row,
+    connect::{
+        connection::{Answer, Row},
+        failure::{Failure, Fault},
+        pool::Freshness,
+    },
+    context::session_context::{self, Store, exactly},
     listing::PAGE_ROWS,
-    pool::Freshness,
-    store::{self, Store, exactly},
-    transaction::Transaction,
+    write::transaction::Transaction,
 };
 
 pub(crate) const COLUMNS: &str = "log_position, data_key, data_value, revision, create_revision, \
@@ -131,8 +134,8 @@ pub(crate) async fn read(
         let place = place(row, 5)?;
         let change = match row.bytes(1) {
             _ if place.position == first => None,
-            Some(_) => store::entry(row)?.map(Change::Put),
-            None => store::key(row).map(Change::Delete),
+            Some(_) => session_context::entry(row)?.map(Change::Put),
+            None => session_context::key(row).map(Change::Delete),
         };
         Ok(Logged { place, change, is_own: row.number(7)? == store.id })
     };

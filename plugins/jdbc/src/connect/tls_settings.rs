@@ -5,7 +5,7 @@ use std::{io, path::PathBuf, sync::Once};
 use rollkeep_api::{Error, ErrorKind, Result, Settings, StoreUrl};
 
 use crate::{
-    Protocol,
+    connect::address::Protocol,
     settings::{
         REQUIRE_SSL, SSL, SSL_ACCEPT, SSL_CERT, SSL_KEY, SSL_MODE, SSL_ROOT_CERT, USE_SSL,
         VERIFY_CERTIFICATE,

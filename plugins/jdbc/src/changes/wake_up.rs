@@ -17,9 +17,9 @@ use rollkeep_api::Key;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    Failure, WakeUp,
-    pool::Freshness,
-    store::{Store, exactly},
+    connect::{failure::Failure, pool::Freshness},
+    context::session_context::{Store, exactly},
+    sql::dialect::WakeUp,
 };
 
 /// PostgreSQL carries 8,000 bytes in a notification.

@@ -9,13 +9,11 @@ use tokio::{
 };
 
 use crate::{
-    Failure,
-    bell::Hint,
-    heartbeat::Heartbeat,
-    log,
-    pool::Freshness,
-    store::{self, Store, exactly},
-    transaction::{Ending, Transaction},
+    changes::{log, wake_up::Hint},
+    connect::{failure::Failure, pool::Freshness},
+    context::session_context::{self, Store, exactly},
+    liveness::heartbeat::Heartbeat,
+    write::transaction::{Ending, Transaction},
 };
 
 /// The shortest timeout that a session can have, so a new one is seen before it can be due.
@@ -117,7 +115,7 @@ pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()
     ];
     let hint = match keys.rows.len() {
         HINTED_KEYS => Hint::Anywhere,
-        _ => Hint::about(&keys.rows.iter().filter_map(store::key).collect::<Vec<_>>()),
+        _ => Hint::about(&keys.rows.iter().filter_map(session_context::key).collect::<Vec<_>>()),
     };
     let ending = Ending { revision, position: start + width * count, hint };
     transaction.commit(writes, Some(ending)).await

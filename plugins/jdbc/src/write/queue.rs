@@ -11,12 +11,15 @@ use rollkeep_api::{Commit, Entry, Key, Outcome, Result, Write};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Answer, Failure,
-    bell::Hint,
-    group::{Event, Group, Needs},
-    log, restore, shortcut,
-    store::{self, Store, exactly, surround},
-    transaction::{Ending, Transaction},
+    changes::{log, wake_up::Hint},
+    connect::{connection::Answer, failure::Failure},
+    context::session_context::{self, Store, exactly, surround},
+    liveness::restore,
+    write::{
+        group::{Event, Group, Needs},
+        single_statement,
+        transaction::{Ending, Transaction},
+    },
 };
 
 /// A group's bounds, which keep its script small and the revision row briefly held. One commit
@@ -78,7 +81,7 @@ async fn write(store: &Store, requests: &mut Vec<Request>) -> Result<Vec<Outcome
     store.ensure_live()?;
     if let [request] = &requests[..]
         && !request.reply.is_closed()
-        && let Some(outcome) = shortcut::try_commit(store, &request.commit).await?
+        && let Some(outcome) = single_statement::try_commit(store, &request.commit).await?
     {
         return Ok(vec![outcome]);
     }
@@ -145,7 +148,7 @@ fn found(
     let holds = |column| facts.rows.first().is_some_and(|row| row.bytes(column).is_some());
     let (mut entries, mut births) = (BTreeMap::new(), Births::new());
     for row in &rows.rows {
-        if let Some(entry) = store::entry(row)? {
+        if let Some(entry) = session_context::entry(row)? {
             births.insert(entry.key.clone(), row.number(5)?);
             entries.insert(entry.key.clone(), entry);
         }

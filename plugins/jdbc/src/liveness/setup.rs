@@ -3,9 +3,11 @@
 use rollkeep_api::{Error, ErrorKind, Result};
 
 use crate::{
-    Failure, Fault,
-    pool::{Freshness, Link},
-    store::{Store, exactly},
+    connect::{
+        failure::{Failure, Fault},
+        pool::{Freshness, Link},
+    },
+    context::session_context::{Store, exactly},
 };
 
 /// The layout of the tables that this release reads and writes.

@@ -17,9 +17,13 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Answer, Connection, Dialect, Failure, Fault,
-    dialer::{self, Dialer},
+    connect::{
+        connection::{Answer, Connection},
+        dialer::{self, Dialer},
+        failure::{Failure, Fault},
+    },
     settings::Options,
+    sql::dialect::Dialect,
 };
 
 /// How long a request waits for a connection in use before it opens another, which takes longer.

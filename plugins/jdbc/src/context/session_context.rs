@@ -7,8 +7,16 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Answer, Dialect, Failure, Fault, Row, bell::Bell, contact::Contact, pool::Pool,
-    restore::RestoreWatch, schema::Names, settings::Options,
+    changes::wake_up::Bell,
+    connect::{
+        connection::{Answer, Row},
+        failure::{Failure, Fault},
+        pool::Pool,
+    },
+    context::contact::Contact,
+    liveness::{restore::RestoreWatch, setup::Names},
+    settings::Options,
+    sql::dialect::Dialect,
 };
 
 pub(crate) struct Store {

@@ -1,18 +1,17 @@
 //! One write in one round trip, so that the revision row never waits for the client.
 //!
 //! The server only tests that nothing stands in the write's way. Otherwise it changes nothing, and
-//! the two round trips of a [`Transaction`](crate::transaction::Transaction) find out why.
+//! the two round trips of a [`Transaction`](crate::write::transaction::Transaction) find out why.
 
 use std::time::Duration;
 
 use rollkeep_api::{Commit, Condition, Key, Outcome, Result, Version, Write};
 
 use crate::{
-    Fault,
-    bell::Hint,
-    log,
-    store::{Store, past},
-    transaction::{after_commit, end_of, random_id, roll_back, verdict},
+    changes::{log, wake_up::Hint},
+    connect::failure::Fault,
+    context::session_context::{Store, past},
+    write::transaction::{after_commit, end_of, random_id, roll_back, verdict},
 };
 
 /// A write that is sent on a dead connection has an unknown outcome, where a read could be sent

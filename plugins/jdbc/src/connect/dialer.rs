@@ -11,7 +11,13 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::timeout;
 
-use crate::{Connection, Database, Dialect, Failure, Fault};
+use crate::{
+    connect::{
+        connection::Connection,
+        failure::{Failure, Fault},
+    },
+    sql::dialect::{Database, Dialect},
+};
 
 /// How long a host has to itself before the next is tried too. A silent host must not use up a
 /// heartbeat's interval.

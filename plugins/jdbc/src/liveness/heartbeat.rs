@@ -7,10 +7,12 @@ use rollkeep_api::Result;
 use tokio::time::Instant;
 
 use crate::{
-    Failure, Fault,
-    pool::{Freshness, Link},
-    restore,
-    store::{Store, exactly, surround},
+    connect::{
+        failure::{Failure, Fault},
+        pool::{Freshness, Link},
+    },
+    context::session_context::{Store, exactly, surround},
+    liveness::restore,
 };
 
 /// The width of the `client_name` column.

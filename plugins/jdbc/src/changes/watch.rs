@@ -11,12 +11,13 @@ use rollkeep_api::{Change, Changes, Depth, Result, Scope, Watch};
 use tokio::sync::mpsc;
 
 use crate::{
-    Answer, Failure,
+    changes::{
+        log::{self, Place},
+        reader::Follower,
+    },
+    connect::{connection::Answer, failure::Failure, pool::Freshness},
+    context::session_context::{Store, exactly},
     listing::{self, Walk},
-    log::{self, Place},
-    pool::Freshness,
-    reader::Follower,
-    store::{Store, exactly},
 };
 
 /// How many pages of the log wait for a watch. Past that, the log itself is its buffer.

@@ -9,7 +9,10 @@ use sqlx::{
     pool::PoolConnection,
 };
 
-use crate::{Failure, Fault, login};
+use crate::connect::{
+    failure::{Failure, Fault},
+    login,
+};
 
 /// A script's rows are cut off past this size, which bounds the memory of a page of large values.
 const MOST_ANSWER_BYTES: usize = 16 << 20;

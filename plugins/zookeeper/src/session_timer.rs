@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
     connection::Link,
-    janitor::{self, Chores},
+    directory_cleanup::{self, Chores},
 };
 
 /// How long empty directories may delay the end of a session.
@@ -26,7 +26,7 @@ pub(crate) async fn keep(
     patience: Duration,
 ) {
     tokio::select! {
-        () = janitor::run(&link, &chores) => {}
+        () = directory_cleanup::run(&link, &chores) => {}
         () = overdue(&deadline) => {}
     }
     let _ = timeout(patience, end(&link, &chores)).await;
@@ -51,7 +51,7 @@ pub(crate) async fn end(link: &Link, chores: &Chores) -> Result<()> {
         line => line?,
     };
     let allowance = LONGEST_TIDYING.min(line.client.session_timeout() / 5);
-    let tidied = timeout(allowance, janitor::leave(&line, chores)).await;
+    let tidied = timeout(allowance, directory_cleanup::leave(&line, chores)).await;
     let ended = line.end_session();
     drop((closing, line));
     if let Ok(Err(error)) = tidied {

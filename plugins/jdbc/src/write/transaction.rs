@@ -4,12 +4,15 @@
 use rollkeep_api::{Error, ErrorKind, Result};
 
 use crate::{
-    Answer, Dialect, Failure, Fault,
-    bell::Hint,
-    log,
-    pool::{Freshness, Lease},
-    schema,
-    store::Store,
+    changes::{log, wake_up::Hint},
+    connect::{
+        connection::Answer,
+        failure::{Failure, Fault},
+        pool::{Freshness, Lease},
+    },
+    context::session_context::Store,
+    liveness::setup,
+    sql::dialect::Dialect,
 };
 
 pub(crate) struct Transaction<'a> {
@@ -56,7 +59,7 @@ impl<'a> Transaction<'a> {
         let mut answers = answers.into_iter().skip(dialect.begin.len());
         let row = answers.next().and_then(|mut answer| answer.rows.pop());
         let row = row.ok_or_else(|| log::no_revision_row(store))?;
-        schema::check_version(row.number(0)?)?;
+        setup::check_version(row.number(0)?)?;
         let (revision, position, now) = (row.number(1)?, row.number(2)?, row.number(3)?);
         let commit_id = random_id();
         Ok((Self { store, lease, revision, position, now, commit_id }, answers.collect()))

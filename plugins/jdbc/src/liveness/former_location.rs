@@ -12,12 +12,16 @@ use tokio::{
 };
 
 use crate::{
-    Answer, Connection, Database, Dialect, Failure, Fault, Place, Server,
-    dialer::Dialer,
-    opening::Opening,
-    schema::Names,
+    connect::{
+        address::{Place, Server},
+        connection::{Answer, Connection},
+        dialer::Dialer,
+        failure::{Failure, Fault},
+    },
+    context::session_context::{past, surround},
+    liveness::{opening::Opening, setup::Names},
     settings::{CONFIRM_LOCATION, Options},
-    store::{past, surround},
+    sql::dialect::{Database, Dialect},
 };
 
 /// The directory in which each session of a namespace has a key.

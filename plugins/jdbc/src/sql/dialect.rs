@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use rollkeep_api::async_trait;
 
-use crate::{Connection, Failure, LoneWrite};
+use crate::{
+    connect::{connection::Connection, failure::Failure},
+    write::single_statement::LoneWrite,
+};
 
 /// The SQL of one kind of database. `{t}` stands for the tables' schema and prefix, and `{p}` for
 /// the prefix alone.

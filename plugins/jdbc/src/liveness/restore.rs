@@ -14,9 +14,9 @@ use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use crate::{
-    pool::Link,
-    schema::{self, Content},
-    store::Store,
+    connect::pool::Link,
+    context::session_context::Store,
+    liveness::setup::{self, Content},
 };
 
 /// What a session knows that tells a restore from an ordinary expiry.
@@ -78,7 +78,7 @@ pub(crate) fn expire(store: &Store, revision: i64) -> Error {
 /// safe. Otherwise the error says what the client is waiting for.
 pub(crate) async fn revision(store: &Store, link: &mut Link) -> Result<i64> {
     let watch = &store.restore;
-    let content = schema::content(store, link).await.inspect_err(|_| watch.restart_wait())?;
+    let content = setup::content(store, link).await.inspect_err(|_| watch.restart_wait())?;
     if let Content::SetUp { revision } = content {
         watch.restart_wait();
         return Ok(revision);
@@ -87,7 +87,7 @@ pub(crate) async fn revision(store: &Store, link: &mut Link) -> Result<i64> {
         let message = format!("the registry's tables are missing: {obstacle}");
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    schema::create(store, link).await?;
+    setup::create(store, link).await?;
     Ok(0)
 }
 

@@ -3,10 +3,12 @@
 use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl};
 
 use crate::{
-    Failure, Fault, Place, Protocol, Tls,
-    place::squeezed,
+    connect::{
+        address::{Place, Protocol, squeezed},
+        failure::{Failure, Fault},
+        tls_settings::{SYSTEM, Tls},
+    },
     settings::{SSL_ACCEPT, SSL_CERT, SSL_KEY, SSL_ROOT_CERT, TLS},
-    tls_settings::SYSTEM,
 };
 
 /// The servers, database and account that a URL and the settings beside it name.

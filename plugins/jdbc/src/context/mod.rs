@@ -1,0 +1,4 @@
+//! The state that all parts of one session share.
+
+pub(crate) mod contact;
+pub(crate) mod session_context;

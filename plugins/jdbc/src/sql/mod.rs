@@ -1,0 +1,3 @@
+//! What the SQL looks like.
+
+pub(crate) mod dialect;
