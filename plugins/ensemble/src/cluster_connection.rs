@@ -16,7 +16,7 @@ use rollkeep_api::{Error, ErrorKind, Host, Result, Setting, Settings};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Line, Tls, diagnosis::diagnose};
+use crate::{diagnosis::diagnose, member_connection::Line, tls::Tls};
 
 /// How long a member has at first. It is short because a ZooKeeper server that is still starting
 /// may accept a connection and never answer on it.

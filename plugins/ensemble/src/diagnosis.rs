@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::{Tls, tls::builder};
+use crate::tls::{Tls, builder};
 
 /// In TLS 1.3, a server refuses the client's certificate only after the handshake has ended.
 const VERDICT_WAIT: Duration = Duration::from_millis(500);

@@ -2,7 +2,7 @@
 
 use rollkeep_api::{Host, Origin, Result, Setting, Settings};
 
-use crate::Tls;
+use crate::tls::Tls;
 
 /// The hosts of the URL if there is one, and otherwise `listed`, the hosts in `setting`.
 pub fn members(settings: &Settings, setting: &Setting, listed: &str) -> Result<Vec<Host>> {

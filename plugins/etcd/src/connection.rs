@@ -18,9 +18,10 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use crate::{
     error::{self, DriverError},
     layout::Layout,
-    plugin::AUTHORITY,
 };
 
+/// The host name that every member's certificate must have.
+pub(crate) const AUTHORITY: Setting = Setting::new("authority");
 /// The largest reply that is decoded.
 pub(crate) const REPLY_BYTES: usize = 64 << 20;
 /// etcd hangs up on a client that pings more often than every five seconds.

@@ -6,10 +6,9 @@ use rollkeep_api::{
 };
 use rollkeep_ensemble::{Tls, check_account, members, prepare_url};
 
-use crate::session::EtcdSession;
+use crate::{connection::AUTHORITY, session::EtcdSession};
 
 const ENDPOINTS: Setting = Setting::new("endpoints");
-pub(crate) const AUTHORITY: Setting = Setting::new("authority");
 
 /// The `etcd` back end.
 struct EtcdPlugin;

@@ -5,17 +5,13 @@ use std::sync::Arc;
 use rollkeep_api::{Result, Settings, async_trait};
 use rollkeep_jdbc::{
     Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    Protocol, Readings, SqlxConnection, TlsMode,
+    Protocol, Readings, TlsMode,
     settings::{CATALOG, refuse_switching_sql},
     system_roots,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use crate::{
-    dialect::{DIALECT, session_setup},
-    listener::{self, Anchor},
-    wire::MySqlWire,
-};
+use crate::{connection, dialect::DIALECT, doorbell::Anchor, listener};
 
 /// See [`Readings::identity`]. Only a connection to the same server and database sees the lock.
 const IDENTITY: [&str; 2] = [
@@ -73,7 +69,7 @@ impl Database for Servers {
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
-        open(options(&self.endpoint, host)?, &self.anchor).await
+        connection::open(options(&self.endpoint, host)?, &self.anchor).await
     }
 
     async fn listen(
@@ -83,18 +79,6 @@ impl Database for Servers {
     ) -> Result<Option<Box<dyn Listener>>, Failure> {
         listener::start(options(&self.endpoint, host)?, &self.anchor, prefix).await
     }
-}
-
-/// Opens a connection of the registry's own, and sets it up.
-pub(crate) async fn open(
-    options: MySqlConnectOptions,
-    anchor: &Anchor,
-) -> Result<Box<dyn Connection>, Failure> {
-    let mut connection = SqlxConnection::<MySqlWire>::open(options).await?;
-    let mut script = session_setup();
-    script.extend(anchor.statement());
-    connection.run(&script, &mut Vec::new()).await?;
-    Ok(Box::new(connection))
 }
 
 fn options(endpoint: &Endpoint, host: usize) -> Result<MySqlConnectOptions, Failure> {

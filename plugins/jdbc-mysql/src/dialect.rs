@@ -2,6 +2,8 @@
 
 use rollkeep_jdbc::{Check, Dialect, WakeUp};
 
+use crate::doorbell::DOORBELL;
+
 /// The session variables that the engine relies on, whatever the server's defaults are.
 pub(crate) const SESSION_VARIABLES: [(&str, &str); 9] = [
     ("autocommit", "1"),
@@ -83,7 +85,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     inserted: ("VALUES(", ")"),
     shortcut: None,
     announce: None,
-    doorbell: Some(crate::listener::DOORBELL),
+    doorbell: Some(DOORBELL),
     mute_advice: "every client must set wake-up to signal and use the same account, and at most \
                   32 can listen",
     signal: WakeUp::Listen,

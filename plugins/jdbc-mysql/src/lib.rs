@@ -2,8 +2,10 @@
 //!
 //! Linking this crate adds the `jdbc-mysql` type, and `mysql://` and `mariadb://` URLs.
 
+mod connection;
 mod database;
 mod dialect;
+mod doorbell;
 mod listener;
 #[cfg(feature = "sqlx-09")]
 mod pool;

@@ -6,18 +6,21 @@
 
 use std::time::Duration;
 
-use rollkeep_api::{Settings, async_trait};
-use rollkeep_jdbc::{Connection, Doorbell, Failure, Fault, Listener, Wire, settings::WAKE_UP};
+use rollkeep_api::async_trait;
+use rollkeep_jdbc::{Connection, Failure, Fault, Listener, Wire};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, MySqlConnection, Row,
     mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow},
 };
 use tokio::time::{Instant, timeout};
 
-use crate::{database, dialect::session_setup, wire::MySqlWire};
+use crate::{
+    connection,
+    dialect::session_setup,
+    doorbell::{Anchor, PLACES, lock_name},
+    wire::MySqlWire,
+};
 
-/// Each listener costs every writer a statement, so there are few places.
-const PLACES: usize = 32;
 /// A sleeper holds up `LOCK TABLES` and DDL on the revision row's table for this long.
 const SLEEP: Duration = Duration::from_secs(2);
 /// How long an answer may take before the link is thought dead.
@@ -25,46 +28,6 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this many commits in a row that nobody rang for, polling is quicker.
 const MOST_MISSES: u32 = 3;
 const QUERY_INTERRUPTED: u16 = 1317;
-
-pub(crate) const DOORBELL: Doorbell = Doorbell {
-    find: |prefix| {
-        let holders =
-            (0..PLACES).map(|place| format!("IS_USED_LOCK({})", lock_name(prefix, place)));
-        format!("SELECT {}", holders.collect::<Vec<_>>().join(", "))
-    },
-    // The server looks the connection up itself. A number could be out of date, or be taken by a
-    // proxy for one of its own clients.
-    ring: |prefix, place| format!("KILL QUERY IS_USED_LOCK({})", lock_name(prefix, place)),
-};
-
-/// Named locks are shared by the whole server, and a writer can wake only its own account.
-fn lock_name(prefix: &str, place: usize) -> String {
-    format!("CONCAT('{prefix}bell_{place}_', CRC32(CONCAT(CURRENT_USER(), '/', DATABASE())))")
-}
-
-/// A named lock that one of a session's ordinary connections holds, for its listener to wait on.
-///
-/// `SLEEP` will not do. On MariaDB all sleepers share a mutex, and killing one can deadlock with it
-/// for two seconds, during which nobody can connect to the server.
-#[derive(Clone)]
-pub(crate) struct Anchor(Option<u64>);
-
-impl Anchor {
-    /// An anchor for one session. Where readers poll, it holds nothing.
-    pub fn new(settings: &Settings) -> Self {
-        let signals = settings.text(&WAKE_UP).is_some_and(|it| it.eq_ignore_ascii_case("signal"));
-        Self(signals.then(|| fastrand::u64(..)))
-    }
-
-    /// The statement by which a new connection takes the lock, unless another has it.
-    pub fn statement(&self) -> Option<String> {
-        self.0.map(|_| format!("DO GET_LOCK({}, 0)", self.name()))
-    }
-
-    fn name(&self) -> String {
-        format!("'rollkeep_anchor_{}'", self.0.unwrap_or_default())
-    }
-}
 
 /// Takes the first free place; `None` if there is none.
 pub(crate) async fn start(
@@ -113,7 +76,7 @@ impl Sleeper {
     async fn hand_anchor_on(&mut self) -> Result<(), Failure> {
         let release = format!("SELECT RELEASE_LOCK({})", self.anchor.name());
         while ask(&mut self.connection, release.clone()).await?.is_none() {}
-        self.holder = Some(in_time(database::open(self.options.clone(), &self.anchor)).await??);
+        self.holder = Some(in_time(connection::open(self.options.clone(), &self.anchor)).await??);
         Ok(())
     }
 }

@@ -9,9 +9,10 @@ use rollkeep_jdbc::{
 use sqlx::MySqlPool;
 
 use crate::{
-    database,
+    connection,
     dialect::{DIALECT, SESSION_VARIABLES, session_setup},
-    listener::{self, Anchor},
+    doorbell::Anchor,
+    listener,
     wire::MySqlWire,
 };
 
@@ -66,7 +67,7 @@ impl Database for Lender {
     }
 
     async fn connect(&self, _: usize) -> Result<Box<dyn Connection>, Failure> {
-        database::open((*self.pool.connect_options()).clone(), &self.anchor).await
+        connection::open((*self.pool.connect_options()).clone(), &self.anchor).await
     }
 
     async fn listen(&self, _: usize, prefix: &str) -> Result<Option<Box<dyn Listener>>, Failure> {

@@ -75,12 +75,6 @@ fn endpoint(settings: &Settings) -> Result<Endpoint> {
     Endpoint::read(settings, Postgres::url(settings)?, Protocol::Postgres)
 }
 
-/// `None` for a name that would need escaping, as an identifier or inside a string.
-pub(crate) fn quoted(schema: &str) -> Option<String> {
-    let is_plain = schema.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    (is_plain && !schema.is_empty()).then(|| format!("\"{schema}\""))
-}
-
 struct Servers {
     endpoint: Endpoint,
     past_pooler: Option<Endpoint>,

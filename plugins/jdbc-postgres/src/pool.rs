@@ -9,10 +9,7 @@ use rollkeep_jdbc::{
 use sqlx::{PgPool, postgres::PgConnectOptions};
 
 use crate::{
-    database::{Postgres, quoted},
-    dialect::DIALECT,
-    listener,
-    wire::PostgresWire,
+    database::Postgres, dialect::DIALECT, listener, search_path::quoted, wire::PostgresWire,
 };
 
 /// A back end that borrows its connections from `pool`. Hand it to the client's `Config::plugin`,

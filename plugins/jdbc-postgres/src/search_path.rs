@@ -9,8 +9,6 @@ use rollkeep_jdbc::{
     settings::{CURRENT_SCHEMA, DRIVER_OPTIONS, DRIVER_SCHEMA},
 };
 
-use crate::database::quoted;
-
 const EXPECTED: &str = "a schema's name, of letters, digits, underscores and hyphens";
 /// The options by which the proxies of hosted databases pick a server.
 const ROUTING_OPTIONS: [&str; 4] = ["endpoint", "project", "reference", "cluster"];
@@ -151,4 +149,10 @@ fn words(text: &str) -> Vec<String> {
     }
     words.push(word);
     words
+}
+
+/// `None` for a name that would need escaping, as an identifier or inside a string.
+pub(crate) fn quoted(schema: &str) -> Option<String> {
+    let is_plain = schema.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    (is_plain && !schema.is_empty()).then(|| format!("\"{schema}\""))
 }

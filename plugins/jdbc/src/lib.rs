@@ -8,6 +8,20 @@
 //! Every request is one *script*: several statements, sent as one text and answered in one round
 //! trip. Nothing is prepared, so a pooler may move the client between any two transactions. Keys,
 //! values and names enter a script only as hexadecimal literals.
+//!
+//! A module imports only from its own row of this table and from the rows below it.
+//!
+//! | module | job |
+//! |---|---|
+//! | `plugin`, `session` | the `Plugin` and the `Registry`, which assemble the parts below |
+//! | `liveness` | opens a session, sends heartbeats, and expires the sessions of others |
+//! | `write` | the commit queue, group commit, and the write in a single statement |
+//! | `changes` | the change log, its reader, watches and wake-ups |
+//! | `listing` | reads keys |
+//! | `context` | the state that the parts of one session share |
+//! | `connect` | addresses, connections, the pool, and what errors mean |
+//! | `settings` | the configuration keys |
+//! | `sql` | dialects and table names |
 
 mod changes;
 mod connect;
@@ -24,12 +38,16 @@ mod write;
 pub use connect::system_roots::system_roots;
 pub use connect::{
     address::{DEFAULT_SOCKET_DIRECTORIES, Place, Protocol, Server, parameters},
-    connection::{Answer, Connection, Row, SqlxConnection, Wire},
+    connection::{Connection, SqlxConnection, Wire},
+    database::{Database, Listener},
     endpoint::Endpoint,
     failure::{Failure, Fault},
+    rows::{Answer, Row},
     tls_settings::{Authorities, Tls, TlsMode},
 };
 pub use liveness::former_location::{Location, Readings};
 pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
-pub use sql::dialect::{Check, Database, Dialect, Doorbell, Listener, WakeUp};
-pub use write::single_statement::{LoneWrite, Test};
+pub use sql::{
+    dialect::{Check, Dialect, Doorbell, WakeUp},
+    single_write::{LoneWrite, Test},
+};

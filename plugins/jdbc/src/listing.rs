@@ -7,8 +7,12 @@ use futures::StreamExt;
 use rollkeep_api::{Depth, Entry, Key, Pages, Result};
 
 use crate::{
-    connect::{connection::Answer, failure::Failure, pool::Freshness},
-    context::session_context::{self, Store, exactly, past},
+    connect::{
+        failure::Failure,
+        pool::Freshness,
+        rows::{self, Answer, exactly},
+    },
+    context::session_context::{Store, past},
 };
 
 pub(crate) const PAGE_ROWS: usize = 1000;
@@ -21,7 +25,7 @@ pub(crate) fn get_query(store: &Store, key: &Key) -> String {
 }
 
 pub(crate) fn entries(answer: &Answer) -> Result<Vec<Entry>, Failure> {
-    answer.rows.iter().filter_map(|row| session_context::entry(row).transpose()).collect()
+    answer.rows.iter().filter_map(|row| rows::entry(row).transpose()).collect()
 }
 
 pub(crate) async fn get(store: &Store, key: &Key) -> Result<Option<Entry>> {
@@ -43,7 +47,7 @@ pub(crate) async fn children(store: &Store, under: &Key) -> Result<BTreeSet<Stri
     let mut walk = Walk::new(under.clone(), Depth::Children);
     let mut names = BTreeSet::new();
     while let Some(page) = walk.next(store, &store.output("data_key")).await? {
-        let keys = page.rows.iter().filter_map(session_context::key);
+        let keys = page.rows.iter().filter_map(rows::key);
         names.extend(keys.filter_map(|key| Some(child_towards(under, &key)?.name().to_owned())));
     }
     Ok(names)
@@ -77,10 +81,9 @@ impl Walk {
         let last = page.rows.last().filter(|_| page.is_cut || page.rows.len() == self.rows);
         self.from = last.and_then(|row| row.bytes(0)).map(|key| [&key[..], &[0]].concat());
         if self.depth == Depth::Children {
-            let deep =
-                last.and_then(session_context::key).filter(|key| !key.is_child_of(&self.under));
+            let deep = last.and_then(rows::key).filter(|key| !key.is_child_of(&self.under));
             let subtree = deep.and_then(|key| child_towards(&self.under, &key));
-            let keys = page.rows.iter().filter_map(session_context::key);
+            let keys = page.rows.iter().filter_map(rows::key);
             let skipped = subtree.as_ref().map_or(0, |it| keys.filter(|k| k.is_below(it)).count());
             let is_wasteful = 2 * skipped > self.rows;
             self.rows = if is_wasteful { SKIPPING_ROWS } else { PAGE_ROWS.min(4 * self.rows) };

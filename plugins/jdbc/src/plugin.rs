@@ -8,13 +8,11 @@ use rollkeep_api::{
 };
 
 use crate::{
-    liveness::{
-        former_location::{self, Readings},
-        setup::Names,
-    },
+    connect::database::Database,
+    liveness::former_location::{self, Readings},
     session::SqlSession,
     settings::{self, CONFIRM_LOCATION, Options},
-    sql::dialect::{Database, Dialect},
+    sql::{dialect::Dialect, schema::Names},
 };
 
 /// A kind of database, or a way to reach one.

@@ -17,25 +17,26 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     changes::{
         reader::{self, Follower},
-        wake_up::{self, Bell},
-        watch,
+        trim, wake_up, watch,
     },
     connect::{
         connection::{Connection, GOODBYE},
+        database::Database,
         dialer::Dialer,
         pool::{Link, Pool},
     },
-    context::{contact::Contact, session_context::Store},
+    context::{
+        contact::Contact, restore_detector::RestoreWatch, session_context::Store, signals::Bell,
+    },
     listing,
     liveness::{
         expiry::{self, When},
         heartbeat::Heartbeat,
         opening::Opening,
-        restore::RestoreWatch,
-        setup::{self, Names},
+        setup,
     },
     settings::Options,
-    sql::dialect::{Database, Dialect},
+    sql::{dialect::Dialect, schema::Names},
     write::{
         queue::{self, Request},
         transaction::random_id,
@@ -90,7 +91,7 @@ impl SqlSession {
         session.spawn(|store| reader::run(store, followers));
         let (caught_up, first_reaping) = oneshot::channel();
         session.spawn(|store| expiry::reap(store, session.heartbeat.clone(), caught_up));
-        session.spawn(expiry::trim);
+        session.spawn(trim::run);
         session.spawn(wake_up::ring_after_commits);
         session.tasks.close();
         // A client that lives for one command must not see members that died long ago.

@@ -23,10 +23,10 @@ use zookeeper_client::{
 
 use crate::{
     access::{Access, Choice},
+    account,
     driver::{Parting, catching_tasks, drive},
     error::{self, DriverError},
     layout::{Layout, Node},
-    plugin,
 };
 
 pub(crate) type Line = rollkeep_ensemble::Line<Connection>;
@@ -54,7 +54,7 @@ impl Dialer {
 
     /// The present digest and the session's earlier ones, which its znodes are still bound to.
     fn digests(&self) -> Result<BTreeSet<String>> {
-        let present = plugin::digest(&self.settings)?;
+        let present = account::digest(&self.settings)?;
         let mut digests = self.digests.lock();
         digests.extend(present);
         Ok(digests.clone())

@@ -5,19 +5,16 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use rollkeep_api::{ErrorKind, Key, Result};
-use tokio::{
-    sync::Notify,
-    time::{Instant, interval_at, sleep},
-};
+use tokio::time::{Instant, interval_at, sleep};
 
 use crate::{
     access,
+    cleanup_queue::Chores,
     connection::{Connection, Link},
     error::{self, DriverError},
     guards::{self, GUARDS, guard_of},
-    layout::{self, Node},
+    layout::is_empty_directory,
     listing::{PAGE_NODES, Walk},
     multi::{self, ANY, Answer, Step},
 };
@@ -26,59 +23,7 @@ use crate::{
 const DELAY: Duration = Duration::from_secs(1);
 /// About this often, one of a namespace's sessions looks for what crashed clients left.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
-/// The most directories that wait for a look. A sweep finds any others.
-const BACKLOG: usize = 65_536;
 const REMOVALS: usize = 32;
-
-/// The directories that may be empty.
-#[derive(Default)]
-pub(crate) struct Chores {
-    suspects: Mutex<BTreeSet<Key>>,
-    /// Those being looked at, kept in case that is interrupted.
-    under_way: Mutex<BTreeSet<Key>>,
-    added: Notify,
-}
-
-impl Chores {
-    /// Notes that a key has gone.
-    pub fn note_gone(&self, key: &Key) {
-        self.add(key.parent());
-    }
-
-    /// Notes the empty directories among some znodes.
-    pub fn note_empty(&self, nodes: &[(Key, Node)]) {
-        let empty = nodes.iter().filter(|(_, node)| is_empty_directory(&node.stat));
-        self.add(empty.map(|(key, _)| key.clone()));
-    }
-
-    fn add(&self, keys: impl IntoIterator<Item = Key>) {
-        for key in keys {
-            let mut suspects = self.suspects.lock();
-            if suspects.len() < BACKLOG && suspects.insert(key) {
-                self.added.notify_one();
-            }
-        }
-    }
-
-    /// Removes the suspects that are empty, and then their parents that have become so.
-    async fn work(&self, connection: &Connection) -> Result<()> {
-        let mut suspects = {
-            let mut under_way = self.under_way.lock();
-            if under_way.len() < BACKLOG {
-                under_way.append(&mut self.suspects.lock());
-            }
-            under_way.clone()
-        };
-        while !suspects.is_empty() {
-            let inside = mem::take(&mut suspects).into_iter();
-            let inside = inside.filter(|key| key.is_below(&connection.layout.root)).collect();
-            let removed = remove_directories(connection, inside, Whose::Ours).await?;
-            suspects.extend(removed.iter().filter_map(Key::parent));
-        }
-        self.under_way.lock().clear();
-        Ok(())
-    }
-}
 
 /// A session's janitor.
 pub(crate) async fn run(link: &Link, chores: &Chores) {
@@ -89,12 +34,25 @@ pub(crate) async fn run(link: &Link, chores: &Chores) {
                 () = chores.added.notified() => sleep(DELAY).await,
                 _ = sweeps.tick() => sweep(&*link.line().await?, chores).await?,
             }
-            chores.work(&*link.line().await?).await
+            remove_queued(&*link.line().await?, chores).await
         };
         if let Err(error) = round.await {
             tracing::debug!(%error, "empty directories were left for later");
         }
     }
+}
+
+/// Removes the queued directories that are empty, and then their parents that have become empty.
+async fn remove_queued(connection: &Connection, chores: &Chores) -> Result<()> {
+    let mut suspects = chores.start_batch();
+    while !suspects.is_empty() {
+        let inside = mem::take(&mut suspects).into_iter();
+        let inside = inside.filter(|key| key.is_below(&connection.layout.root)).collect();
+        let removed = remove_directories(connection, inside, Whose::Ours).await?;
+        suspects.extend(removed.iter().filter_map(Key::parent));
+    }
+    chores.finish_batch();
+    Ok(())
 }
 
 async fn sweep(connection: &Connection, chores: &Chores) -> Result<()> {
@@ -118,7 +76,7 @@ pub(crate) async fn leave(connection: &Connection, chores: &Chores) -> Result<()
         keys.iter().for_each(|key| chores.note_gone(key));
         delete_owned(connection, &keys).await?;
     }
-    chores.work(connection).await?;
+    remove_queued(connection, chores).await?;
     multi::send(connection, &[Step::Delete(guards::seat(connection), ANY)]).await?;
     let Some(kept) = kept_path(connection).await? else { return Ok(()) };
     if guards::uninstall(connection).await? {
@@ -212,8 +170,4 @@ async fn is_removable(connection: &Connection, path: &str, whose: Whose) -> Resu
         Err(DriverError::NoNode | DriverError::NoAuth) => Ok(false),
         Err(cause) => Err(error::of_read(cause)),
     }
-}
-
-fn is_empty_directory(stat: &zookeeper_client::Stat) -> bool {
-    layout::is_directory(stat) && stat.num_children == 0
 }

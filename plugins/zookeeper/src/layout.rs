@@ -3,7 +3,7 @@
 use rollkeep_api::{Bytes, Entry, Key, Result, SessionId, Settings, TicketKind, Version};
 use zookeeper_client::Stat;
 
-use crate::plugin;
+use crate::account;
 
 pub(crate) const SEQUENCE_DIGITS: usize = 10;
 
@@ -18,7 +18,7 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn new(settings: &Settings) -> Result<Self> {
         let root = settings.namespace()?.root().clone();
-        let is_protected = plugin::digest(settings)?.is_some();
+        let is_protected = account::digest(settings)?.is_some();
         let reserved = format!("{}.registry/", root.prefix());
         Ok(Self { root, home: format!("{reserved}zookeeper"), is_protected, reserved })
     }
@@ -68,6 +68,10 @@ impl Node {
 /// Whether the znode only holds children, or once did.
 pub(crate) fn is_directory(stat: &Stat) -> bool {
     is_blank(stat) && stat.cversion != 0
+}
+
+pub(crate) fn is_empty_directory(stat: &Stat) -> bool {
+    is_directory(stat) && stat.num_children == 0
 }
 
 /// Whether the znode is persistent, empty and never written.

@@ -4,6 +4,8 @@
 //! one `multi`. Applications get it through the `zookeeper` feature of `rollkeep`.
 
 mod access;
+mod account;
+mod cleanup_queue;
 mod commit;
 mod connection;
 mod directory_cleanup;

@@ -7,8 +7,8 @@ use rollkeep_api::{Depth, Entry, Key, Result};
 use rollkeep_ensemble::PageSize;
 
 use crate::{
+    cleanup_queue::Chores,
     connection::Connection,
-    directory_cleanup::Chores,
     layout::{self, Node},
 };
 

@@ -6,10 +6,9 @@ use rollkeep_api::{
 };
 use rollkeep_ensemble::{Tls, check_account, members, prepare_url};
 
-use crate::session::ZooKeeperSession;
+use crate::{account::DIGEST, session::ZooKeeperSession};
 
 const CONNECT_STRING: Setting = Setting::new("zookeeper.connect-string");
-const DIGEST: Setting = Setting::new("digest").with_aliases(&["zookeeper.digest"]).secret();
 
 /// The `zookeeper` back end.
 struct ZooKeeperPlugin;
@@ -67,15 +66,6 @@ impl Plugin for ZooKeeperPlugin {
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         Ok(Box::new(ZooKeeperSession::open(hosts(settings)?, settings).await?))
     }
-}
-
-/// `user:password` as it is now, if there is an account.
-pub(crate) fn digest(settings: &Settings) -> Result<Option<String>> {
-    if let Some(digest) = settings.text(&DIGEST) {
-        return Ok(Some(digest.to_owned()));
-    }
-    let Some(user) = settings.text(&Setting::USER) else { return Ok(None) };
-    Ok(Some(format!("{user}:{}", settings.password()?.unwrap_or_default())))
 }
 
 fn hosts(settings: &Settings) -> Result<Vec<Host>> {

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    cleanup_queue::Chores,
     commit::Committer,
     connection::{Dialer, Link},
-    directory_cleanup::Chores,
     ephemerals::Ephemerals,
     error::{self, DriverError},
     guards,

@@ -6,10 +6,7 @@ use parking_lot::Mutex;
 use rollkeep_api::{ErrorKind, Result};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{
-    connection::Link,
-    directory_cleanup::{self, Chores},
-};
+use crate::{cleanup_queue::Chores, connection::Link, directory_cleanup};
 
 /// How long empty directories may delay the end of a session.
 const LONGEST_TIDYING: Duration = Duration::from_secs(2);

@@ -10,20 +10,17 @@ use rollkeep_api::{Change, Error, ErrorKind, Key, Scope, Watch};
 
 use crate::{
     connect::{
-        connection::{Answer, Row},
         failure::{Failure, Fault},
         pool::Freshness,
+        rows::{self, Answer, Row, exactly},
     },
-    context::session_context::{self, Store, exactly},
+    context::session_context::Store,
     listing::PAGE_ROWS,
-    write::transaction::Transaction,
 };
 
 pub(crate) const COLUMNS: &str = "log_position, data_key, data_value, revision, create_revision, \
                                   client_id, commit_id, writer_id, create_time";
 
-/// How much of the log is kept, however young.
-const MOST_BYTES: i64 = 64 << 20;
 /// How much the log grows between two trims for size, and how much one statement trims.
 pub(crate) const MILESTONE_BYTES: i64 = 4 << 20;
 /// What an event is reckoned to take beside its key and value.
@@ -60,11 +57,6 @@ pub(crate) fn width(bytes: usize) -> i64 {
 
 pub(crate) fn passes_milestone(from: i64, to: i64) -> bool {
     from / MILESTONE_BYTES != to / MILESTONE_BYTES
-}
-
-/// The values of the last three [`COLUMNS`].
-pub(crate) fn origin(store: &Store, transaction: &Transaction<'_>) -> String {
-    format!("{}, {}, {}", transaction.commit_id, store.id, transaction.now)
 }
 
 pub(crate) fn end_query(store: &Store) -> String {
@@ -134,8 +126,8 @@ pub(crate) async fn read(
         let place = place(row, 5)?;
         let change = match row.bytes(1) {
             _ if place.position == first => None,
-            Some(_) => session_context::entry(row)?.map(Change::Put),
-            None => session_context::key(row).map(Change::Delete),
+            Some(_) => rows::entry(row)?.map(Change::Put),
+            None => rows::key(row).map(Change::Delete),
         };
         Ok(Logged { place, change, is_own: row.number(7)? == store.id })
     };
@@ -144,36 +136,6 @@ pub(crate) async fn read(
         events: page.rows.iter().map(logged).collect::<Result<_, Failure>>()?,
         end: Some(end(store, &last)?).filter(|_| is_whole),
     })
-}
-
-/// Removes the events that are too old or too far back, but for the last of them: a reader that
-/// was up to date until a moment ago may stand there.
-pub(crate) async fn trim(store: &Store) -> Result<(), Failure> {
-    let Store { dialect, names, options, pool, .. } = store;
-    let (events, retention) = (&names.events, options.log_retention.as_millis());
-    // The clock is in a subquery so that it is read once, not for each row.
-    let bounds = format!(
-        "SELECT log_position, (SELECT MIN(log_position) FROM {events}), \
-           (SELECT e.log_position FROM {events} e WHERE e.create_time > (SELECT {} - {retention}) \
-            ORDER BY e.log_position LIMIT 1) \
-         FROM {} WHERE id = 1",
-        dialect.now, names.meta
-    );
-    let [bounds] = exactly(pool.query(vec![bounds], Freshness::Any).await?)?;
-    let row = bounds.rows.first().ok_or_else(|| no_revision_row(store))?;
-    let last = row.number(0)?;
-    let young = row.optional_number(2)?.unwrap_or(last + 1).max(last - MOST_BYTES);
-
-    let stale = format!("SELECT MAX(log_position) FROM {events} WHERE log_position < {young}");
-    let [stale] = exactly(pool.query(vec![stale], Freshness::Any).await?)?;
-    let kept = stale.rows.first().map(|row| row.optional_number(0)).transpose()?.flatten();
-    let (Some(mut oldest), Some(kept)) = (row.optional_number(1)?, kept) else { return Ok(()) };
-    while oldest < kept {
-        oldest = kept.min(oldest + MILESTONE_BYTES);
-        let delete = format!("DELETE FROM {events} WHERE log_position < {oldest}");
-        pool.query(vec![delete], Freshness::Any).await?;
-    }
-    Ok(())
 }
 
 fn place(row: &Row, column: usize) -> Result<Place, Failure> {

@@ -1,6 +1,11 @@
 //! The change log, its reader, and the wake-ups that tell the reader to read.
+//!
+//! A [`watch`] reads a snapshot, and then registers with the session's [`reader`]. The reader
+//! fetches new events from the [`log`] after a [`wake_up`] or when it polls, and hands each watch
+//! the events that it covers. [`trim`] removes old events.
 
 pub(crate) mod log;
 pub(crate) mod reader;
+pub(crate) mod trim;
 pub(crate) mod wake_up;
 pub(crate) mod watch;

@@ -15,8 +15,12 @@ use crate::{
         log::{self, Place},
         reader::Follower,
     },
-    connect::{connection::Answer, failure::Failure, pool::Freshness},
-    context::session_context::{Store, exactly},
+    connect::{
+        failure::Failure,
+        pool::Freshness,
+        rows::{Answer, exactly},
+    },
+    context::session_context::Store,
     listing::{self, Walk},
 };
 

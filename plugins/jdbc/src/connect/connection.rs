@@ -12,6 +12,7 @@ use sqlx::{
 use crate::connect::{
     failure::{Failure, Fault},
     login,
+    rows::{Answer, Row},
 };
 
 /// A script's rows are cut off past this size, which bounds the memory of a page of large values.
@@ -40,49 +41,6 @@ pub trait Connection: Send {
 
     /// Ends an idle connection in good order, or gives it back to its lender. It never hangs.
     async fn close(self: Box<Self>);
-}
-
-/// What one statement gave.
-#[derive(Debug, Default)]
-pub struct Answer {
-    /// The rows that it returned.
-    pub rows: Vec<Row>,
-    /// How many rows it changed.
-    pub changed: u64,
-    /// Whether the rows were too large to read them all. No later statement has an answer then.
-    pub is_cut: bool,
-}
-
-/// A row. Numbers are in decimal.
-#[derive(Debug)]
-pub struct Row(Vec<Option<Bytes>>);
-
-impl Row {
-    /// A column as bytes; `None` for NULL.
-    pub fn bytes(&self, column: usize) -> Option<&Bytes> {
-        self.0.get(column)?.as_ref()
-    }
-
-    /// The indexes of the columns that are not NULL.
-    pub(crate) fn filled(&self) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(|&column| self.0[column].is_some())
-    }
-
-    /// A column as text; `None` for NULL, and for what is not UTF-8.
-    pub fn text(&self, column: usize) -> Option<&str> {
-        str::from_utf8(self.bytes(column)?).ok()
-    }
-
-    /// A column that must hold a number.
-    pub fn number(&self, column: usize) -> Result<i64, Failure> {
-        let number = self.text(column).and_then(|text| text.parse().ok());
-        number.ok_or_else(|| Failure::new(Fault::Other, "a column that needs a number has none"))
-    }
-
-    /// A column that holds a number or NULL.
-    pub(crate) fn optional_number(&self, column: usize) -> Result<Option<i64>, Failure> {
-        self.bytes(column).map(|_| self.number(column)).transpose()
-    }
 }
 
 /// What differs between sqlx's drivers.
@@ -124,7 +82,8 @@ pub trait Wire: 'static {
 
     /// What any of the driver's errors means.
     fn failure(error: sqlx::Error) -> Failure {
-        if let Some(cause) = login::lacking::<Self>(&error) {
+        if let Some(cause) = login::lacking(&error, Self::missing_login_method, Self::LOGIN_METHODS)
+        {
             return Failure::new(Fault::Denied, cause);
         }
         let is_rollback = error.as_database_error().is_some_and(Self::is_rollback);

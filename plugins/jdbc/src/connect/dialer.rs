@@ -14,9 +14,10 @@ use tokio::time::timeout;
 use crate::{
     connect::{
         connection::Connection,
+        database::Database,
         failure::{Failure, Fault},
     },
-    sql::dialect::{Database, Dialect},
+    sql::dialect::Dialect,
 };
 
 /// How long a host has to itself before the next is tried too. A silent host must not use up a

@@ -1,19 +1,21 @@
 //! Explains the logins that the drivers cannot do. Trying again never helps with these.
 
-use crate::connect::connection::Wire;
-
 /// rustls reads a certificate's key even where nothing is verified, and reads only version 3.
 const OLD_CERTIFICATE: &str = "UnsupportedCertVersion";
 
 /// The cause of a failed login, if `error` means that the driver lacks something.
-pub(crate) fn lacking<W: Wire + ?Sized>(error: &sqlx::Error) -> Option<String> {
+pub(crate) fn lacking(
+    error: &sqlx::Error,
+    missing_method: fn(&str) -> Option<&str>,
+    known_methods: &str,
+) -> Option<String> {
     match error {
-        sqlx::Error::Protocol(message) => W::missing_login_method(message).map(|method| {
+        sqlx::Error::Protocol(message) => missing_method(message).map(|method| {
             format!(
                 "the server asks for the login method {}, which the driver lacks: use an account \
                  that logs in with {}",
                 method.escape_debug(),
-                W::LOGIN_METHODS
+                known_methods
             )
         }),
         sqlx::Error::Io(cause) if cause.to_string().contains(OLD_CERTIFICATE) => Some(

@@ -2,11 +2,13 @@
 
 pub(crate) mod address;
 pub(crate) mod connection;
+pub(crate) mod database;
 pub(crate) mod dialer;
 pub(crate) mod endpoint;
 pub(crate) mod failure;
 pub(crate) mod login;
 pub(crate) mod pool;
+pub(crate) mod rows;
 #[cfg(feature = "tls")]
 pub(crate) mod system_roots;
 pub(crate) mod tls_settings;

@@ -18,9 +18,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     connect::{
-        connection::{Answer, Connection},
+        connection::Connection,
         dialer::{self, Dialer},
         failure::{Failure, Fault},
+        rows::Answer,
     },
     settings::Options,
     sql::dialect::Dialect,

@@ -1,22 +1,19 @@
 //! What every part of a session shares, and the pieces of SQL that they all use.
 
-use std::{fmt::Display, sync::OnceLock};
+use std::sync::OnceLock;
 
-use rollkeep_api::{Entry, Error, ErrorKind, Key, Result, SessionId, Version};
+use rollkeep_api::{Error, ErrorKind, Key, Result, SessionId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    changes::wake_up::Bell,
-    connect::{
-        connection::{Answer, Row},
-        failure::{Failure, Fault},
-        pool::Pool,
-    },
-    context::contact::Contact,
-    liveness::{restore::RestoreWatch, setup::Names},
+    connect::pool::Pool,
+    context::{contact::Contact, restore_detector::RestoreWatch, signals::Bell},
     settings::Options,
-    sql::dialect::Dialect,
+    sql::{
+        dialect::{Dialect, surround},
+        schema::Names,
+    },
 };
 
 pub(crate) struct Store {
@@ -52,6 +49,12 @@ impl Store {
         Error::new(ErrorKind::SessionExpired, "the session has ended")
     }
 
+    /// As [`Self::expire`], for a session whose row is gone from tables that are at `revision`.
+    pub fn expire_at(&self, revision: i64) -> Error {
+        self.restore.warn_if_restored(revision);
+        self.expire()
+    }
+
     pub fn literal(&self, bytes: impl AsRef<[u8]>) -> String {
         surround(self.dialect.bytes_literal, hex::encode(bytes))
     }
@@ -80,15 +83,11 @@ impl Store {
         format!("data_key >= {} AND data_key < {}", self.literal(from), self.literal(to))
     }
 
-    /// The select list that [`entry`] reads, with this expression for the value.
+    /// The select list that [`entry`](crate::connect::rows::entry) reads, with this expression for the value.
     pub fn entry_columns(&self, value: &str) -> String {
         let (key, value) = (self.output("data_key"), self.output(value));
         format!("{key}, {value}, revision, create_revision, client_id")
     }
-}
-
-pub(crate) fn surround((before, after): (&str, &str), inside: impl Display) -> String {
-    format!("{before}{inside}{after}")
 }
 
 /// The first text that sorts after every key below `under`: `0` is the character after `/`.
@@ -96,23 +95,4 @@ pub(crate) fn past(under: &Key) -> String {
     let mut text = under.prefix();
     text.pop();
     text + "0"
-}
-
-/// The key in a row's first column; `None` for one that Rollkeep cannot have written.
-pub(crate) fn key(row: &Row) -> Option<Key> {
-    Key::from_store(row.text(0)?)
-}
-
-/// The entry in a row's first five columns, with a NULL value as empty.
-pub(crate) fn entry(row: &Row) -> Result<Option<Entry>, Failure> {
-    let Some(key) = key(row) else { return Ok(None) };
-    let version = |column| row.number(column).map(|it| Version::new(it.cast_unsigned()));
-    let owner = row.optional_number(4)?.map(|id| SessionId::new(id.cast_unsigned()));
-    let entry = Entry::new(key, row.bytes(1).cloned().unwrap_or_default(), version(2)?);
-    Ok(Some(entry.with_created(version(3)?).with_owner(owner)))
-}
-
-/// The answers to a script of `N` statements.
-pub(crate) fn exactly<const N: usize>(answers: Vec<Answer>) -> Result<[Answer; N], Failure> {
-    answers.try_into().map_err(|_| Failure::new(Fault::Other, "a statement was not answered"))
 }

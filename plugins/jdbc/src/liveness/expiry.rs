@@ -2,16 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rollkeep_api::{Error, ErrorKind, Result};
-use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
-};
+use rollkeep_api::Result;
+use tokio::{sync::oneshot, time::sleep};
 
 use crate::{
-    changes::{log, wake_up::Hint},
-    connect::{failure::Failure, pool::Freshness},
-    context::session_context::{self, Store, exactly},
+    changes::log,
+    connect::{
+        failure::Failure,
+        pool::Freshness,
+        rows::{self, exactly},
+    },
+    context::{
+        maintenance::{self, WRITE_WAIT},
+        session_context::Store,
+        signals::Hint,
+    },
     liveness::heartbeat::Heartbeat,
     write::transaction::{Ending, Transaction},
 };
@@ -21,13 +26,9 @@ const LONGEST_NAP: Duration = Duration::from_secs(3);
 /// Spreads the clients that wake for one deadline, so that most find the work done.
 const SPREAD: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_millis(500);
-/// How long a chore waits for the connection of a write: longer than a write waits for the
-/// revision row, which ending a session needs too.
-const PATIENCE: Duration = Duration::from_secs(6);
 const SESSIONS_PER_LOOK: usize = 16;
 /// Past this many keys, the end of a session wakes every reader.
 const HINTED_KEYS: usize = 64;
-const LONGEST_TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Which sessions [`end_session`] ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,31 +47,15 @@ pub(crate) async fn reap(
     let (mut caught_up, mut has_warned) = (Some(caught_up), false);
     loop {
         store.pool.shrink().await;
-        store.pool.await_write(PATIENCE).await;
+        store.pool.await_write(WRITE_WAIT).await;
         let nap = look(&store, &heartbeat).await.unwrap_or_else(|error| {
-            report("ending overdue sessions", &error, &mut has_warned);
+            maintenance::report("ending overdue sessions", &error, &mut has_warned);
             RETRY
         });
         if !nap.is_zero() {
             drop(caught_up.take());
             sleep(nap + SPREAD.mul_f64(fastrand::f64())).await;
         }
-    }
-}
-
-/// Trims the log now and then, and whenever this session has added much to it.
-pub(crate) async fn trim(store: Arc<Store>) {
-    let interval = LONGEST_TRIM_INTERVAL.min(store.options.log_retention / 2);
-    // The first wait is any part of the interval, so that short-lived clients trim too.
-    let mut wait = interval.mul_f64(fastrand::f64());
-    let mut has_warned = false;
-    loop {
-        let _ = timeout(wait, store.log_grew.notified()).await;
-        store.pool.await_write(PATIENCE).await;
-        if let Err(failure) = log::trim(&store).await {
-            report("trimming the change log", &failure.into(), &mut has_warned);
-        }
-        wait = interval;
     }
 }
 
@@ -109,13 +94,13 @@ pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()
                NULL, {revision}, 0, NULL, {} {owned}",
             names.events,
             log::COLUMNS,
-            log::origin(store, &transaction)
+            transaction.log_origin()
         ),
         format!("DELETE {owned}"),
     ];
     let hint = match keys.rows.len() {
         HINTED_KEYS => Hint::Anywhere,
-        _ => Hint::about(&keys.rows.iter().filter_map(session_context::key).collect::<Vec<_>>()),
+        _ => Hint::about(&keys.rows.iter().filter_map(rows::key).collect::<Vec<_>>()),
     };
     let ending = Ending { revision, position: start + width * count, hint };
     transaction.commit(writes, Some(ending)).await
@@ -188,16 +173,6 @@ async fn uptime(store: &Store) -> Result<Duration, Failure> {
     let Some(query) = store.dialect.uptime else { return Ok(Duration::MAX) };
     let [answer] = exactly(store.pool.query(vec![query.to_owned()], Freshness::Any).await?)?;
     answer.rows.first().map_or(Ok(Duration::MAX), |row| Ok(milliseconds(row.number(1)?) * 1000))
-}
-
-/// Warns of the first failure that will not pass by itself.
-fn report(chore: &str, error: &Error, has_warned: &mut bool) {
-    let passes = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown);
-    if passes || std::mem::replace(has_warned, true) {
-        tracing::debug!(%error, "{chore} failed");
-    } else {
-        tracing::warn!(%error, "{chore} failed");
-    }
 }
 
 fn milliseconds(count: i64) -> Duration {

@@ -14,14 +14,19 @@ use tokio::{
 use crate::{
     connect::{
         address::{Place, Server},
-        connection::{Answer, Connection},
+        connection::Connection,
+        database::Database,
         dialer::Dialer,
         failure::{Failure, Fault},
+        rows::Answer,
     },
-    context::session_context::{past, surround},
-    liveness::{opening::Opening, setup::Names},
+    context::session_context::past,
+    liveness::opening::Opening,
     settings::{CONFIRM_LOCATION, Options},
-    sql::dialect::{Database, Dialect},
+    sql::{
+        dialect::{Dialect, surround},
+        schema::Names,
+    },
 };
 
 /// The directory in which each session of a namespace has a key.

@@ -10,9 +10,11 @@ use crate::{
     connect::{
         failure::{Failure, Fault},
         pool::{Freshness, Link},
+        rows::exactly,
     },
-    context::session_context::{Store, exactly, surround},
+    context::session_context::Store,
     liveness::restore,
+    sql::dialect::surround,
 };
 
 /// The width of the `client_name` column.
@@ -74,7 +76,7 @@ impl Heartbeat {
         }
         match renewed {
             Ok(true) => Ok(()),
-            Ok(false) => Err(restore::expire(store, self.revision(store).await?)),
+            Ok(false) => Err(store.expire_at(self.revision(store).await?)),
             Err(failure) if failure.fault == Fault::NoTable => {
                 // If the tables are set up after this, the next heartbeat ends the session.
                 self.revision(store).await?;

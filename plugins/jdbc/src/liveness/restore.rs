@@ -4,12 +4,6 @@
 //! others may still hold locks, and a restore may be under way. So its session ends only when the
 //! tables are back, and until then each heartbeat fails with the reason.
 
-use std::{
-    sync::atomic::{AtomicI64, Ordering},
-    time::Duration,
-};
-
-use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -18,61 +12,6 @@ use crate::{
     context::session_context::Store,
     liveness::setup::{self, Content},
 };
-
-/// What a session knows that tells a restore from an ordinary expiry.
-#[derive(Default)]
-pub(crate) struct RestoreWatch {
-    /// The revision of the session's last commit.
-    revision: AtomicI64,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// The host that confirmed the last heartbeat.
-    host: usize,
-    /// The timeout of the session that had the latest deadline, when this one last looked.
-    others_timeout: Duration,
-    /// Since when every heartbeat has found the database empty.
-    empty_since: Option<Instant>,
-    /// Whether the tables have been missing since the last confirmed heartbeat.
-    were_missing: bool,
-    has_warned: bool,
-}
-
-impl RestoreWatch {
-    pub fn note_commit(&self, revision: i64) {
-        self.revision.fetch_max(revision, Ordering::Relaxed);
-    }
-
-    pub fn note_others_timeout(&self, timeout: Duration) {
-        self.state.lock().others_timeout = timeout;
-    }
-
-    pub fn note_heartbeat(&self, host: usize) {
-        let mut state = self.state.lock();
-        (state.host, state.empty_since, state.were_missing) = (host, None, false);
-    }
-
-    /// Starts the wait again, because the database is not known to have stayed empty.
-    pub fn restart_wait(&self) {
-        self.state.lock().empty_since = None;
-    }
-}
-
-/// Ends a session whose row is gone from tables that are at `revision`.
-pub(crate) fn expire(store: &Store, revision: i64) -> Error {
-    let mut state = store.restore.state.lock();
-    let is_restored =
-        state.were_missing || revision < store.restore.revision.load(Ordering::Relaxed);
-    if is_restored && !std::mem::replace(&mut state.has_warned, true) {
-        tracing::warn!(
-            "the database was emptied or restored, so versions and fencing tokens can repeat: run \
-             `rollkeep raise-revision` before locks are relied on again"
-        );
-    }
-    store.expire()
-}
 
 /// Gives the revision if the tables are set up. An empty database is set up first, once that is
 /// safe. Otherwise the error says what the client is waiting for.

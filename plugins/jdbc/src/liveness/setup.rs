@@ -6,42 +6,11 @@ use crate::{
     connect::{
         failure::{Failure, Fault},
         pool::{Freshness, Link},
+        rows::exactly,
     },
-    context::session_context::{Store, exactly},
+    context::session_context::Store,
+    sql::schema::{self, Names},
 };
-
-/// The layout of the tables that this release reads and writes.
-const VERSION: i64 = 1;
-
-pub(crate) struct Names {
-    pub prefix: String,
-    pub data: String,
-    pub heartbeats: String,
-    pub events: String,
-    pub meta: String,
-    qualified_prefix: String,
-}
-
-impl Names {
-    pub fn new(schema: Option<String>, prefix: String) -> Self {
-        let t = schema.map_or_else(|| prefix.clone(), |schema| format!("{schema}.{prefix}"));
-        Self {
-            prefix,
-            data: format!("{t}data"),
-            heartbeats: format!("{t}client_heartbeat"),
-            events: format!("{t}data_change_event"),
-            meta: format!("{t}meta"),
-            qualified_prefix: t,
-        }
-    }
-
-    /// Fills in a dialect's SQL. The schema's name goes in last, since it may hold any text.
-    pub fn fill(&self, sql: &str) -> String {
-        sql.replace("{v}", &VERSION.to_string())
-            .replace("{p}", &self.prefix)
-            .replace("{t}", &self.qualified_prefix)
-    }
-}
 
 /// What a database has of the registry.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +34,7 @@ pub(crate) async fn ensure(store: &Store) -> Result<Link> {
     }
     match found {
         Some(version) => {
-            check_version(version)?;
+            schema::check_version(version)?;
             inspect(store, &mut link).await?;
             try_rights(store, &mut link).await.map_err(Failure::at_start)?;
         }
@@ -97,17 +66,6 @@ pub(crate) async fn content(store: &Store, link: &mut Link) -> Result<Content, F
     let is_partial =
         has_rows(store, link, data).await? || has_rows(store, link, heartbeats).await?;
     Ok(if is_partial { Content::Partial } else { Content::Empty })
-}
-
-pub(crate) fn check_version(version: i64) -> Result<()> {
-    if version == VERSION {
-        return Ok(());
-    }
-    let message = format!(
-        "the registry's tables have schema version {version}, and this release knows only \
-         version {VERSION}: upgrade Rollkeep, or choose another table-prefix"
-    );
-    Err(Error::new(ErrorKind::Incompatible, message))
 }
 
 /// `None` until set-up has finished, since it writes the version last.

@@ -1,3 +1,5 @@
-//! What the SQL looks like.
+//! The differences between dialects, and the names of the tables. Nothing here does I/O.
 
 pub(crate) mod dialect;
+pub(crate) mod schema;
+pub(crate) mod single_write;

@@ -8,9 +8,13 @@ use std::time::Duration;
 use rollkeep_api::{Commit, Condition, Key, Outcome, Result, Version, Write};
 
 use crate::{
-    changes::{log, wake_up::Hint},
+    changes::log,
     connect::failure::Fault,
-    context::session_context::{Store, past},
+    context::{
+        session_context::{Store, past},
+        signals::Hint,
+    },
+    sql::single_write::{LoneWrite, Test},
     write::transaction::{after_commit, end_of, random_id, roll_back, verdict},
 };
 
@@ -19,50 +23,6 @@ use crate::{
 const FRESH: Duration = Duration::from_millis(100);
 /// A value may be sent in vain, and then again.
 const MOST_VALUE_BYTES: usize = 4096;
-
-/// A commit of one write, for a dialect to put into SQL. Keys and values are literals.
-///
-/// The statement takes the revision row. If the schema has this release's version, the session has
-/// its row, the log has no event past its end and every test holds, it logs and applies the write.
-/// Only then does it give a row: the revision and the log's end as they were before.
-#[derive(Debug)]
-pub struct LoneWrite {
-    /// The writer's row in the heartbeat table.
-    pub session: i64,
-    /// The transaction's random number.
-    pub commit_id: i64,
-    /// The key that is written.
-    pub key: String,
-    /// `None` for a delete.
-    pub value: Option<String>,
-    /// Whether the session takes the key. Otherwise it keeps its owner.
-    pub is_ephemeral: bool,
-    /// What must be true of these keys.
-    pub tests: Vec<(String, Test)>,
-    /// A range that must hold no key, up to but not including its end.
-    pub vacant: Option<(String, String)>,
-    /// How far the write moves the log's end.
-    pub width: i64,
-    /// What listeners are told.
-    pub hint: String,
-    /// They are told `*` instead when the log's end passes a multiple of this.
-    pub milestone: i64,
-}
-
-/// Something that must be true of a key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Test {
-    /// It has a row.
-    Exists,
-    /// It has none.
-    Absent,
-    /// Its row has this revision.
-    Version(i64),
-    /// Its row belongs to the session.
-    Owned,
-    /// It has no row that belongs to any session.
-    Unowned,
-}
 
 /// `None` if the commit was not applied, and has to be judged.
 pub(crate) async fn try_commit(store: &Store, commit: &Commit) -> Result<Option<Outcome>> {
@@ -77,7 +37,7 @@ pub(crate) async fn try_commit(store: &Store, commit: &Commit) -> Result<Option<
     let Some(lease) = pool.lease_fresh(FRESH) else { return Ok(None) };
     let mut lease = lease.for_write();
     let hint = Hint::about([write.key()]);
-    let lone = LoneWrite::new(store, &commit.conditions, write, &hint);
+    let lone = describe(store, &commit.conditions, write, &hint);
     let mut script: Vec<String> = dialect.begin.iter().map(|&it| it.to_owned()).collect();
     script.push(names.fill(&statement(&lone)));
     script.extend(end_of(dialect, "COMMIT"));
@@ -108,34 +68,32 @@ pub(crate) async fn try_commit(store: &Store, commit: &Commit) -> Result<Option<
     Ok(Some(Outcome::Committed(Version::new(revision.cast_unsigned()))))
 }
 
-impl LoneWrite {
-    fn new(store: &Store, conditions: &[Condition], write: &Write, hint: &Hint) -> Self {
-        let key = write.key();
-        let test = |key: &Key, test| (store.key(key), test);
-        let of_condition = |condition: &Condition| match condition {
-            Condition::Exists(key) => test(key, Test::Exists),
-            Condition::Absent(key) => test(key, Test::Absent),
-            Condition::Version(key, it) => test(key, Test::Version(it.get().cast_signed())),
-            Condition::Owned(key) => test(key, Test::Owned),
-        };
-        let mut tests: Vec<_> = conditions.iter().map(of_condition).collect();
-        match write.value() {
-            Some(_) => tests.extend(key.ancestors().map(|it| test(&it, Test::Unowned))),
-            // Deleting nothing is no change, and takes no revision.
-            None => tests.push(test(key, Test::Exists)),
-        }
-        let below = || (store.literal(key.prefix()), store.literal(past(key)));
-        Self {
-            session: store.id,
-            commit_id: random_id(),
-            key: store.key(key),
-            value: write.value().map(|value| store.literal(value)),
-            is_ephemeral: matches!(write, Write::PutEphemeral(..)),
-            tests,
-            vacant: write.needs_leaf().then(below),
-            width: log::width(key.as_str().len() + write.value().map_or(0, |value| value.len())),
-            hint: hint.to_string(),
-            milestone: log::MILESTONE_BYTES,
-        }
+fn describe(store: &Store, conditions: &[Condition], write: &Write, hint: &Hint) -> LoneWrite {
+    let key = write.key();
+    let test = |key: &Key, test| (store.key(key), test);
+    let of_condition = |condition: &Condition| match condition {
+        Condition::Exists(key) => test(key, Test::Exists),
+        Condition::Absent(key) => test(key, Test::Absent),
+        Condition::Version(key, it) => test(key, Test::Version(it.get().cast_signed())),
+        Condition::Owned(key) => test(key, Test::Owned),
+    };
+    let mut tests: Vec<_> = conditions.iter().map(of_condition).collect();
+    match write.value() {
+        Some(_) => tests.extend(key.ancestors().map(|it| test(&it, Test::Unowned))),
+        // Deleting nothing is no change, and takes no revision.
+        None => tests.push(test(key, Test::Exists)),
+    }
+    let below = || (store.literal(key.prefix()), store.literal(past(key)));
+    LoneWrite {
+        session: store.id,
+        commit_id: random_id(),
+        key: store.key(key),
+        value: write.value().map(|value| store.literal(value)),
+        is_ephemeral: matches!(write, Write::PutEphemeral(..)),
+        tests,
+        vacant: write.needs_leaf().then(below),
+        width: log::width(key.as_str().len() + write.value().map_or(0, |value| value.len())),
+        hint: hint.to_string(),
+        milestone: log::MILESTONE_BYTES,
     }
 }

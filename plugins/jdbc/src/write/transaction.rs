@@ -4,15 +4,14 @@
 use rollkeep_api::{Error, ErrorKind, Result};
 
 use crate::{
-    changes::{log, wake_up::Hint},
+    changes::log,
     connect::{
-        connection::Answer,
         failure::{Failure, Fault},
         pool::{Freshness, Lease},
+        rows::Answer,
     },
-    context::session_context::Store,
-    liveness::setup,
-    sql::dialect::Dialect,
+    context::{session_context::Store, signals::Hint},
+    sql::{dialect::Dialect, schema},
 };
 
 pub(crate) struct Transaction<'a> {
@@ -59,10 +58,15 @@ impl<'a> Transaction<'a> {
         let mut answers = answers.into_iter().skip(dialect.begin.len());
         let row = answers.next().and_then(|mut answer| answer.rows.pop());
         let row = row.ok_or_else(|| log::no_revision_row(store))?;
-        setup::check_version(row.number(0)?)?;
+        schema::check_version(row.number(0)?)?;
         let (revision, position, now) = (row.number(1)?, row.number(2)?, row.number(3)?);
         let commit_id = random_id();
         Ok((Self { store, lease, revision, position, now, commit_id }, answers.collect()))
+    }
+
+    /// The values of the last three [`log::COLUMNS`], which say who wrote an event and when.
+    pub fn log_origin(&self) -> String {
+        format!("{}, {}, {}", self.commit_id, self.store.id, self.now)
     }
 
     /// Runs `writes` and commits. `ending` is given if they add to the log.

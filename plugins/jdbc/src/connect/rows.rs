@@ -1,0 +1,67 @@
+//! The results of statements, and how to read keys and entries from their rows.
+
+use rollkeep_api::{Bytes, Entry, Key, SessionId, Version};
+
+use crate::connect::failure::{Failure, Fault};
+
+/// What one statement gave.
+#[derive(Debug, Default)]
+pub struct Answer {
+    /// The rows that it returned.
+    pub rows: Vec<Row>,
+    /// How many rows it changed.
+    pub changed: u64,
+    /// Whether the rows were too large to read them all. No later statement has an answer then.
+    pub is_cut: bool,
+}
+
+/// A row. Numbers are in decimal.
+#[derive(Debug)]
+pub struct Row(pub(super) Vec<Option<Bytes>>);
+
+impl Row {
+    /// A column as bytes; `None` for NULL.
+    pub fn bytes(&self, column: usize) -> Option<&Bytes> {
+        self.0.get(column)?.as_ref()
+    }
+
+    /// The indexes of the columns that are not NULL.
+    pub(crate) fn filled(&self) -> impl Iterator<Item = usize> {
+        (0..self.0.len()).filter(|&column| self.0[column].is_some())
+    }
+
+    /// A column as text; `None` for NULL, and for what is not UTF-8.
+    pub fn text(&self, column: usize) -> Option<&str> {
+        str::from_utf8(self.bytes(column)?).ok()
+    }
+
+    /// A column that must hold a number.
+    pub fn number(&self, column: usize) -> Result<i64, Failure> {
+        let number = self.text(column).and_then(|text| text.parse().ok());
+        number.ok_or_else(|| Failure::new(Fault::Other, "a column that needs a number has none"))
+    }
+
+    /// A column that holds a number or NULL.
+    pub(crate) fn optional_number(&self, column: usize) -> Result<Option<i64>, Failure> {
+        self.bytes(column).map(|_| self.number(column)).transpose()
+    }
+}
+
+/// The key in a row's first column; `None` for one that Rollkeep cannot have written.
+pub(crate) fn key(row: &Row) -> Option<Key> {
+    Key::from_store(row.text(0)?)
+}
+
+/// The entry in a row's first five columns, with a NULL value as empty.
+pub(crate) fn entry(row: &Row) -> Result<Option<Entry>, Failure> {
+    let Some(key) = key(row) else { return Ok(None) };
+    let version = |column| row.number(column).map(|it| Version::new(it.cast_unsigned()));
+    let owner = row.optional_number(4)?.map(|id| SessionId::new(id.cast_unsigned()));
+    let entry = Entry::new(key, row.bytes(1).cloned().unwrap_or_default(), version(2)?);
+    Ok(Some(entry.with_created(version(3)?).with_owner(owner)))
+}
+
+/// The answers to a script of `N` statements.
+pub(crate) fn exactly<const N: usize>(answers: Vec<Answer>) -> Result<[Answer; N], Failure> {
+    answers.try_into().map_err(|_| Failure::new(Fault::Other, "a statement was not answered"))
+}
