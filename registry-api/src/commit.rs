@@ -1,6 +1,10 @@
 use bytes::Bytes;
 
-use crate::{Entry, Key, SessionId, Version};
+use crate::{
+    entry::{Entry, Version},
+    key::Key,
+    session::SessionId,
+};
 
 /// Conditions and writes that a back end applies atomically, or not at all.
 ///
@@ -28,6 +32,34 @@ impl Commit {
         writes: impl IntoIterator<Item = Write>,
     ) -> Self {
         Self { conditions: conditions.into_iter().collect(), writes: writes.into_iter().collect() }
+    }
+
+    /// Checks the conditions and then the tree rules. Returns the outcome to report if one of them
+    /// fails, and `None` if the commit may be applied.
+    ///
+    /// `entry` returns a key's entry, and `has_descendants` says whether any key is below it. Both
+    /// must describe the state before the commit.
+    ///
+    /// ```
+    /// # use rollkeep_api::{Commit, Key, Outcome, SessionId, Write};
+    /// let commit = Commit::new([], [Write::Delete(Key::parse("/jobs")?)]);
+    /// let refusal = commit.refusal(SessionId::new(1), |_| None, |key| *key == "/jobs");
+    /// assert_eq!(refusal, Some(Outcome::TreeRule(0)));
+    /// # Ok::<(), rollkeep_api::Error>(())
+    /// ```
+    pub fn refusal<'e>(
+        &self,
+        session: SessionId,
+        entry: impl Fn(&Key) -> Option<&'e Entry>,
+        has_descendants: impl Fn(&Key) -> bool,
+    ) -> Option<Outcome> {
+        let fails = |condition: &Condition| !condition.holds(entry(condition.key()), session);
+        if let Some(index) = self.conditions.iter().position(fails) {
+            return Some(Outcome::ConditionFailed(index));
+        }
+        let is_ephemeral = |key: &Key| entry(key).is_some_and(Entry::is_ephemeral);
+        let breaks_rule = |write: &Write| write.breaks_tree_rule(is_ephemeral, &has_descendants);
+        self.writes.iter().position(breaks_rule).map(Outcome::TreeRule)
     }
 }
 
@@ -99,6 +131,25 @@ impl Write {
     pub fn needs_leaf(&self) -> bool {
         !matches!(self, Self::Put(..))
     }
+
+    /// The keys that must not be ephemeral for the tree rules to allow this write: every ancestor
+    /// of a key that is put, and none for a delete.
+    ///
+    /// A back end whose server checks the rules builds its request from this and
+    /// [`needs_leaf`](Self::needs_leaf).
+    pub fn ancestors_to_check(&self) -> impl Iterator<Item = Key> + use<> {
+        self.value().map(|_| self.key().ancestors()).into_iter().flatten()
+    }
+
+    /// Whether the tree rules refuse this write, given the state before its commit.
+    pub fn breaks_tree_rule(
+        &self,
+        is_ephemeral: impl Fn(&Key) -> bool,
+        has_descendants: impl FnOnce(&Key) -> bool,
+    ) -> bool {
+        (self.needs_leaf() && has_descendants(self.key()))
+            || self.ancestors_to_check().any(|ancestor| is_ephemeral(&ancestor))
+    }
 }
 
 /// The store's definite answer to a commit.
@@ -125,5 +176,50 @@ impl<T> Outcome<T> {
             Self::ConditionFailed(index) => Outcome::ConditionFailed(index),
             Self::TreeRule(index) => Outcome::TreeRule(index),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SESSION: SessionId = SessionId::new(1);
+
+    fn key(text: &str) -> Key {
+        Key::parse(text).unwrap()
+    }
+
+    /// Checks a commit against a store whose only key, `/dir/member`, is ephemeral.
+    fn refusal(conditions: Vec<Condition>, writes: Vec<Write>) -> Option<Outcome> {
+        let member = Entry::new(key("/dir/member"), "", Version::new(1)).with_owner(Some(SESSION));
+        Commit::new(conditions, writes).refusal(
+            SESSION,
+            |key| (*key == member.key).then_some(&member),
+            |key| member.key.is_below(key),
+        )
+    }
+
+    #[test]
+    fn each_kind_of_write_has_its_tree_rules() {
+        let cases = [
+            (Write::Put(key("/dir"), Bytes::new()), false),
+            (Write::PutEphemeral(key("/dir"), Bytes::new()), true),
+            (Write::Delete(key("/dir")), true),
+            (Write::Put(key("/dir/member/a/b"), Bytes::new()), true),
+            (Write::PutEphemeral(key("/dir/member/a"), Bytes::new()), true),
+            (Write::Delete(key("/dir/member/a")), false),
+            (Write::Delete(key("/dir/member")), false),
+        ];
+        for (write, is_refused) in cases {
+            let expected = is_refused.then_some(Outcome::TreeRule(0));
+            assert_eq!(refusal(Vec::new(), vec![write.clone()]), expected, "{write:?}");
+        }
+    }
+
+    #[test]
+    fn a_failed_condition_is_reported_before_a_tree_rule() {
+        let conditions = vec![Condition::Owned(key("/dir/member")), Condition::Exists(key("/x"))];
+        let writes = vec![Write::Delete(key("/dir"))];
+        assert_eq!(refusal(conditions, writes), Some(Outcome::ConditionFailed(1)));
     }
 }

@@ -3,7 +3,11 @@ use std::{fmt, num::ParseIntError, str::FromStr};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, SessionId};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    key::Key,
+    session::SessionId,
+};
 
 /// When a write happened, in the order of all the store's commits.
 ///
@@ -78,13 +82,13 @@ impl Entry {
         self.owner.is_some()
     }
 
-    /// The value as text. Fails with [`Decode`](crate::ErrorKind::Decode) unless it is UTF-8.
-    pub fn text(&self) -> crate::Result<&str> {
+    /// The value as text. Fails with [`Decode`](ErrorKind::Decode) unless it is UTF-8.
+    pub fn text(&self) -> Result<&str> {
         str::from_utf8(&self.value).map_err(|cause| self.undecodable("UTF-8 text", cause))
     }
 
-    /// The value read as JSON. Fails with [`Decode`](crate::ErrorKind::Decode) unless it is a `T`.
-    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> crate::Result<T> {
+    /// The value read as JSON. Fails with [`Decode`](ErrorKind::Decode) unless it is a `T`.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.value)
             .map_err(|cause| self.undecodable("the expected JSON", cause))
     }
@@ -93,8 +97,8 @@ impl Entry {
         &self,
         expected: &str,
         cause: impl std::error::Error + Send + Sync + 'static,
-    ) -> crate::Error {
-        crate::Error::new(crate::ErrorKind::Decode, format!("the value is not {expected}"))
+    ) -> Error {
+        Error::new(ErrorKind::Decode, format!("the value is not {expected}"))
             .with_key(self.key.clone())
             .with_source(cause)
     }

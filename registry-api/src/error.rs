@@ -1,6 +1,6 @@
 use std::{error::Error as StdError, fmt, sync::Arc};
 
-use crate::Key;
+use crate::key::Key;
 
 /// A result with Rollkeep's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -98,6 +98,26 @@ impl Error {
     pub fn with_backend(mut self, backend: impl Into<String>) -> Self {
         self.0.backend = Some(backend.into());
         self
+    }
+
+    /// Turns [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) into
+    /// [`Unavailable`](ErrorKind::Unavailable), and leaves every other kind as it is.
+    ///
+    /// Use it only for a write that is safe to send again, because applying it twice has the same
+    /// effect as applying it once.
+    ///
+    /// ```
+    /// # use rollkeep_api::{Error, ErrorKind};
+    /// let kind_after = |kind| Error::new(kind, "it failed").unknown_as_unavailable().kind();
+    /// assert_eq!(kind_after(ErrorKind::OutcomeUnknown), ErrorKind::Unavailable);
+    /// assert_eq!(kind_after(ErrorKind::Denied), ErrorKind::Denied);
+    /// ```
+    #[must_use]
+    pub fn unknown_as_unavailable(self) -> Self {
+        if self.kind() != ErrorKind::OutcomeUnknown {
+            return self;
+        }
+        Self::new(ErrorKind::Unavailable, "a request went unanswered").with_source(self)
     }
 
     /// What went wrong.

@@ -2,7 +2,10 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result, limits};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    limits,
+};
 
 /// An absolute path of UTF-8 segments, compared byte for byte.
 ///
@@ -79,6 +82,15 @@ impl Key {
     /// The text that every key below this one starts with: `/a/` for `/a`.
     pub fn prefix(&self) -> String {
         format!("{}/", self.stem())
+    }
+
+    /// The first text that sorts after every key below this one: `/a0` for `/a`, because `0` is the
+    /// character after `/`.
+    ///
+    /// In byte order, the descendants are the keys from [`prefix`](Self::prefix) up to, but not
+    /// including, this text.
+    pub fn prefix_end(&self) -> String {
+        format!("{}0", self.stem())
     }
 
     /// Whether this key is a descendant of `ancestor`, at any depth.
@@ -266,6 +278,17 @@ mod tests {
         assert!(!Key::root().is_below(&Key::root()));
         assert_eq!(key("/a/b/c").ancestors().collect::<Vec<_>>(), ["/a/b", "/a"]);
         assert_eq!(Key::root().parent(), None);
+    }
+
+    #[test]
+    fn the_prefix_range_holds_exactly_the_descendants() {
+        for under in [Key::root(), key("/a")] {
+            let range = under.prefix()..under.prefix_end();
+            for text in ["/a", "/a.", "/a/ ", "/a/b/c", "/a/键", "/a0", "/ab"] {
+                let is_below = key(text).is_below(&under);
+                assert_eq!(range.contains(&text.to_owned()), is_below, "{text} under {under}");
+            }
+        }
     }
 
     #[test]

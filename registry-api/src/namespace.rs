@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Key, Result, limits};
+use crate::{error::Result, key::Key, limits};
 
 /// A path prefix that separates clusters sharing a store.
 ///

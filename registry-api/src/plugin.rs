@@ -2,7 +2,10 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use crate::{Capabilities, Registry, Result, Setting, Settings};
+use crate::{
+    capabilities::Capabilities, error::Result, registry::Registry, setting::Setting,
+    settings::Settings,
+};
 
 /// A kind of store: how it is named in a configuration, and how to open a session with it.
 ///

@@ -7,15 +7,20 @@ use futures::{
 };
 
 use crate::{
-    Changes, Commit, Condition, Entry, Key, Outcome, Result, Session, Ticket, TicketKind, Watch,
-    Write,
+    commit::{Commit, Condition, Outcome, Write},
+    entry::Entry,
+    error::Result,
+    key::Key,
+    session::Session,
+    ticket::{Ticket, TicketKind},
+    watch::{Changes, Watch},
 };
 
 /// One session with one store.
 ///
 /// Keys arrive validated and with their namespace. Calls come from many tasks at once. The client
 /// sets the deadlines and does the retries: it may drop any future at any point, which must leave
-/// the session usable. A dropped call may be stuck on a dead link, so its connection should not
+/// the session usable. A dropped call may be stuck on a dead connection, so its connection should not
 /// be used again. Dropping the value itself ends its tasks and connections.
 ///
 /// Later releases add only provided methods, so a back end keeps compiling.
@@ -38,7 +43,7 @@ pub trait Registry: Send + Sync + 'static {
     /// Renews the session, reconnecting as needed, and waiting behind no other call.
     ///
     /// `Ok` promises that the store keeps the session for a whole timeout from when this call
-    /// began. Locks rest on that.
+    /// began. Locks depend on that.
     async fn heartbeat(&self) -> Result<()>;
 
     /// Reads one key, seeing every commit that was answered before the call.

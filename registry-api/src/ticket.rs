@@ -8,7 +8,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::{Builder, Uuid, fmt::Hyphenated};
 
-use crate::{Error, ErrorKind, Key, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    key::Key,
+};
 
 /// A number that rises with every new holder of a lock.
 ///

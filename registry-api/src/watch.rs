@@ -1,7 +1,7 @@
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Key, Result};
+use crate::{entry::Entry, error::Result, key::Key};
 
 /// Which keys a subscription follows.
 ///

@@ -67,15 +67,8 @@ impl State {
 
     /// Why the commit must be refused, if it must.
     pub(crate) fn refusal(&self, session: SessionId, commit: &Commit) -> Option<Outcome> {
-        let is_ephemeral = |key: Key| self.entries.get(&key).is_some_and(Entry::is_ephemeral);
-        let breaks_tree = |write: &Write| {
-            (write.value().is_some() && write.key().ancestors().any(is_ephemeral))
-                || (write.needs_leaf() && self.below(write.key(), None).next().is_some())
-        };
-        let mut conditions = commit.conditions.iter();
-        let failed = conditions.position(|it| !it.holds(self.entries.get(it.key()), session));
-        let illegal = || commit.writes.iter().position(breaks_tree).map(Outcome::TreeRule);
-        failed.map(Outcome::ConditionFailed).or_else(illegal)
+        let has_descendants = |key: &Key| self.below(key, None).next().is_some();
+        commit.refusal(session, |key| self.entries.get(key), has_descendants)
     }
 
     /// The descendants of `under` in key order, starting past `after`.

@@ -109,8 +109,8 @@ impl Committer {
                 let guess = Compare::lease(layout.stored(key), relation, 0);
                 checks.push((guess, Failure::WrongGuess(index)));
             }
-            for ancestor in key.ancestors().filter(|it| layout.is_inside(it)) {
-                if write.value().is_some() && ancestors.insert(ancestor.clone()) {
+            for ancestor in write.ancestors_to_check().filter(|it| layout.is_inside(it)) {
+                if ancestors.insert(ancestor.clone()) {
                     let is_lasting = Compare::lease(layout.stored(&ancestor), CompareOp::Equal, 0);
                     checks.push((is_lasting, refused()));
                 }

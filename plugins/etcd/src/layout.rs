@@ -17,12 +17,9 @@ impl Layout {
         self.spell(&key.prefix())
     }
 
-    /// The first stored key past all descendants: `0` follows `/`.
+    /// The first stored key that sorts after all descendants.
     pub fn past_descendants(&self, key: &Key) -> Vec<u8> {
-        let mut end = self.prefix(key);
-        end.pop();
-        end.push(b'0');
-        end
+        self.spell(&key.prefix_end())
     }
 
     /// Whether applications can write the key. A user's rights may end at the namespace's prefix,

@@ -12,7 +12,7 @@ use crate::{
         pool::Freshness,
         rows::{self, Answer, exactly},
     },
-    context::session_context::{Store, past},
+    context::session_context::Store,
 };
 
 pub(crate) const PAGE_ROWS: usize = 1000;
@@ -70,7 +70,7 @@ impl Walk {
 
     /// The query for the next page. The first of the columns is the key.
     pub fn query(&self, store: &Store, columns: &str) -> Option<String> {
-        let range = store.between(self.from.as_ref()?, past(&self.under));
+        let range = store.between(self.from.as_ref()?, self.under.prefix_end());
         let (data, rows) = (&store.names.data, self.rows);
         Some(format!("SELECT {columns} FROM {data} WHERE {range} ORDER BY data_key LIMIT {rows}"))
     }
@@ -87,7 +87,7 @@ impl Walk {
             let skipped = subtree.as_ref().map_or(0, |it| keys.filter(|k| k.is_below(it)).count());
             let is_wasteful = 2 * skipped > self.rows;
             self.rows = if is_wasteful { SKIPPING_ROWS } else { PAGE_ROWS.min(4 * self.rows) };
-            self.from = subtree.map(|subtree| past(&subtree).into()).or(self.from.take());
+            self.from = subtree.map(|subtree| subtree.prefix_end().into()).or(self.from.take());
         }
     }
 

@@ -65,12 +65,9 @@ impl State {
     }
 
     pub(crate) fn commit(&mut self, session: SessionId, commit: Commit) -> Outcome {
-        let mut conditions = commit.conditions.iter();
-        if let Some(index) = conditions.position(|it| !it.holds(self.get(it.key()), session)) {
-            return Outcome::ConditionFailed(index);
-        }
-        if let Some(index) = commit.writes.iter().position(|write| self.breaks_tree(write)) {
-            return Outcome::TreeRule(index);
+        let has_descendants = |key: &Key| self.below(key, None).next().is_some();
+        if let Some(refusal) = commit.refusal(session, |key| self.get(key), has_descendants) {
+            return refusal;
         }
         self.revision += 1;
         for write in commit.writes {
@@ -109,13 +106,6 @@ impl State {
         for key in owned.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
             self.delete(&key);
         }
-    }
-
-    fn breaks_tree(&self, write: &Write) -> bool {
-        let key = write.key();
-        let is_ephemeral = |key: Key| self.get(&key).is_some_and(Entry::is_ephemeral);
-        (write.needs_leaf() && self.below(key, None).next().is_some())
-            || (write.value().is_some() && key.ancestors().any(is_ephemeral))
     }
 
     fn put(&mut self, key: Key, value: rollkeep_api::Bytes, new_owner: Option<SessionId>) {

@@ -124,12 +124,12 @@ fn judge<'a>(connection: &Connection, commit: &'a Commit, snapshot: &Snapshot) -
     }
     for (index, write) in commit.writes.iter().enumerate() {
         let key = write.key();
-        let is_ephemeral = |key: Key| entry(&key).is_some_and(|entry| entry.is_ephemeral());
-        let has_descendant =
-            || snapshot.nodes.keys().any(|it| it.is_below(key) && entry(it).is_some());
-        if (write.value().is_some() && key.ancestors().any(is_ephemeral))
-            || (is_crowded(write, snapshot) && has_descendant())
-        {
+        let is_ephemeral = |key: &Key| entry(key).is_some_and(|entry| entry.is_ephemeral());
+        let has_descendants = |key: &Key| {
+            is_crowded(write, snapshot)
+                && snapshot.nodes.keys().any(|it| it.is_below(key) && entry(it).is_some())
+        };
+        if write.breaks_tree_rule(is_ephemeral, has_descendants) {
             return Verdict::Refused(Outcome::TreeRule(index));
         }
         if is_crowded(write, snapshot) {

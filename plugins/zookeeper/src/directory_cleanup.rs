@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use rollkeep_api::{ErrorKind, Key, Result};
+use rollkeep_api::{Error, ErrorKind, Key, Result};
 use tokio::time::{Instant, interval_at, sleep};
 
 use crate::{
@@ -156,7 +156,7 @@ async fn remove_directory(connection: &Connection, key: Key, whose: Whose) -> Re
     }
     let version = pinned.await.map_err(error::of_read)?.map_or(0, |stat| stat.version);
     let steps = [Step::Check(guard, version), Step::Delete(key.to_string(), 0)];
-    match multi::send(connection, &steps).await.map_err(error::as_repeatable) {
+    match multi::send(connection, &steps).await.map_err(Error::unknown_as_unavailable) {
         // One directory that may not be deleted must not hold up the others.
         Err(error) if error.kind() == ErrorKind::Denied && whose == Whose::Ours => Ok(None),
         answer => Ok(matches!(answer?, Answer::Applied(_)).then_some(key)),

@@ -53,16 +53,6 @@ pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
     }
 }
 
-/// The error of a `multi` that can be sent again, whether or not it was applied.
-pub(crate) fn as_repeatable(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::OutcomeUnknown => {
-            Error::new(ErrorKind::Unavailable, "the connection was lost").with_source(error)
-        }
-        _ => error,
-    }
-}
-
 /// Whether a step of a `multi` failed because the tree is not as its plan assumed.
 pub(crate) fn is_conflict(cause: &DriverError) -> bool {
     use zookeeper_client::Error::*;

@@ -66,7 +66,7 @@ pub(crate) async fn install(connection: &Connection) -> Result<()> {
             {
                 continue;
             }
-            answer => answer.map_err(error::as_repeatable)?,
+            answer => answer.map_err(Error::unknown_as_unavailable)?,
         };
         match answer {
             Answer::Applied(_) => return Ok(()),

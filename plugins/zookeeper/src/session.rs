@@ -77,7 +77,7 @@ impl Registry for ZooKeeperSession {
         // A member answers a read by itself, and a deposed leader a sync. A multi needs a quorum,
         // even one that fails.
         let check = [Step::Check(guards::seat(&line), ANY)];
-        multi::send(&line, &check).await.map(drop).map_err(error::as_repeatable)
+        multi::send(&line, &check).await.map(drop).map_err(Error::unknown_as_unavailable)
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {

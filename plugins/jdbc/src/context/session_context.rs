@@ -75,7 +75,7 @@ impl Store {
 
     /// The condition that a key is below `under`.
     pub fn below(&self, under: &Key) -> String {
-        self.between(under.prefix(), past(under))
+        self.between(under.prefix(), under.prefix_end())
     }
 
     /// The condition that a key is `from` or later, and before `to`.
@@ -88,11 +88,4 @@ impl Store {
         let (key, value) = (self.output("data_key"), self.output(value));
         format!("{key}, {value}, revision, create_revision, client_id")
     }
-}
-
-/// The first text that sorts after every key below `under`: `0` is the character after `/`.
-pub(crate) fn past(under: &Key) -> String {
-    let mut text = under.prefix();
-    text.pop();
-    text + "0"
 }

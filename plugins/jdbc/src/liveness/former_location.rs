@@ -20,7 +20,6 @@ use crate::{
         failure::{Failure, Fault},
         rows::Answer,
     },
-    context::session_context::past,
     liveness::opening::Opening,
     settings::{CONFIRM_LOCATION, Options},
     sql::{
@@ -263,7 +262,11 @@ impl Check<'_> {
 
     fn below(&self, key: &Key) -> String {
         let literal = |text: String| surround(self.dialect.bytes_literal, hex::encode(text));
-        format!("data_key >= {} AND data_key < {}", literal(key.prefix()), literal(past(key)))
+        format!(
+            "data_key >= {} AND data_key < {}",
+            literal(key.prefix()),
+            literal(key.prefix_end())
+        )
     }
 }
 

@@ -1,6 +1,9 @@
 //! Judges commits that share a transaction, one after another, as if each had its own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use rollkeep_api::{Bytes, Commit, Condition, Entry, Key, Outcome, SessionId, Version, Write};
 
@@ -22,9 +25,7 @@ impl Needs {
             let key = write.key();
             self.keys.insert(key.clone());
             self.written.insert(key.clone());
-            if write.value().is_some() {
-                self.keys.extend(key.ancestors());
-            }
+            self.keys.extend(write.ancestors_to_check());
             if write.needs_leaf() {
                 self.leaves.insert(key.clone());
             }
@@ -56,12 +57,10 @@ pub(crate) struct Group {
 
 impl Group {
     pub fn apply(&mut self, commit: &Commit) -> Outcome {
-        let fails = |it: &Condition| !it.holds(self.entries.get(it.key()), self.session);
-        if let Some(index) = commit.conditions.iter().position(fails) {
-            return Outcome::ConditionFailed(index);
-        }
-        if let Some(index) = commit.writes.iter().position(|write| self.breaks_tree(write)) {
-            return Outcome::TreeRule(index);
+        let entry = |key: &Key| self.entries.get(key);
+        if let Some(refusal) = commit.refusal(self.session, entry, |key| self.has_descendants(key))
+        {
+            return refusal;
         }
         let (version, before) = (Version::new(self.revision + 1), self.events.len());
         for write in &commit.writes {
@@ -89,18 +88,12 @@ impl Group {
         self.events.push(Event::Put(entry));
     }
 
-    fn breaks_tree(&self, write: &Write) -> bool {
-        let key = write.key();
-        let is_ephemeral = |key| self.entries.get::<Key>(&key).is_some_and(Entry::is_ephemeral);
-        let has_descendants = || {
-            let next = self.entries.range::<str, _>(from(&key.prefix())).next();
-            self.parents.contains(key) || next.is_some_and(|(next, _)| next.is_below(key))
-        };
-        (write.needs_leaf() && has_descendants())
-            || (write.value().is_some() && key.ancestors().any(is_ephemeral))
+    fn has_descendants(&self, key: &Key) -> bool {
+        let next = self.entries.range::<str, _>(from(&key.prefix())).next();
+        self.parents.contains(key) || next.is_some_and(|(next, _)| next.is_below(key))
     }
 }
 
-fn from(start: &str) -> (std::ops::Bound<&str>, std::ops::Bound<&str>) {
-    (std::ops::Bound::Included(start), std::ops::Bound::Unbounded)
+fn from(start: &str) -> (Bound<&str>, Bound<&str>) {
+    (Bound::Included(start), Bound::Unbounded)
 }

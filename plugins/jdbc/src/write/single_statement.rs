@@ -10,10 +10,7 @@ use rollkeep_api::{Commit, Condition, Key, Outcome, Result, Version, Write};
 use crate::{
     changes::log,
     connect::failure::Fault,
-    context::{
-        session_context::{Store, past},
-        signals::Hint,
-    },
+    context::{session_context::Store, signals::Hint},
     sql::single_write::{LoneWrite, Test},
     write::transaction::{after_commit, end_of, random_id, roll_back, verdict},
 };
@@ -78,12 +75,12 @@ fn describe(store: &Store, conditions: &[Condition], write: &Write, hint: &Hint)
         Condition::Owned(key) => test(key, Test::Owned),
     };
     let mut tests: Vec<_> = conditions.iter().map(of_condition).collect();
-    match write.value() {
-        Some(_) => tests.extend(key.ancestors().map(|it| test(&it, Test::Unowned))),
-        // Deleting nothing is no change, and takes no revision.
-        None => tests.push(test(key, Test::Exists)),
+    tests.extend(write.ancestors_to_check().map(|it| test(&it, Test::Unowned)));
+    if write.value().is_none() {
+        // Deleting a key that does not exist changes nothing, so it must not take a revision.
+        tests.push(test(key, Test::Exists));
     }
-    let below = || (store.literal(key.prefix()), store.literal(past(key)));
+    let below = || (store.literal(key.prefix()), store.literal(key.prefix_end()));
     LoneWrite {
         session: store.id,
         commit_id: random_id(),
