@@ -80,7 +80,8 @@ async fn locked_tables_cost_no_session_and_few_connections(kind: Kind) -> Result
     }
 }
 
-/// The reaper falls due within the first 5 seconds, and then the write's wait for the row times out.
+/// The next expiry pass is due within the first 5 seconds, and then the write's wait for the row
+/// times out.
 async fn a_write_that_queues_causes_no_new_connection(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let client = Client::connect(site.config().set("request-timeout", "60s")).await?;

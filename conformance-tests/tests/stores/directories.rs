@@ -57,7 +57,7 @@ async fn another_programs_are_hidden_and_kept(kind: Kind) -> Result<()> {
     raw.mkdir("/theirs/a/b/c", &PLAIN).await?;
     raw.delete("/theirs/a/b/c", None).await?;
     ensure!(client.list("/").await?.is_empty() && client.children("/").await?.is_empty());
-    // Closing finishes the janitor's work.
+    // Closing finishes the removal of empty directories.
     client.close().await?;
     ensure!(raw.check_stat("/theirs/a/b").await?.is_some());
 

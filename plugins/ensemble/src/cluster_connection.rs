@@ -16,11 +16,11 @@ use rollkeep_api::{Error, ErrorKind, Host, Result, Setting, Settings};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::{diagnosis::diagnose, member_connection::Line, tls::Tls};
+use crate::{diagnosis::diagnose, member_connection::MemberConnection, tls::Tls};
 
-/// How long a member has at first. It is short because a ZooKeeper server that is still starting
-/// may accept a connection and never answer on it.
-const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// The first timeout for connecting to one member. It is short because a ZooKeeper server that is
+/// still starting may accept a connection and never respond on it.
+const FIRST_MEMBER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to connect to one member of a store.
 pub trait Dial: Send + Sync + 'static {
@@ -44,75 +44,80 @@ pub trait Dial: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Self::Connection>> + Send;
 }
 
-/// A round of dialling. It is shared, so it goes on where a caller that gave up left it.
-type Round<C> = Shared<BoxFuture<'static, Result<Arc<Line<C>>>>>;
+/// One round of connection attempts. Callers share it, so it continues if one caller stops waiting.
+type Round<C> = Shared<BoxFuture<'static, Result<Arc<MemberConnection<C>>>>>;
 
-/// A session's way to its cluster: one [`Line`] at a time, each to the next member that answers.
-pub struct Link<D: Dial> {
-    cluster: Arc<Cluster<D>>,
+/// A session's connection to a cluster. It holds one [`MemberConnection`] at a time, and replaces a
+/// broken one by connecting to the next member that responds.
+pub struct ClusterConnection<D: Dial> {
+    connector: Arc<Connector<D>>,
     round: Mutex<Option<Round<D::Connection>>>,
 }
 
-struct Cluster<D> {
+struct Connector<D> {
     dialer: D,
     members: Vec<Host>,
     next: AtomicUsize,
     /// The longest that a round takes.
     connection_timeout: Duration,
-    /// How long the next member has. Each silence doubles it, until one answers.
-    patience: Mutex<Duration>,
+    /// The timeout for the next attempt. It doubles after each attempt that times out, until one
+    /// succeeds.
+    member_timeout: Mutex<Duration>,
     /// The longest wait for one member, which must not use up the session's timeout.
-    longest_patience: Duration,
+    longest_member_timeout: Duration,
     closed: CancellationToken,
 }
 
-impl<D: Dial> Link<D> {
-    /// A link that is not yet connected. It starts at a random member, which spreads the clients.
+impl<D: Dial> ClusterConnection<D> {
+    /// Creates the value without connecting. The first attempt goes to a random member, which
+    /// spreads the clients over the cluster.
     pub fn new(dialer: D, members: Vec<Host>, settings: &Settings) -> Result<Self> {
-        let cluster = Cluster {
+        let connector = Connector {
             dialer,
             next: AtomicUsize::new(fastrand::usize(..members.len().max(1))),
             members,
             connection_timeout: settings.duration(&Setting::CONNECTION_TIMEOUT)?,
-            patience: Mutex::new(FIRST_PATIENCE),
-            longest_patience: settings.duration(&Setting::SESSION_TIMEOUT)? * 2 / 3,
+            member_timeout: Mutex::new(FIRST_MEMBER_TIMEOUT),
+            longest_member_timeout: settings.duration(&Setting::SESSION_TIMEOUT)? * 2 / 3,
             closed: CancellationToken::new(),
         };
-        Ok(Self { cluster: Arc::new(cluster), round: Mutex::new(None) })
+        Ok(Self { connector: Arc::new(connector), round: Mutex::new(None) })
     }
 
-    /// The present line, or a new one if it is broken.
-    pub async fn line(&self) -> Result<Arc<Line<D::Connection>>> {
+    /// Returns the current connection, or opens a new one if it is broken.
+    pub async fn connection(&self) -> Result<Arc<MemberConnection<D::Connection>>> {
         let ended = || Error::new(ErrorKind::SessionExpired, "the session was closed");
         let round = {
             let mut slot = self.round.lock();
-            if self.cluster.closed.is_cancelled() {
+            if self.connector.closed.is_cancelled() {
                 return Err(ended());
             }
             match slot.as_ref().and_then(Shared::peek) {
-                Some(Ok(line)) if !line.broken().is_cancelled() => return Ok(line.clone()),
+                Some(Ok(connection)) if !connection.broken().is_cancelled() => {
+                    return Ok(connection.clone());
+                }
                 Some(_) => *slot = None,
                 None => {}
             }
-            slot.get_or_insert_with(|| self.cluster.clone().dial_any().boxed().shared()).clone()
+            slot.get_or_insert_with(|| self.connector.clone().dial_any().boxed().shared()).clone()
         };
-        self.cluster.closed.run_until_cancelled(round).await.unwrap_or_else(|| Err(ended()))
+        self.connector.closed.run_until_cancelled(round).await.unwrap_or_else(|| Err(ended()))
     }
 
-    /// Closes the link when the value is dropped: the line breaks, and no other is dialled.
+    /// Returns a guard. Dropping it breaks the current connection and prevents new ones.
     pub fn close_on_drop(&self) -> impl Send + '_ {
         Closing(self)
     }
 
     fn close(&self) {
-        self.cluster.closed.cancel();
+        self.connector.closed.cancel();
         *self.round.lock() = None;
     }
 }
 
-impl<D: Dial> Cluster<D> {
-    /// Tries each member, and all again while any stays silent.
-    async fn dial_any(self: Arc<Self>) -> Result<Arc<Line<D::Connection>>> {
+impl<D: Dial> Connector<D> {
+    /// Tries each member. If an attempt timed out, it tries them all again with a longer timeout.
+    async fn dial_any(self: Arc<Self>) -> Result<Arc<MemberConnection<D::Connection>>> {
         let tls = self.dialer.tls()?;
         let deadline = Instant::now() + self.connection_timeout;
         let mut failure = Error::new(ErrorKind::Unavailable, "no member is configured");
@@ -121,26 +126,26 @@ impl<D: Dial> Cluster<D> {
             for _ in &self.members {
                 let index = self.next.fetch_add(1, Ordering::Relaxed) % self.members.len();
                 let member = &self.members[index];
-                let patience = (*self.patience.lock()).min(self.longest_patience);
-                let limit = deadline.min(Instant::now() + patience);
+                let member_timeout = (*self.member_timeout.lock()).min(self.longest_member_timeout);
+                let limit = deadline.min(Instant::now() + member_timeout);
                 let error = match timeout_at(limit, self.dial(member, tls.as_ref())).await {
-                    Ok(Ok(line)) => {
-                        *self.patience.lock() = FIRST_PATIENCE;
-                        return Ok(Arc::new(line));
+                    Ok(Ok(connection)) => {
+                        *self.member_timeout.lock() = FIRST_MEMBER_TIMEOUT;
+                        return Ok(Arc::new(connection));
                     }
                     Ok(Err(error)) if error.kind() == ErrorKind::SessionExpired => {
                         return Err(error);
                     }
                     Ok(Err(error)) => error,
                     Err(_) => {
-                        *self.patience.lock() = patience * 2;
-                        may_be_slow |= patience < self.longest_patience;
+                        *self.member_timeout.lock() = member_timeout * 2;
+                        may_be_slow |= member_timeout < self.longest_member_timeout;
                         let address = member.address(D::PORT);
                         Error::new(ErrorKind::Unavailable, format!("{address} did not answer"))
                     }
                 };
                 tracing::debug!(%member, %error, "cannot connect");
-                // One member's refusal says more than another's silence.
+                // Prefer a member's refusal to another member's timeout, because it explains more.
                 if failure.kind() == ErrorKind::Unavailable {
                     failure = error;
                 }
@@ -154,12 +159,16 @@ impl<D: Dial> Cluster<D> {
         }
     }
 
-    async fn dial(&self, member: &Host, tls: Option<&Tls>) -> Result<Line<D::Connection>> {
+    async fn dial(
+        &self,
+        member: &Host,
+        tls: Option<&Tls>,
+    ) -> Result<MemberConnection<D::Connection>> {
         let broken = self.closed.child_token();
         match self.dialer.dial(member, tls, broken.clone()).await {
             Ok(connection) => {
                 tracing::debug!(%member, "connected");
-                Ok(Line::new(connection, broken))
+                Ok(MemberConnection::new(connection, broken))
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 Err(diagnose(member, &member.address(D::PORT), tls, D::GREETING)
@@ -171,19 +180,21 @@ impl<D: Dial> Cluster<D> {
     }
 }
 
-impl<D: Dial> Drop for Link<D> {
+impl<D: Dial> Drop for ClusterConnection<D> {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-impl<D: Dial> fmt::Debug for Link<D> {
+impl<D: Dial> fmt::Debug for ClusterConnection<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Link").field("members", &self.cluster.members).finish_non_exhaustive()
+        f.debug_struct("ClusterConnection")
+            .field("members", &self.connector.members)
+            .finish_non_exhaustive()
     }
 }
 
-struct Closing<'a, D: Dial>(&'a Link<D>);
+struct Closing<'a, D: Dial>(&'a ClusterConnection<D>);
 
 impl<D: Dial> Drop for Closing<'_, D> {
     fn drop(&mut self) {

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use crate::tls::{Tls, builder};
 
 /// In TLS 1.3, a server refuses the client's certificate only after the handshake has ended.
-const VERDICT_WAIT: Duration = Duration::from_millis(500);
+const REFUSAL_WAIT: Duration = Duration::from_millis(500);
 /// How long a member has to show whether its port is for TLS.
 const GREETING_WAIT: Duration = Duration::from_secs(1);
 /// The first byte of a TLS record that holds an alert.
@@ -62,7 +62,7 @@ async fn probe(member: &Host, address: &str, tls: Option<&Tls>) -> io::Result<()
     let Some(tls) = tls else { return Ok(()) };
     let name = ServerName::try_from(tls.name_of(member).to_owned()).map_err(io::Error::other)?;
     let mut stream = TlsConnector::from(tls.config.clone()).connect(name, stream).await?;
-    timeout(VERDICT_WAIT, stream.read(&mut [0])).await.unwrap_or(Ok(0)).map(drop)
+    timeout(REFUSAL_WAIT, stream.read(&mut [0])).await.unwrap_or(Ok(0)).map(drop)
 }
 
 /// A port may take both TLS and plain text, so the greeting has to fail and a handshake to start.

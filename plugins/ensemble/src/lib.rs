@@ -13,8 +13,8 @@ mod page_size;
 mod tls;
 
 pub use account::check_account;
-pub use cluster_connection::{Dial, Link};
-pub use member_connection::{Feed, Line};
+pub use cluster_connection::{ClusterConnection, Dial};
+pub use member_connection::{ChangeSender, MemberConnection};
 pub use members::{members, prepare_url};
 pub use page_size::PageSize;
 pub use tls::Tls;

@@ -5,34 +5,35 @@ use rollkeep_api::{Change, Changes, Commit, Error, ErrorKind, Result};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-/// The most bytes of requests under way, so that a heartbeat never has much ahead of it.
+/// The most bytes of requests in flight, so that a heartbeat never waits behind much data.
 const WINDOW_BYTES: usize = 2 << 20;
-/// What a commit counts as beside its values, which allows 256 small ones.
+/// The assumed size of a commit without its values. It allows 256 small commits in flight.
 const COMMIT_BYTES: usize = 8 << 10;
-/// What a read counts as, since its reply may be large.
+/// The assumed size of a read, whose reply may be large.
 const READ_BYTES: usize = 32 << 10;
-const FEED_CHANGES: usize = 64;
+const WATCH_BUFFER: usize = 64;
 
-/// One connection to one member. Once broken it stays so, and the [`Link`](crate::Link) dials
-/// another.
+/// One connection to one member. A broken connection is never used again: the
+/// [`ClusterConnection`](crate::ClusterConnection) opens another.
 #[derive(Debug)]
-pub struct Line<C> {
-    connection: C,
+pub struct MemberConnection<C> {
+    inner: C,
     broken: CancellationToken,
     window: Semaphore,
 }
 
-impl<C: Send + Sync + 'static> Line<C> {
-    pub(crate) fn new(connection: C, broken: CancellationToken) -> Self {
-        Self { connection, broken, window: Semaphore::new(WINDOW_BYTES) }
+impl<C: Send + Sync + 'static> MemberConnection<C> {
+    pub(crate) fn new(inner: C, broken: CancellationToken) -> Self {
+        Self { inner, broken, window: Semaphore::new(WINDOW_BYTES) }
     }
 
-    /// Cancelled when the line is broken. Cancelling it breaks the line.
+    /// A token that is cancelled when the connection breaks. Cancelling it marks the connection as
+    /// broken.
     pub fn broken(&self) -> &CancellationToken {
         &self.broken
     }
 
-    /// Runs a call that changes nothing, and gives it up if the line breaks.
+    /// Runs a call that changes nothing, and abandons it if the connection breaks.
     pub async fn read<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
@@ -41,7 +42,8 @@ impl<C: Send + Sync + 'static> Line<C> {
         }
     }
 
-    /// Waits for room to send a commit, or with `None` a read. Fails if the line is broken.
+    /// Waits until a commit, or with `None` a read, fits within the limit on requests in flight.
+    /// Fails if the connection is broken.
     pub async fn admit(&self, commit: Option<&Commit>) -> Result<SemaphorePermit<'_>> {
         let writes = commit.iter().flat_map(|commit| &commit.writes);
         let values: usize = writes.filter_map(|write| write.value()).map(|value| value.len()).sum();
@@ -50,14 +52,18 @@ impl<C: Send + Sync + 'static> Line<C> {
         permit.and_then(Result::ok).ok_or_else(lost)
     }
 
-    /// A watch whose changes come from a task. The task ends with the stream, or with the line.
-    pub fn feed<F>(self: Arc<Self>, follow: impl FnOnce(Arc<Self>, Feed) -> F) -> Changes
+    /// Spawns a task that produces the changes of a watch, and returns their stream. The task ends
+    /// when the stream is dropped or the connection breaks.
+    pub fn spawn_watch<F>(
+        self: Arc<Self>,
+        follow: impl FnOnce(Arc<Self>, ChangeSender) -> F,
+    ) -> Changes
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (sender, receiver) = mpsc::channel(FEED_CHANGES);
+        let (sender, receiver) = mpsc::channel(WATCH_BUFFER);
         let broken = self.broken.clone();
-        let following = follow(self, Feed(sender));
+        let following = follow(self, ChangeSender(sender));
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -76,19 +82,19 @@ impl<C: Send + Sync + 'static> Line<C> {
     }
 }
 
-impl<C> Deref for Line<C> {
+impl<C> Deref for MemberConnection<C> {
     type Target = C;
 
     fn deref(&self) -> &C {
-        &self.connection
+        &self.inner
     }
 }
 
 /// The sending end of a watch.
 #[derive(Debug)]
-pub struct Feed(mpsc::Sender<Change>);
+pub struct ChangeSender(mpsc::Sender<Change>);
 
-impl Feed {
+impl ChangeSender {
     /// Sends changes, waiting while the reader is behind.
     pub async fn send(&self, changes: impl IntoIterator<Item = Change>) {
         for change in changes {

@@ -26,7 +26,7 @@ pub(crate) struct Committer {
 }
 
 /// What it means when a comparison is false.
-enum Failure {
+enum FailedComparison {
     Refused(Outcome),
     /// The put with this index guessed wrongly whether its key has a lease.
     WrongGuess(usize),
@@ -45,7 +45,8 @@ impl Committer {
         let layout = &connection.layout;
         let mut leased: Vec<bool> =
             commit.writes.iter().map(|write| must_exist(commit, write.key())).collect();
-        // A transaction of ranges alone stays out of the log, but cannot say what failed.
+        // A transaction with only range requests is not written to etcd's log, but it cannot report
+        // which comparison failed.
         let mut explain = !commit.writes.is_empty();
         for _ in 0..ATTEMPTS {
             let (comparisons, failures): (Vec<_>, Vec<_>) =
@@ -70,10 +71,12 @@ impl Committer {
                 return Ok(Outcome::Committed(layout::version(revision)));
             }
             explain = true;
-            for (failure, _) in failures.into_iter().zip(verdicts(&reply)).filter(|it| !it.1) {
+            for (failure, _) in
+                failures.into_iter().zip(comparison_results(&reply)).filter(|it| !it.1)
+            {
                 match failure {
-                    Failure::Refused(outcome) => return Ok(outcome),
-                    Failure::WrongGuess(index) => leased[index] = !leased[index],
+                    FailedComparison::Refused(outcome) => return Ok(outcome),
+                    FailedComparison::WrongGuess(index) => leased[index] = !leased[index],
                 }
             }
         }
@@ -82,7 +85,12 @@ impl Committer {
 
     /// The conditions, then the tree rules, each in order. There is at most one comparison for
     /// each condition, write and ancestor, which keeps a commit within etcd's 128.
-    fn checks(&self, layout: &Layout, commit: &Commit, leased: &[bool]) -> Vec<(Compare, Failure)> {
+    fn checks(
+        &self,
+        layout: &Layout,
+        commit: &Commit,
+        leased: &[bool],
+    ) -> Vec<(Compare, FailedComparison)> {
         let mut checks = Vec::new();
         for (index, condition) in commit.conditions.iter().enumerate() {
             let key = layout.stored(condition.key());
@@ -96,23 +104,25 @@ impl Committer {
                     Compare::mod_revision(key, CompareOp::Equal, revision.unwrap_or(-1))
                 }
             };
-            checks.push((comparison, Failure::Refused(Outcome::ConditionFailed(index))));
+            checks.push((comparison, FailedComparison::Refused(Outcome::ConditionFailed(index))));
         }
         let mut ancestors = BTreeSet::new();
         for (index, write) in commit.writes.iter().enumerate() {
-            let (key, refused) = (write.key(), || Failure::Refused(Outcome::TreeRule(index)));
+            let (key, refused) =
+                (write.key(), || FailedComparison::Refused(Outcome::TreeRule(index)));
             if write.needs_leaf() {
                 let is_leaf = Compare::version(layout.prefix(key), CompareOp::Equal, 0);
                 checks.push((is_leaf.with_prefix(), refused()));
             } else if !must_exist(commit, key) {
                 let relation = if leased[index] { CompareOp::NotEqual } else { CompareOp::Equal };
                 let guess = Compare::lease(layout.stored(key), relation, 0);
-                checks.push((guess, Failure::WrongGuess(index)));
+                checks.push((guess, FailedComparison::WrongGuess(index)));
             }
             for ancestor in write.ancestors_to_check().filter(|it| layout.is_inside(it)) {
                 if ancestors.insert(ancestor.clone()) {
-                    let is_lasting = Compare::lease(layout.stored(&ancestor), CompareOp::Equal, 0);
-                    checks.push((is_lasting, refused()));
+                    let is_persistent =
+                        Compare::lease(layout.stored(&ancestor), CompareOp::Equal, 0);
+                    checks.push((is_persistent, refused()));
                 }
             }
         }
@@ -147,7 +157,7 @@ fn must_exist(commit: &Commit, key: &Key) -> bool {
 }
 
 /// Whether each comparison held, from the branch that repeats them one by one.
-fn verdicts(reply: &TxnResponse) -> impl Iterator<Item = bool> {
+fn comparison_results(reply: &TxnResponse) -> impl Iterator<Item = bool> {
     let replies = reply.op_responses().into_iter();
     replies.map(|reply| matches!(reply, TxnOpResponse::Txn(nested) if nested.succeeded()))
 }

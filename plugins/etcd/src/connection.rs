@@ -27,7 +27,7 @@ pub(crate) const REPLY_BYTES: usize = 64 << 20;
 /// etcd hangs up on a client that pings more often than every five seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) type Line = rollkeep_ensemble::Line<Connection>;
+pub(crate) type MemberConnection = rollkeep_ensemble::MemberConnection<Connection>;
 
 pub(crate) struct Dialer {
     pub settings: Arc<Settings>,

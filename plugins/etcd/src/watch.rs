@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use etcd_client::{Event, EventType, GetOptions, WatchOptions, WatchStream};
 use rollkeep_api::{Change, Changes, Error, ErrorKind, Result, Scope, Watch};
-use rollkeep_ensemble::Feed;
+use rollkeep_ensemble::ChangeSender;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use crate::{
-    connection::{Connection, Line, REPLY_BYTES},
+    connection::{Connection, MemberConnection, REPLY_BYTES},
     error,
     layout::Layout,
     listing::Walk,
@@ -19,23 +19,23 @@ use crate::{
 
 /// How far the reader may fall behind before the watch ends.
 const BACKLOG_BYTES: usize = 32 << 20;
-/// What a change counts as, beside its key and value.
+/// The assumed size of a change, without its key and value.
 const CHANGE_BYTES: usize = 128;
 
-/// A change, its revision and its room in the backlog.
+/// A change, its revision, and the permit for its size in the backlog.
 type Queued<'a> = (Change, i64, SemaphorePermit<'a>);
 
-pub(crate) async fn watch(line: Arc<Line>, mut watch: Watch) -> Result<Changes> {
-    if watch.scope == Scope::Tree && !line.layout.is_inside(&watch.key) {
+pub(crate) async fn watch(connection: Arc<MemberConnection>, mut watch: Watch) -> Result<Changes> {
+    if watch.scope == Scope::Tree && !connection.layout.is_inside(&watch.key) {
         watch.scope = Scope::Descendants;
     }
-    let events = line.read(open(&line, &watch)).await?;
-    Ok(line.feed(|line, feed| async move {
+    let events = connection.read(open(&connection, &watch)).await?;
+    Ok(connection.spawn_watch(|connection, sender| async move {
         let backlog = Semaphore::new(BACKLOG_BYTES);
         let (queue, queued) = mpsc::channel(BACKLOG_BYTES / CHANGE_BYTES);
         tokio::select! {
-            ended = collect(events, &line.layout, &watch, &backlog, queue) => ended,
-            ended = deliver(&line, &watch, queued, &feed) => ended,
+            ended = collect(events, &connection.layout, &watch, &backlog, queue) => ended,
+            ended = deliver(&connection, &watch, queued, &sender) => ended,
         }
     }))
 }
@@ -103,33 +103,33 @@ async fn deliver(
     connection: &Connection,
     watch: &Watch,
     mut queued: mpsc::Receiver<Queued<'_>>,
-    feed: &Feed,
+    sender: &ChangeSender,
 ) -> Result<()> {
-    let snapshot = snapshot(connection, watch, feed).await?;
-    feed.send([Change::Synced]).await;
+    let snapshot = snapshot(connection, watch, sender).await?;
+    sender.send([Change::Synced]).await;
     while let Some((change, revision, _room)) = queued.recv().await {
         if revision > snapshot {
-            feed.send([change]).await;
+            sender.send([change]).await;
         }
     }
     Ok(())
 }
 
 /// Sends the present entries, and gives their revision.
-async fn snapshot(connection: &Connection, watch: &Watch, feed: &Feed) -> Result<i64> {
+async fn snapshot(connection: &Connection, watch: &Watch, sender: &ChangeSender) -> Result<i64> {
     let layout = &connection.layout;
     let revision = if watch.scope == Scope::Descendants {
         connection.probe().await?
     } else {
         let reply = connection.range(&layout.stored(&watch.key), &GetOptions::new()).await?;
         let reply = reply.map_err(error::of_read)?;
-        feed.send(reply.kvs().first().and_then(|pair| layout.entry(pair)).map(Change::Put)).await;
+        sender.send(reply.kvs().first().and_then(|pair| layout.entry(pair)).map(Change::Put)).await;
         reply.header().map_or(0, |header| header.revision())
     };
     if watch.scope != Scope::Key {
         let mut walk = Walk::new(layout, &watch.key).at(revision);
         while let Some(page) = walk.page(connection).await? {
-            feed.send(page.into_iter().map(Change::Put)).await;
+            sender.send(page.into_iter().map(Change::Put)).await;
         }
     }
     Ok(revision)

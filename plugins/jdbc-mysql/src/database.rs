@@ -5,15 +5,15 @@ use std::sync::Arc;
 use rollkeep_api::{Result, Settings, async_trait};
 use rollkeep_jdbc::{
     Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    Protocol, Readings, TlsMode,
+    LocationPair, Protocol, TlsMode,
     settings::{CATALOG, refuse_switching_sql},
     system_roots,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use crate::{connection, dialect::DIALECT, doorbell::Anchor, listener};
+use crate::{connection, dialect::DIALECT, doorbell::SleepLock, listener};
 
-/// See [`Readings::identity`]. Only a connection to the same server and database sees the lock.
+/// See [`LocationPair::identity`]. Only a connection to the same server and database sees the lock.
 const IDENTITY: [&str; 2] = [
     "SELECT GET_LOCK(CONCAT('rollkeep_place_{n}_', CRC32(DATABASE())), 0)",
     "SELECT IS_USED_LOCK(CONCAT('rollkeep_place_{n}_', CRC32(DATABASE()))) IS NOT NULL",
@@ -28,12 +28,15 @@ impl Driver for MySql {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        Ok(Arc::new(Servers { endpoint: endpoint(settings)?, anchor: Anchor::new(settings) }))
+        Ok(Arc::new(Servers {
+            endpoint: endpoint(settings)?,
+            sleep_lock: SleepLock::new(settings),
+        }))
     }
 
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         let endpoint = endpoint(settings)?;
-        if settings.text(&CATALOG).is_some_and(|catalog| catalog != endpoint.place.database) {
+        if settings.text(&CATALOG).is_some_and(|catalog| catalog != endpoint.address.database) {
             let expected = "the URL's database, which is the one that Rollkeep has always used";
             return Err(settings.invalid(&CATALOG, expected));
         }
@@ -41,15 +44,19 @@ impl Driver for MySql {
         refuse_switching_sql(settings)
     }
 
-    fn readings(&self, settings: &Settings) -> Result<Option<Readings>> {
+    fn locations(&self, settings: &Settings) -> Result<Option<LocationPair>> {
         let location = |endpoint: Endpoint| Location {
-            place: endpoint.place.clone(),
+            address: endpoint.address.clone(),
             schema: None,
-            database: Arc::new(Servers { endpoint, anchor: Anchor::new(settings) }),
+            database: Arc::new(Servers { endpoint, sleep_lock: SleepLock::new(settings) }),
         };
         let named = endpoint(settings)?;
         let Some(former) = named.former() else { return Ok(None) };
-        Ok(Some(Readings { former: location(former), named: location(named), identity: IDENTITY }))
+        Ok(Some(LocationPair {
+            former: location(former),
+            named: location(named),
+            identity: IDENTITY,
+        }))
     }
 }
 
@@ -59,17 +66,17 @@ fn endpoint(settings: &Settings) -> Result<Endpoint> {
 
 struct Servers {
     endpoint: Endpoint,
-    anchor: Anchor,
+    sleep_lock: SleepLock,
 }
 
 #[async_trait]
 impl Database for Servers {
     fn hosts(&self) -> Vec<String> {
-        self.endpoint.place.hosts()
+        self.endpoint.address.hosts()
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
-        connection::open(options(&self.endpoint, host)?, &self.anchor).await
+        connection::open(options(&self.endpoint, host)?, &self.sleep_lock).await
     }
 
     async fn listen(
@@ -77,20 +84,20 @@ impl Database for Servers {
         host: usize,
         prefix: &str,
     ) -> Result<Option<Box<dyn Listener>>, Failure> {
-        listener::start(options(&self.endpoint, host)?, &self.anchor, prefix).await
+        listener::start(options(&self.endpoint, host)?, &self.sleep_lock, prefix).await
     }
 }
 
 fn options(endpoint: &Endpoint, host: usize) -> Result<MySqlConnectOptions, Failure> {
     endpoint.check_files()?;
-    let (server, tls) = (&endpoint.place.servers[host], &endpoint.tls);
+    let (server, tls) = (&endpoint.address.servers[host], &endpoint.tls);
     let options = match server.socket() {
         // The host is the name that a certificate must have.
         Some(socket) => MySqlConnectOptions::new().socket(socket).host("localhost"),
         None => MySqlConnectOptions::new().host(&server.host).port(server.port),
     };
     let mut options = options
-        .database(&endpoint.place.database)
+        .database(&endpoint.address.database)
         // The session's set-up replaces the SQL mode that these would add to.
         .pipes_as_concat(false)
         .no_engine_substitution(false)

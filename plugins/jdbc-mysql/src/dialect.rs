@@ -1,6 +1,6 @@
 //! The SQL that MySQL and MariaDB share.
 
-use rollkeep_jdbc::{Check, Dialect, WakeUp};
+use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 
 use crate::doorbell::DOORBELL;
 
@@ -76,18 +76,18 @@ pub(crate) const DIALECT: Dialect = Dialect {
     ),
     read_only_has_exceptions: true,
     has_accounts: true,
-    caution: &[],
+    prelude: &[],
     durably: "",
     begin: &["SET SESSION wait_timeout = 2, net_write_timeout = 2", "START TRANSACTION"],
     before_end: &["SET SESSION wait_timeout = 28800, net_write_timeout = 60"],
     for_update: "FOR UPDATE",
     on_conflict: "ON DUPLICATE KEY UPDATE",
     inserted: ("VALUES(", ")"),
-    shortcut: None,
+    single_statement: None,
     announce: None,
     doorbell: Some(DOORBELL),
-    mute_advice: "every client must set wake-up to signal and use the same account, and at most \
+    missing_hints_advice: "every client must set wake-up to signal and use the same account, and at most \
                   32 can listen",
-    signal: WakeUp::Listen,
+    signal: WakeUpMode::Listen,
     signals_by_default: false,
 };

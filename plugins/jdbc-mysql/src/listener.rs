@@ -1,8 +1,9 @@
-//! A doorbell, since MySQL has no notifications.
+//! The listening side of the doorbell, which replaces notifications on MySQL.
 //!
-//! A listener takes a named lock, and then checks the log's end and sleeps in one statement, by
-//! waiting for its [`Anchor`]. A writer ends that sleep with `KILL QUERY`, which an account may do
-//! to its own connections. A ring between two statements is not needed: the next sees the commit.
+//! A listener takes the named lock of a slot. Then one statement reads the end of the log and, if
+//! it has not moved, sleeps by waiting for the session's [`SleepLock`]. A writer ends that sleep
+//! with `KILL QUERY`, which an account may do to its own connections. A ring that is missed between
+//! two statements does no harm, because the next statement sees the commit.
 
 use std::time::Duration;
 
@@ -17,52 +18,54 @@ use tokio::time::{Instant, timeout};
 use crate::{
     connection,
     dialect::session_setup,
-    doorbell::{Anchor, PLACES, lock_name},
+    doorbell::{SLOTS, SleepLock, lock_name},
     wire::MySqlWire,
 };
 
-/// A sleeper holds up `LOCK TABLES` and DDL on the revision row's table for this long.
+/// How long one statement sleeps. It delays `LOCK TABLES` and DDL on the revision row's table for
+/// this long.
 const SLEEP: Duration = Duration::from_secs(2);
-/// How long an answer may take before the link is thought dead.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this many commits in a row that nobody rang for, polling is quicker.
+/// How long a statement may take before the connection is considered dead.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this many commits in a row without a ring, the reader polls instead, which is then faster.
 const MOST_MISSES: u32 = 3;
 const QUERY_INTERRUPTED: u16 = 1317;
 
-/// Takes the first free place; `None` if there is none.
+/// Takes the first free slot. Returns `None` if there is none.
 pub(crate) async fn start(
     options: MySqlConnectOptions,
-    anchor: &Anchor,
+    sleep_lock: &SleepLock,
     prefix: &str,
 ) -> Result<Option<Box<dyn Listener>>, Failure> {
     let options = options.disable_statement_logging();
     let mut connection = in_time(options.connect()).await?.map_err(MySqlWire::failure)?;
-    let take = |place| format!("WHEN GET_LOCK({}, 0) THEN {place}", lock_name(prefix, place));
-    let places: Vec<String> = (0..PLACES).map(take).collect();
+    let take = |slot| format!("WHEN GET_LOCK({}, 0) THEN {slot}", lock_name(prefix, slot));
+    let slots: Vec<String> = (0..SLOTS).map(take).collect();
     let mut script = session_setup();
-    script.push(format!("SELECT CASE {} ELSE {PLACES} END", places.join(" ")));
-    // Once the place is taken, a ring may interrupt this statement too.
-    let Some(row) = ask(&mut connection, script.join(";")).await? else { return Err(lost()) };
-    let place = usize::try_from(number(&row, 0)?).unwrap_or(PLACES);
-    let (lock, meta) = (lock_name(prefix, place), format!("{prefix}meta"));
+    script.push(format!("SELECT CASE {} ELSE {SLOTS} END", slots.join(" ")));
+    // Once the slot is taken, a ring may interrupt this statement too.
+    let Some(row) = last_row(&mut connection, script.join(";")).await? else { return Err(lost()) };
+    let slot = usize::try_from(number(&row, 0)?).unwrap_or(SLOTS);
+    let (lock, meta) = (lock_name(prefix, slot), format!("{prefix}meta"));
     let sleeper = Sleeper {
         connection,
         options,
-        anchor: anchor.clone(),
+        sleep_lock: sleep_lock.clone(),
         holder: None,
         lock,
         meta,
         position: -1,
         misses: 0,
     };
-    Ok((place < PLACES).then(|| Box::new(sleeper) as _))
+    Ok((slot < SLOTS).then(|| Box::new(sleeper) as _))
 }
 
 struct Sleeper {
     connection: MySqlConnection,
     options: MySqlConnectOptions,
-    anchor: Anchor,
-    /// A connection that only holds the anchor, once the one that did has closed.
+    sleep_lock: SleepLock,
+    /// A connection whose only job is to hold the sleep lock, after the connection that held it has
+    /// closed.
     holder: Option<Box<dyn Connection>>,
     lock: String,
     meta: String,
@@ -72,11 +75,13 @@ struct Sleeper {
 }
 
 impl Sleeper {
-    /// The anchor was free, so the sleeper got it instead of waiting.
-    async fn hand_anchor_on(&mut self) -> Result<(), Failure> {
-        let release = format!("SELECT RELEASE_LOCK({})", self.anchor.name());
-        while ask(&mut self.connection, release.clone()).await?.is_none() {}
-        self.holder = Some(in_time(connection::open(self.options.clone(), &self.anchor)).await??);
+    /// The sleep lock was free, so the listener acquired it instead of waiting. This releases it,
+    /// and opens another connection to hold it.
+    async fn move_lock_to_new_connection(&mut self) -> Result<(), Failure> {
+        let release = format!("SELECT RELEASE_LOCK({})", self.sleep_lock.name());
+        while last_row(&mut self.connection, release.clone()).await?.is_none() {}
+        self.holder =
+            Some(in_time(connection::open(self.options.clone(), &self.sleep_lock)).await??);
         Ok(())
     }
 }
@@ -91,23 +96,23 @@ impl Listener for Sleeper {
                    GET_LOCK({}, IF(log_position = {}, {}, 0)) <=> 1 \
                  FROM {} WHERE id = 1",
                 self.lock,
-                self.anchor.name(),
+                self.sleep_lock.name(),
                 self.position,
                 SLEEP.as_secs(),
                 self.meta
             );
             let started = Instant::now();
-            let Some(row) = ask(&mut self.connection, query).await? else {
+            let Some(row) = last_row(&mut self.connection, query).await? else {
                 slept_through = false;
                 continue;
             };
-            let (position, has_place) = (number(&row, 0)?, number(&row, 1)? == 1);
-            if !has_place {
+            let (position, has_slot) = (number(&row, 0)?, number(&row, 1)? == 1);
+            if !has_slot {
                 // A proxy has moved the client to another connection.
                 return Ok(None);
             }
             if number(&row, 2)? == 1 {
-                self.hand_anchor_on().await?;
+                self.move_lock_to_new_connection().await?;
             }
             if std::mem::replace(&mut self.position, position) != position {
                 self.misses = if slept_through { self.misses + 1 } else { 0 };
@@ -119,7 +124,7 @@ impl Listener for Sleeper {
 }
 
 /// A script's last row; `None` if a ring interrupted it.
-async fn ask(
+async fn last_row(
     connection: &mut MySqlConnection,
     script: String,
 ) -> Result<Option<MySqlRow>, Failure> {
@@ -134,7 +139,7 @@ async fn ask(
 }
 
 async fn in_time<T>(request: impl Future<Output = T>) -> Result<T, Failure> {
-    timeout(ANSWER_TIMEOUT, request).await.map_err(|_| lost())
+    timeout(QUERY_TIMEOUT, request).await.map_err(|_| lost())
 }
 
 fn number(row: &MySqlRow, column: usize) -> Result<i64, Failure> {
@@ -142,5 +147,5 @@ fn number(row: &MySqlRow, column: usize) -> Result<i64, Failure> {
 }
 
 fn lost() -> Failure {
-    Failure::new(Fault::Link, "no answer came")
+    Failure::new(Fault::ConnectionLost, "no answer came")
 }

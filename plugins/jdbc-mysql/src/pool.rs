@@ -11,17 +11,17 @@ use sqlx::MySqlPool;
 use crate::{
     connection,
     dialect::{DIALECT, SESSION_VARIABLES, session_setup},
-    doorbell::Anchor,
+    doorbell::SleepLock,
     listener,
     wire::MySqlWire,
 };
 
-/// A back end that borrows its connections from `pool`. Hand it to the client's `Config::plugin`,
+/// A back end that borrows its connections from `pool`. Pass it to the client's `Config::plugin`,
 /// with no URL.
 ///
-/// A connection goes back with its session variables as they were, which costs each request two
-/// more round trips. Heartbeats must wait behind nothing, so they have a connection of their own,
-/// opened with the pool's options.
+/// A connection is returned with its original session variables, which costs each request two more
+/// round trips. Heartbeats must never wait for other requests, so they have a connection of their
+/// own, opened with the pool's options.
 pub fn on_pool(pool: MySqlPool) -> impl Plugin {
     SqlPlugin(OnPool(pool))
 }
@@ -33,45 +33,45 @@ impl Driver for OnPool {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let (pool, anchor) = (self.0.clone(), Anchor::new(settings));
-        Ok(Arc::new(Lender { pool, anchor, isolation_variable: OnceLock::new() }))
+        let (pool, sleep_lock) = (self.0.clone(), SleepLock::new(settings));
+        Ok(Arc::new(ApplicationPool { pool, sleep_lock, isolation_variable: OnceLock::new() }))
     }
 }
 
-struct Lender {
+struct ApplicationPool {
     pool: MySqlPool,
-    anchor: Anchor,
+    sleep_lock: SleepLock,
     /// MySQL 8 knows only its new name, and MariaDB 10 only its old one.
     isolation_variable: OnceLock<&'static str>,
 }
 
-impl Lender {
+impl ApplicationPool {
     async fn isolation_variable(&self) -> Result<&'static str, Failure> {
         if let Some(name) = self.isolation_variable.get() {
             return Ok(name);
         }
-        let (mut connection, mut answers) = (self.connect(0).await?, Vec::new());
-        connection.run(&["SHOW VARIABLES LIKE 'tx_isolation'".to_owned()], &mut answers).await?;
+        let (mut connection, mut results) = (self.connect(0).await?, Vec::new());
+        connection.run(&["SHOW VARIABLES LIKE 'tx_isolation'".to_owned()], &mut results).await?;
         connection.close().await;
-        let is_old = answers.iter().any(|answer| !answer.rows.is_empty());
+        let is_old = results.iter().any(|result| !result.rows.is_empty());
         let name = if is_old { "tx_isolation" } else { "transaction_isolation" };
         Ok(self.isolation_variable.get_or_init(|| name))
     }
 }
 
 #[async_trait]
-impl Database for Lender {
+impl Database for ApplicationPool {
     fn hosts(&self) -> Vec<String> {
         let options = self.pool.connect_options();
         vec![format!("{}:{}", options.get_host(), options.get_port())]
     }
 
     async fn connect(&self, _: usize) -> Result<Box<dyn Connection>, Failure> {
-        connection::open((*self.pool.connect_options()).clone(), &self.anchor).await
+        connection::open((*self.pool.connect_options()).clone(), &self.sleep_lock).await
     }
 
     async fn listen(&self, _: usize, prefix: &str) -> Result<Option<Box<dyn Listener>>, Failure> {
-        listener::start((*self.pool.connect_options()).clone(), &self.anchor, prefix).await
+        listener::start((*self.pool.connect_options()).clone(), &self.sleep_lock, prefix).await
     }
 
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {

@@ -47,10 +47,12 @@ impl Wire for MySqlWire {
             1412 | 1964 | 3101 => Fault::Busy,
             1021 | 1114 => Fault::Full,
             // A shutdown or a kill, which may strike at any point, and what proxies report.
-            1053 | 1317 | 1927 | 1969 | 3024 | 3169 | 2000..3000 | 9000..10000 => Fault::Link,
+            1053 | 1317 | 1927 | 1969 | 3024 | 3169 | 2000..3000 | 9000..10000 => {
+                Fault::ConnectionLost
+            }
             // Offline mode; a replication group that is changing its primary, or has lost this member.
-            3032 | 3100 | 3781..=3783 | 3796..=3798 | 4094 => Fault::Link,
-            _ if error.code().is_some_and(|state| state.starts_with("08")) => Fault::Link,
+            3032 | 3100 | 3781..=3783 | 3796..=3798 | 4094 => Fault::ConnectionLost,
+            _ if error.code().is_some_and(|state| state.starts_with("08")) => Fault::ConnectionLost,
             _ => Fault::Other,
         }
     }

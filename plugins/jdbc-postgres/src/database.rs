@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rollkeep_api::{Result, Setting, Settings, async_trait};
 use rollkeep_jdbc::{
     Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    Protocol, Readings, SqlxConnection, TlsMode, Wire,
+    LocationPair, Protocol, SqlxConnection, TlsMode, Wire,
     settings::{APPLICATION_NAME, LISTEN_URL, refuse_switching_sql},
     system_roots,
 };
@@ -13,7 +13,7 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use crate::{dialect::DIALECT, listener, pgpass, search_path, wire::PostgresWire};
 
-/// See [`Readings::identity`]. The server's start is exact to the microsecond, and a table's number
+/// See [`LocationPair::identity`]. The server's start is exact to the microsecond, and a table's number
 /// is unique within its database.
 const IDENTITY: &str = "SELECT hashtextextended(concat_ws('/', \
     date_part('epoch', pg_postmaster_start_time()), current_database(), \
@@ -52,18 +52,18 @@ impl Driver for Postgres {
         search_path::describe(settings)
     }
 
-    fn readings(&self, settings: &Settings) -> Result<Option<Readings>> {
+    fn locations(&self, settings: &Settings) -> Result<Option<LocationPair>> {
         let named = Servers::new(endpoint(settings)?, settings)?;
         let Some(endpoint) = named.endpoint.former() else { return Ok(None) };
         // Release 0.1.0 did not read `.pgpass`, so no other server has been sent its passwords.
-        let reads_pgpass = endpoint.place.servers == named.endpoint.place.servers;
+        let reads_pgpass = endpoint.address.servers == named.endpoint.address.servers;
         let former = Servers { reads_pgpass, ..Servers::new(endpoint, settings)? };
         let location = |servers: Servers, schema| Location {
-            place: servers.endpoint.place.clone(),
+            address: servers.endpoint.address.clone(),
             schema,
             database: Arc::new(servers),
         };
-        Ok(Some(Readings {
+        Ok(Some(LocationPair {
             former: location(former, Self::schema(settings)?),
             named: location(named, Self::schema_in_use(settings)?),
             identity: [IDENTITY; 2],
@@ -85,7 +85,7 @@ struct Servers {
 #[async_trait]
 impl Database for Servers {
     fn hosts(&self) -> Vec<String> {
-        self.endpoint.place.hosts()
+        self.endpoint.address.hosts()
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
@@ -104,7 +104,7 @@ impl Database for Servers {
         };
         // Only the primary can listen, and it may be any of them.
         let mut listener = Ok(None);
-        for host in 0..direct.place.servers.len() {
+        for host in 0..direct.address.servers.len() {
             listener =
                 listener::start(self.options(direct, host).await?, sender.clone(), prefix).await;
             if matches!(listener, Ok(Some(_))) {
@@ -128,12 +128,12 @@ impl Servers {
 
     async fn options(&self, endpoint: &Endpoint, host: usize) -> Result<PgConnectOptions, Failure> {
         endpoint.check_files()?;
-        let (server, tls) = (&endpoint.place.servers[host], &endpoint.tls);
+        let (server, tls) = (&endpoint.address.servers[host], &endpoint.tls);
         let is_socket = server.socket().is_some();
         let mut options = PgConnectOptions::new_without_pgpass()
             .host(&server.host)
             .port(server.port)
-            .database(&endpoint.place.database)
+            .database(&endpoint.address.database)
             .application_name(&self.application_name)
             // PgBouncer refuses this start-up parameter.
             .extra_float_digits(None)
@@ -146,7 +146,7 @@ impl Servers {
                 TlsMode::VerifyCa => PgSslMode::VerifyCa,
                 TlsMode::VerifyFull => PgSslMode::VerifyFull,
             });
-        if let Some(address) = server.address {
+        if let Some(address) = server.ip_address {
             options = options.hostaddr(address);
         } else if !is_socket && std::env::var_os("PGHOSTADDR").is_some() {
             // The driver would let this variable redirect the connection, and it can only be
@@ -166,7 +166,7 @@ impl Servers {
             && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty());
         if has_none && self.reads_pgpass {
             let urls = [&endpoint.url, &self.endpoint.url];
-            let database = &endpoint.place.database;
+            let database = &endpoint.address.database;
             password = pgpass::find(urls, server, database, options.get_username())?;
         }
         if let Some(password) = password {

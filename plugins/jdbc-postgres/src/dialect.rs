@@ -1,6 +1,6 @@
 //! PostgreSQL's SQL. No setting outlives its transaction, since the connection may be a pooler's.
 
-use rollkeep_jdbc::{Check, Dialect, WakeUp};
+use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
@@ -21,7 +21,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     read_only: Some("SELECT 1 WHERE current_setting('transaction_read_only')::boolean"),
     read_only_has_exceptions: false,
     has_accounts: true,
-    caution: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET LOCAL lock_timeout = '5s'"],
+    prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET LOCAL lock_timeout = '5s'"],
     durably: "RETURNING set_config('synchronous_commit', 'on', true) IS NULL",
     begin: &[
         "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -35,11 +35,11 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "FOR UPDATE",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    shortcut: Some(crate::single_statement::call),
+    single_statement: Some(crate::single_statement::call),
     announce: Some("NOTIFY {p}changes, '{h}'"),
     doorbell: None,
-    mute_advice: "behind a pooler in transaction mode, set listen-url to reach the server \
+    missing_hints_advice: "behind a pooler in transaction mode, set listen-url to reach the server \
                   directly, or wake-up to poll",
-    signal: WakeUp::Listen,
+    signal: WakeUpMode::Listen,
     signals_by_default: true,
 };

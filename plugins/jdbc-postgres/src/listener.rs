@@ -12,14 +12,14 @@ use tokio::time::timeout;
 
 use crate::wire::PostgresWire;
 
-/// How long a notification may take before it is thought lost.
+/// How long to wait for the test notification.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const START_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Starts to listen on `receiver`, if a notification sent through `sender` gets there.
+/// Starts to listen on `receiver`, if a test notification sent through `sender` arrives there.
 ///
-/// Behind a pooler `LISTEN` succeeds, on a server connection that is then given to others. The test
-/// has a channel of its own, so that such a connection is not sent every commit's hint.
+/// Behind a pooler `LISTEN` succeeds, but on a server connection that other clients then use. The
+/// test uses its own channel, so that such a connection does not receive the hint of every commit.
 pub(crate) async fn start(
     receiver: PgConnectOptions,
     sender: PgConnectOptions,
@@ -27,14 +27,14 @@ pub(crate) async fn start(
 ) -> Result<Option<Box<dyn Listener>>, Failure> {
     let start = async {
         let mut sender = SqlxConnection::<PostgresWire>::open(sender).await?;
-        let mut answers = Vec::new();
-        sender.run(&["SELECT pg_backend_pid()".to_owned()], &mut answers).await?;
-        let process = answers.first().and_then(|it| it.rows.first()).map(|row| row.number(0));
+        let mut results = Vec::new();
+        sender.run(&["SELECT pg_backend_pid()".to_owned()], &mut results).await?;
+        let process = results.first().and_then(|it| it.rows.first()).map(|row| row.number(0));
         let probe = format!("{prefix}probe_{}", process.transpose()?.unwrap_or_default());
 
         let mut hints = Hints::connect(receiver).await.map_err(PostgresWire::failure)?;
         hints.driver()?.listen(&probe).await.map_err(PostgresWire::failure)?;
-        sender.run(&[format!("NOTIFY {probe}")], &mut answers).await?;
+        sender.run(&[format!("NOTIFY {probe}")], &mut results).await?;
         Box::new(sender).close().await;
         let Ok(heard) = timeout(PROBE_TIMEOUT, hints.next()).await else { return Ok(None) };
         heard?;
@@ -52,7 +52,7 @@ impl Hints {
         let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
         let pool = pool.connect_lazy_with(options.disable_statement_logging());
         let mut listener = PgListener::connect_with(&pool).await?;
-        // It would reconnect without a word of the hints that it missed.
+        // Otherwise the driver would reconnect silently, and hide that hints were missed.
         listener.eager_reconnect(false);
         Ok(Self(Some(listener)))
     }
@@ -70,8 +70,9 @@ impl Listener for Hints {
     }
 }
 
-/// A dropped `PgListener` spawns a task to say `UNLISTEN`, which never ends on a dead link. On a
-/// runtime that has shut down, that task is dropped at once, and the socket with it.
+/// A dropped `PgListener` spawns a task that sends `UNLISTEN`, which never ends on a dead
+/// connection. So it is dropped inside a runtime that has shut down, which drops that task and the
+/// socket at once.
 impl Drop for Hints {
     fn drop(&mut self) {
         if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().build() {
@@ -84,5 +85,5 @@ impl Drop for Hints {
 }
 
 fn lost() -> Failure {
-    Failure::new(Fault::Link, "the connection was lost")
+    Failure::new(Fault::ConnectionLost, "the connection was lost")
 }

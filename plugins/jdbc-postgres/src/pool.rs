@@ -12,19 +12,19 @@ use crate::{
     database::Postgres, dialect::DIALECT, listener, search_path::quoted, wire::PostgresWire,
 };
 
-/// A back end that borrows its connections from `pool`. Hand it to the client's `Config::plugin`,
+/// A back end that borrows its connections from `pool`. Pass it to the client's `Config::plugin`,
 /// with no URL.
 ///
-/// A connection goes back as it came. Heartbeats and wake-ups must wait behind nothing, so each has
-/// a connection of its own, opened with the pool's options.
+/// Connections are returned unchanged. Heartbeats and wake-ups must never wait for other requests,
+/// so each has a connection of its own, opened with the pool's options.
 pub fn on_pool(pool: PgPool) -> impl Plugin {
-    SqlPlugin(Lender(pool))
+    SqlPlugin(ApplicationPool(pool))
 }
 
 #[derive(Clone)]
-struct Lender(PgPool);
+struct ApplicationPool(PgPool);
 
-impl Lender {
+impl ApplicationPool {
     fn options(&self) -> PgConnectOptions {
         (*self.0.connect_options()).clone()
     }
@@ -34,7 +34,7 @@ impl Lender {
     }
 }
 
-impl Driver for Lender {
+impl Driver for ApplicationPool {
     const NAME: &'static str = "jdbc-postgres-pool";
     const DIALECT: &'static Dialect = &DIALECT;
 
@@ -48,7 +48,7 @@ impl Driver for Lender {
 }
 
 #[async_trait]
-impl Database for Lender {
+impl Database for ApplicationPool {
     fn hosts(&self) -> Vec<String> {
         let options = self.options();
         vec![format!("{}:{}", options.get_host(), options.get_port())]
@@ -65,11 +65,11 @@ impl Database for Lender {
     /// The pool may set a search path after connecting, which the other connections would lack.
     async fn schema(&self) -> Result<Option<String>, Failure> {
         let query = "SELECT encode(convert_to(current_schema(), 'UTF8'), 'hex')".to_owned();
-        let (mut connection, mut answers) =
+        let (mut connection, mut results) =
             (self.lend().await.map_err(Failure::at_start)?, Vec::new());
-        connection.run(&[query], &mut answers).await?;
+        connection.run(&[query], &mut results).await?;
         connection.close().await;
-        let name = answers.first().and_then(|answer| quoted(answer.rows.first()?.text(0)?));
+        let name = results.first().and_then(|result| quoted(result.rows.first()?.text(0)?));
         let advice = "the pool's search path has no schema with a plain name: set current-schema";
         name.map(Some).ok_or_else(|| Failure::new(Fault::Config, advice))
     }

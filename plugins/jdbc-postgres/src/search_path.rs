@@ -73,7 +73,7 @@ pub(crate) fn check_other_options(settings: &mut Settings, endpoint: &Endpoint) 
         if !ROUTING_OPTIONS.contains(&name.as_str()) {
             ignored.push(name);
         // The proxy also reads the host's name from the TLS handshake.
-        } else if !endpoint.place.servers.iter().all(|server| server.host.contains(&value)) {
+        } else if !endpoint.address.servers.iter().all(|server| server.host.contains(&value)) {
             let message = format!(
                 "{name} in options cannot be honoured: options are not sent to the server, so \
                  use the host name that is meant for this database alone"

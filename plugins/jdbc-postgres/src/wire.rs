@@ -43,7 +43,7 @@ impl Wire for PostgresWire {
         let says = |words| error.message().contains(words);
         match error.code() {
             // The server is going down with its commit record in any state.
-            _ if error.severity() == PgSeverity::Panic => Fault::Link,
+            _ if error.severity() == PgSeverity::Panic => Fault::ConnectionLost,
             // PgBouncer has one code for everything.
             "08P01" if says("authentication failed") || says("no such user") => Fault::Denied,
             "08P01" if says("no such database") => Fault::NoDatabase,
@@ -61,10 +61,10 @@ impl Wire for PostgresWire {
             "53000" | "53200" | "53300" => Fault::Busy,
             "53100" | "53400" => Fault::Full,
             // A proxy does not know what became of the statement.
-            "40003" => Fault::Link,
+            "40003" => Fault::ConnectionLost,
             // The connection failed, or the server is starting, stopping or closed to connections.
-            code if code.starts_with("08") || code.starts_with("57") => Fault::Link,
-            _ if error.severity() == PgSeverity::Fatal => Fault::Link,
+            code if code.starts_with("08") || code.starts_with("57") => Fault::ConnectionLost,
+            _ if error.severity() == PgSeverity::Fatal => Fault::ConnectionLost,
             _ => Fault::Other,
         }
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rollkeep_api::async_trait;
-use rollkeep_jdbc::{Answer, Connection, Failure, Fault, SqlxConnection};
+use rollkeep_jdbc::{Connection, Failure, Fault, SqlxConnection, StatementResult};
 use sqlx::sqlite::SqliteConnectOptions;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -12,7 +12,8 @@ use crate::{dialect::BEGIN, files::Files, wire::SqliteWire};
 
 /// How long a script waits for the write lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
-/// The lock has no queue, so a session that has kept it for a `TURN` leaves it alone for a `REST`.
+/// The write lock has no queue. So a session that has written continuously for `TURN` pauses for
+/// `REST`, to let other processes write.
 const TURN: Duration = Duration::from_millis(40);
 const REST: Duration = Duration::from_millis(3);
 /// How long a closing connection tries to save the log of files that were removed.
@@ -81,10 +82,10 @@ impl FileConnection {
     async fn checkpoint(&mut self) {
         let script = ["PRAGMA wal_checkpoint(TRUNCATE)".to_owned()];
         while self.files.needs_checkpoint() {
-            let mut answers = Vec::new();
-            let is_busy = match self.inner.run(&script, &mut answers).await {
+            let mut results = Vec::new();
+            let is_busy = match self.inner.run(&script, &mut results).await {
                 Ok(()) => {
-                    answers.iter().flat_map(|it| &it.rows).any(|row| row.text(0) != Some("0"))
+                    results.iter().flat_map(|it| &it.rows).any(|row| row.text(0) != Some("0"))
                 }
                 Err(failure) => failure.fault == Fault::Busy,
             };
@@ -98,7 +99,11 @@ impl FileConnection {
 
 #[async_trait]
 impl Connection for FileConnection {
-    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure> {
+    async fn run(
+        &mut self,
+        script: &[String],
+        results: &mut Vec<StatementResult>,
+    ) -> Result<(), Failure> {
         let begins = script.first().is_some_and(|first| first == BEGIN);
         let only_reads = begins || script.iter().all(|statement| statement.starts_with("SELECT"));
         if begins && self.turn.is_over() {
@@ -108,12 +113,12 @@ impl Connection for FileConnection {
         let result = loop {
             // Looking at the files would slow reads down. They rely on the next heartbeat.
             if only_reads { self.files.last_check() } else { self.files.check() }?;
-            match self.inner.run(script, answers).await {
+            match self.inner.run(script, results).await {
                 Err(Failure { fault: Fault::Busy, .. })
-                    if answers.is_empty() && Instant::now() < deadline => {}
+                    if results.is_empty() && Instant::now() < deadline => {}
                 result => break result,
             }
-            // What is not a transaction may be a heartbeat, so it tries more often.
+            // A script outside a transaction may be a heartbeat, so it retries more often.
             let pause = if begins { fastrand::u64(1..=6) } else { 1 };
             sleep(Duration::from_millis(pause)).await;
         };

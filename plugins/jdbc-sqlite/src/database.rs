@@ -10,7 +10,7 @@ use crate::{
     connection::{FileConnection, Turn},
     dialect::DIALECT,
     files::Files,
-    location::Location,
+    location::FileLocation,
 };
 
 pub(crate) struct Sqlite;
@@ -22,7 +22,7 @@ impl Driver for Sqlite {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let location = Location::read(settings, &Self::url(settings)?)?;
+        let location = FileLocation::read(settings, &Self::url(settings)?)?;
         let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
         let files = Files::new(location.path.clone(), timeout);
         Ok(Arc::new(File { location, files, turn: Arc::default(), first: Mutex::default() }))
@@ -30,7 +30,7 @@ impl Driver for Sqlite {
 }
 
 struct File {
-    location: Location,
+    location: FileLocation,
     files: Arc<Files>,
     turn: Arc<Turn>,
     /// Stays open for the whole session, so that SQLite itself never removes the side files.
@@ -39,7 +39,7 @@ struct File {
 
 impl File {
     async fn open_first(&self) -> Result<(), Failure> {
-        let Location { path, creates, asks_for_shared_cache } = &self.location;
+        let FileLocation { path, creates, asks_for_shared_cache } = &self.location;
         self.files.check_before_opening()?;
         if !creates && !path.exists() {
             let cause = "the file does not exist, and mode=rw does not create it";
@@ -70,7 +70,7 @@ impl Database for File {
             self.open_first().await?;
         }
         if self.first.lock().is_none() {
-            return Err(Failure::new(Fault::Link, "the session has ended"));
+            return Err(Failure::new(Fault::ConnectionLost, "the session has ended"));
         }
         self.open(false).await
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollkeep_jdbc::{Dialect, WakeUp};
+use rollkeep_jdbc::{Dialect, WakeUpMode};
 
 /// Takes the file's one write lock, which stands in for the lock on the revision row.
 pub(crate) const BEGIN: &str = "BEGIN IMMEDIATE";
@@ -18,18 +18,18 @@ pub(crate) const DIALECT: Dialect = Dialect {
     read_only: None,
     read_only_has_exceptions: false,
     has_accounts: false,
-    caution: &[],
+    prelude: &[],
     durably: "",
     begin: &[BEGIN],
     before_end: &[],
     for_update: "",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    shortcut: None,
+    single_statement: None,
     announce: None,
     doorbell: None,
-    mute_advice: "",
+    missing_hints_advice: "",
     // Looking at the revision row is a read of shared memory, and loads no server.
-    signal: WakeUp::Poll(Duration::from_millis(25)),
+    signal: WakeUpMode::Poll(Duration::from_millis(25)),
     signals_by_default: true,
 };

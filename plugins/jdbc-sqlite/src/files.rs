@@ -71,7 +71,7 @@ impl Files {
         if is_empty && removed.contains_key(&self.path) {
             let cause = "the file was removed, and is not made again until a session timeout has \
                          passed";
-            return Err(Failure::new(Fault::Link, cause));
+            return Err(Failure::new(Fault::ConnectionLost, cause));
         }
         drop(removed);
 

@@ -12,7 +12,7 @@ const NEEDS_WRITES: &str = "every client writes its session to the database, eve
                             reads keys. To read the file without writing, use sqlite3 -readonly";
 const IN_MEMORY: &str = "for a store in memory, use the URL memory:";
 
-pub(crate) struct Location {
+pub(crate) struct FileLocation {
     /// An absolute path.
     pub path: PathBuf,
     /// Whether the file is made if it does not exist.
@@ -21,7 +21,7 @@ pub(crate) struct Location {
     pub asks_for_shared_cache: bool,
 }
 
-impl Location {
+impl FileLocation {
     pub fn read(settings: &Settings, url: &StoreUrl) -> Result<Self> {
         let path = path(settings, url)?;
         let mut location = Self { path, creates: true, asks_for_shared_cache: false };

@@ -37,17 +37,17 @@ mod write;
 #[cfg(feature = "tls")]
 pub use connect::system_roots::system_roots;
 pub use connect::{
-    address::{DEFAULT_SOCKET_DIRECTORIES, Place, Protocol, Server, parameters},
+    address::{DEFAULT_SOCKET_DIRECTORIES, DatabaseAddress, Protocol, Server, parameters},
     connection::{Connection, SqlxConnection, Wire},
     database::{Database, Listener},
     endpoint::Endpoint,
     failure::{Failure, Fault},
-    rows::{Answer, Row},
+    rows::{Row, StatementResult},
     tls_settings::{Authorities, Tls, TlsMode},
 };
-pub use liveness::former_location::{Location, Readings};
+pub use liveness::former_location::{Location, LocationPair};
 pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
 pub use sql::{
-    dialect::{Check, Dialect, Doorbell, WakeUp},
-    single_write::{LoneWrite, Test},
+    dialect::{Check, Dialect, Doorbell, WakeUpMode},
+    single_write::{KeyCheck, SingleWrite},
 };

@@ -10,50 +10,50 @@ use crate::{
     connect::{
         failure::Failure,
         pool::Freshness,
-        rows::{self, Answer, exactly},
+        rows::{self, StatementResult, exactly},
     },
-    context::session_context::Store,
+    context::session_context::SessionContext,
 };
 
 pub(crate) const PAGE_ROWS: usize = 1000;
-/// The size of a page that skips subtrees, while most of what it reads is in them.
+/// The page size when only children are wanted and most rows belong to deeper keys.
 const SKIPPING_ROWS: usize = 32;
 
-pub(crate) fn get_query(store: &Store, key: &Key) -> String {
-    let (columns, key) = (store.entry_columns("data_value"), store.key(key));
-    format!("SELECT {columns} FROM {} WHERE data_key = {key}", store.names.data)
+pub(crate) fn get_query(context: &SessionContext, key: &Key) -> String {
+    let (columns, key) = (context.entry_columns("data_value"), context.key(key));
+    format!("SELECT {columns} FROM {} WHERE data_key = {key}", context.names.data)
 }
 
-pub(crate) fn entries(answer: &Answer) -> Result<Vec<Entry>, Failure> {
-    answer.rows.iter().filter_map(|row| rows::entry(row).transpose()).collect()
+pub(crate) fn entries(result: &StatementResult) -> Result<Vec<Entry>, Failure> {
+    result.rows.iter().filter_map(|row| rows::entry(row).transpose()).collect()
 }
 
-pub(crate) async fn get(store: &Store, key: &Key) -> Result<Option<Entry>> {
-    Ok(entries(&read(store, get_query(store, key)).await?)?.pop())
+pub(crate) async fn get(context: &SessionContext, key: &Key) -> Result<Option<Entry>> {
+    Ok(entries(&read(context, get_query(context, key)).await?)?.pop())
 }
 
-pub(crate) fn list<'a>(store: &'a Store, under: &Key, depth: Depth) -> Pages<'a> {
+pub(crate) fn list<'a>(context: &'a SessionContext, under: &Key, depth: Depth) -> Pages<'a> {
     let mut walk = Walk::new(under.clone(), depth);
-    let columns = store.entry_columns("data_value");
+    let columns = context.entry_columns("data_value");
     try_stream! {
-        while let Some(page) = walk.next(store, &columns).await? {
+        while let Some(page) = walk.next(context, &columns).await? {
             yield entries(&page)?;
         }
     }
     .boxed()
 }
 
-pub(crate) async fn children(store: &Store, under: &Key) -> Result<BTreeSet<String>> {
+pub(crate) async fn children(context: &SessionContext, under: &Key) -> Result<BTreeSet<String>> {
     let mut walk = Walk::new(under.clone(), Depth::Children);
     let mut names = BTreeSet::new();
-    while let Some(page) = walk.next(store, &store.output("data_key")).await? {
+    while let Some(page) = walk.next(context, &context.output("data_key")).await? {
         let keys = page.rows.iter().filter_map(rows::key);
         names.extend(keys.filter_map(|key| Some(child_towards(under, &key)?.name().to_owned())));
     }
     Ok(names)
 }
 
-/// A pass over the keys below one, in order, a page at a time.
+/// Reads the keys below one key, in order, one page at a time.
 pub(crate) struct Walk {
     under: Key,
     depth: Depth,
@@ -69,16 +69,16 @@ impl Walk {
     }
 
     /// The query for the next page. The first of the columns is the key.
-    pub fn query(&self, store: &Store, columns: &str) -> Option<String> {
-        let range = store.between(self.from.as_ref()?, self.under.prefix_end());
-        let (data, rows) = (&store.names.data, self.rows);
+    pub fn query(&self, context: &SessionContext, columns: &str) -> Option<String> {
+        let range = context.between(self.from.as_ref()?, self.under.prefix_end());
+        let (data, rows) = (&context.names.data, self.rows);
         Some(format!("SELECT {columns} FROM {data} WHERE {range} ORDER BY data_key LIMIT {rows}"))
     }
 
-    /// Moves past the answer to [`Self::query`], and past the subtree that it ends in, if only
-    /// children are wanted.
-    pub fn advance(&mut self, page: &Answer) {
-        let last = page.rows.last().filter(|_| page.is_cut || page.rows.len() == self.rows);
+    /// Moves the start of the next page past `page`, the result of [`Self::query`]. If only
+    /// children are wanted, it also skips the rest of the subtree in which the page ends.
+    pub fn advance(&mut self, page: &StatementResult) {
+        let last = page.rows.last().filter(|_| page.is_truncated || page.rows.len() == self.rows);
         self.from = last.and_then(|row| row.bytes(0)).map(|key| [&key[..], &[0]].concat());
         if self.depth == Depth::Children {
             let deep = last.and_then(rows::key).filter(|key| !key.is_child_of(&self.under));
@@ -91,18 +91,22 @@ impl Walk {
         }
     }
 
-    pub async fn next(&mut self, store: &Store, columns: &str) -> Result<Option<Answer>> {
-        let Some(query) = self.query(store, columns) else { return Ok(None) };
-        let page = read(store, query).await?;
+    pub async fn next(
+        &mut self,
+        context: &SessionContext,
+        columns: &str,
+    ) -> Result<Option<StatementResult>> {
+        let Some(query) = self.query(context, columns) else { return Ok(None) };
+        let page = read(context, query).await?;
         self.advance(&page);
         Ok(Some(page))
     }
 }
 
-async fn read(store: &Store, query: String) -> Result<Answer> {
-    store.ensure_live()?;
-    let [answer] = exactly(store.pool.query(vec![query], Freshness::Latest).await?)?;
-    Ok(answer)
+async fn read(context: &SessionContext, query: String) -> Result<StatementResult> {
+    context.ensure_live()?;
+    let [result] = exactly(context.pool.query(vec![query], Freshness::Latest).await?)?;
+    Ok(result)
 }
 
 /// The child of `under` that `key` is, or is below.

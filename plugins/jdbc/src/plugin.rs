@@ -9,10 +9,10 @@ use rollkeep_api::{
 
 use crate::{
     connect::database::Database,
-    liveness::former_location::{self, Readings},
+    liveness::former_location::{self, LocationPair},
     session::SqlSession,
     settings::{self, CONFIRM_LOCATION, Options},
-    sql::{dialect::Dialect, schema::Names},
+    sql::{dialect::Dialect, schema::TableNames},
 };
 
 /// A kind of database, or a way to reach one.
@@ -26,7 +26,7 @@ pub trait Driver: Send + Sync + 'static {
     /// Its SQL.
     const DIALECT: &'static Dialect;
 
-    /// Checks the settings and gives the database that they name, without connecting.
+    /// Checks the settings and returns the database that they name, without connecting.
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>>;
 
     /// The quoted name of the schema in `current-schema`.
@@ -51,7 +51,7 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Where the settings put the data, and where release 0.1.0 did. `None` if that release could
     /// not connect with them, or if they cannot differ.
-    fn readings(&self, _settings: &Settings) -> Result<Option<Readings>> {
+    fn locations(&self, _settings: &Settings) -> Result<Option<LocationPair>> {
         Ok(None)
     }
 
@@ -100,14 +100,14 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
 
     fn setup_sql(&self, settings: &Settings) -> Result<Option<String>> {
         let prefix = Options::read(settings, D::DIALECT)?.prefix;
-        Ok(Some(Names::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
+        Ok(Some(TableNames::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         let options = Options::read(settings, D::DIALECT)?;
         let database = self.0.database(settings)?;
-        if let Some(readings) = self.0.readings(settings)? {
-            former_location::check(&readings, D::DIALECT, settings, &options).await?;
+        if let Some(locations) = self.0.locations(settings)? {
+            former_location::check(&locations, D::DIALECT, settings, &options).await?;
         }
         let schema = match D::schema_in_use(settings)? {
             None => database.schema().await?,

@@ -16,43 +16,44 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     changes::{
-        reader::{self, Follower},
+        reader::{self, Watcher},
         trim, wake_up, watch,
     },
     connect::{
-        connection::{Connection, GOODBYE},
+        connection::{CLOSE_TIMEOUT, Connection},
         database::Database,
         dialer::Dialer,
-        pool::{Link, Pool},
+        pool::{HostConnection, Pool},
     },
     context::{
-        contact::Contact, restore_detector::RestoreWatch, session_context::Store, signals::Bell,
+        contact::Contact, restore_detector::RestoreDetector, session_context::SessionContext,
+        signals::WakeUp,
     },
     listing,
     liveness::{
         expiry::{self, When},
         heartbeat::Heartbeat,
-        opening::Opening,
+        opening::OpenAttempt,
         setup,
     },
     settings::Options,
-    sql::{dialect::Dialect, schema::Names},
+    sql::{dialect::Dialect, schema::TableNames},
     write::{
-        queue::{self, Request},
+        queue::{self, QueuedCommit},
         transaction::random_id,
     },
 };
 
 const QUEUE_LENGTH: usize = 1024;
 /// The longest that opening waits for overdue sessions to be ended.
-const FIRST_REAPING: Duration = Duration::from_millis(500);
+const FIRST_EXPIRY_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) struct SqlSession {
-    store: Arc<Store>,
+    context: Arc<SessionContext>,
     heartbeat: Arc<Heartbeat>,
-    committer: mpsc::Sender<Request>,
-    reader: mpsc::Sender<Follower>,
-    /// They all end when the session does.
+    commit_queue: mpsc::Sender<QueuedCommit>,
+    reader: mpsc::Sender<Watcher>,
+    /// The background tasks. They all end when the session ends.
     tasks: TaskTracker,
 }
 
@@ -63,67 +64,70 @@ impl SqlSession {
         schema: Option<String>,
         options: Options,
     ) -> Result<Self> {
-        let opening = Opening::begin(database.hosts());
-        let store = Arc::new(Store {
+        let opening = OpenAttempt::begin(database.hosts());
+        let context = Arc::new(SessionContext {
             dialect,
-            names: Names::new(schema, options.prefix.clone()),
+            names: TableNames::new(schema, options.prefix.clone()),
             pool: Pool::new(Dialer::new(database, dialect), dialect, &options),
             contact: Contact::new(options.heartbeat_interval),
             options,
             id: random_id(),
             ended: CancellationToken::new(),
-            bell: Bell::default(),
+            wake_up: WakeUp::default(),
             log_grew: Notify::new(),
-            lacks_shortcut: OnceLock::new(),
-            restore: RestoreWatch::default(),
+            lacks_single_statement: OnceLock::new(),
+            restore: RestoreDetector::default(),
         });
-        let started = async { Heartbeat::start(&store, setup::ensure(&store).await?).await }.await;
-        let has_waited = opening.end(&started, store.options.heartbeat_interval);
+        let started =
+            async { Heartbeat::start(&context, setup::ensure(&context).await?).await }.await;
+        let has_waited = opening.end(&started, context.options.heartbeat_interval);
         let heartbeat = Arc::new(started?);
         if has_waited {
-            store.contact.note_recovery();
+            context.contact.note_recovery();
         }
 
-        let (committer, commits) = mpsc::channel(QUEUE_LENGTH);
-        let (reader, followers) = mpsc::channel(QUEUE_LENGTH);
-        let session = Self { store, heartbeat, committer, reader, tasks: TaskTracker::new() };
-        session.spawn(|store| queue::run(store, commits));
-        session.spawn(|store| reader::run(store, followers));
-        let (caught_up, first_reaping) = oneshot::channel();
-        session.spawn(|store| expiry::reap(store, session.heartbeat.clone(), caught_up));
+        let (commit_queue, commits) = mpsc::channel(QUEUE_LENGTH);
+        let (reader, watchers) = mpsc::channel(QUEUE_LENGTH);
+        let session = Self { context, heartbeat, commit_queue, reader, tasks: TaskTracker::new() };
+        session.spawn(|context| queue::run(context, commits));
+        session.spawn(|context| reader::run(context, watchers));
+        let (caught_up, first_expiry) = oneshot::channel();
+        session.spawn(|context| expiry::run(context, session.heartbeat.clone(), caught_up));
         session.spawn(trim::run);
         session.spawn(wake_up::ring_after_commits);
         session.tasks.close();
-        // A client that lives for one command must not see members that died long ago.
-        let _ = tokio::time::timeout(FIRST_REAPING, first_reaping).await;
+        // Wait for the first expiry pass. Otherwise a client that runs a single command would see
+        // members that died long ago.
+        let _ = tokio::time::timeout(FIRST_EXPIRY_WAIT, first_expiry).await;
         Ok(session)
     }
 
     fn spawn<Task: Future<Output = ()> + Send + 'static>(
         &self,
-        task: impl FnOnce(Arc<Store>) -> Task,
+        task: impl FnOnce(Arc<SessionContext>) -> Task,
     ) {
-        let ended = self.store.ended.clone();
-        self.tasks.spawn(ended.run_until_cancelled_owned(task(self.store.clone())));
+        let ended = self.context.ended.clone();
+        self.tasks.spawn(ended.run_until_cancelled_owned(task(self.context.clone())));
     }
 
-    /// Ends the tasks, and hands over the connections that are not in use.
-    fn shut_down(&self) -> (Vec<Link>, Option<Box<dyn Connection>>) {
-        let pool = &self.store.pool;
-        self.store.ended.cancel();
-        let links = pool.close().into_iter().chain(self.heartbeat.take_link()).collect();
-        (links, pool.dialer.database.take_own_connection())
+    /// Ends the tasks, and returns the connections that are not in use.
+    fn shut_down(&self) -> (Vec<HostConnection>, Option<Box<dyn Connection>>) {
+        let pool = &self.context.pool;
+        self.context.ended.cancel();
+        let connections =
+            pool.close().into_iter().chain(self.heartbeat.take_connection()).collect();
+        (connections, pool.dialer.database.take_own_connection())
     }
 
     async fn close_connections(&self) {
-        let (links, own) = self.shut_down();
+        let (connections, own) = self.shut_down();
         let close_all = async {
-            join_all(links.into_iter().map(Link::close)).await;
+            join_all(connections.into_iter().map(HostConnection::close)).await;
             if let Some(connection) = own {
                 connection.close().await;
             }
         };
-        let _ = tokio::time::timeout(GOODBYE, close_all).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, close_all).await;
     }
 }
 
@@ -145,53 +149,56 @@ impl Drop for SqlSession {
 #[async_trait]
 impl Registry for SqlSession {
     fn session(&self) -> Session {
-        Session::new(self.store.session_id(), self.store.options.session_timeout)
+        Session::new(self.context.session_id(), self.context.options.session_timeout)
     }
 
     async fn heartbeat(&self) -> Result<()> {
-        self.heartbeat.beat(&self.store).await
+        self.heartbeat.beat(&self.context).await
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {
-        listing::get(&self.store, key).await
+        listing::get(&self.context, key).await
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        listing::list(&self.store, under, depth)
+        listing::list(&self.context, under, depth)
     }
 
     async fn children(&self, under: &Key) -> Result<BTreeSet<String>> {
-        listing::children(&self.store, under).await
+        listing::children(&self.context, under).await
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
-        self.store.ensure_live()?;
+        self.context.ensure_live()?;
         let (reply, outcome) = oneshot::channel();
-        self.committer.send(Request { commit, reply }).await.map_err(|_| self.store.expire())?;
+        self.commit_queue
+            .send(QueuedCommit { commit, reply })
+            .await
+            .map_err(|_| self.context.expire())?;
         let cut_short = || Error::new(ErrorKind::OutcomeUnknown, "the session ended mid-commit");
         outcome.await.map_err(|_| cut_short())?
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        watch::start(self.store.clone(), self.reader.clone(), watch).await
+        watch::start(self.context.clone(), self.reader.clone(), watch).await
     }
 
     async fn close(&self) -> Result<()> {
         let _closing = Closing(self);
-        let store = &*self.store;
-        if store.ended.is_cancelled() {
+        let context = &*self.context;
+        if context.ended.is_cancelled() {
             self.close_connections().await;
             return Ok(());
         }
-        store.ended.cancel();
+        context.ended.cancel();
         self.tasks.wait().await;
-        let mut ended = expiry::end_session(store, store.id, When::Always).await;
-        // The idle connection that it was given may have been closed long ago.
+        let mut ended = expiry::end_session(context, context.id, When::Always).await;
+        // The first attempt may have used an idle connection that the server closed long ago.
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            ended = expiry::end_session(store, store.id, When::Always).await;
+            ended = expiry::end_session(context, context.id, When::Always).await;
         }
         if ended.is_ok() {
-            wake_up::ring_doorbell(store).await;
+            wake_up::ring_doorbell(context).await;
         }
         self.close_connections().await;
         ended

@@ -4,7 +4,7 @@ use std::{num::NonZeroU16, time::Duration};
 
 use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
 
-use crate::sql::dialect::{Dialect, WakeUp};
+use crate::sql::dialect::{Dialect, WakeUpMode};
 
 const POOL_SIZE: Setting = Setting::new("maximum-pool-size")
     .with_aliases(&["hikari-config.maximum-pool-size"])
@@ -23,7 +23,7 @@ const TARGET_SERVER_TYPE: Setting = Setting::new("target-server-type")
 
 /// Whether readers are signalled or poll.
 pub const WAKE_UP: Setting = Setting::new("wake-up");
-/// A URL past the pooler, for the connection that listens.
+/// A URL that bypasses the connection pooler, for the connection that listens.
 pub const LISTEN_URL: Setting = Setting::new("listen-url");
 /// The PostgreSQL schema of the tables.
 pub const CURRENT_SCHEMA: Setting =
@@ -37,9 +37,9 @@ pub const DRIVER_OPTIONS: Setting = Setting::new("hikari-config.data-source-prop
 pub const CATALOG: Setting = Setting::new("hikari-config.catalog").ignored();
 /// The name that PostgreSQL shows for a connection.
 pub const APPLICATION_NAME: Setting = Setting::new("application-name");
-/// Skips the check of the place that release 0.1.0 used.
+/// Skips the check of the location that release 0.1.0 used.
 pub(crate) const CONFIRM_LOCATION: Setting = Setting::new("confirm-location");
-/// It is not run, so it must not choose a schema or a database.
+/// Rollkeep does not run this SQL, so it must not choose a schema or a database.
 const INIT_SQL: Setting = Setting::new("hikari-config.connection-init-sql").ignored();
 
 pub(crate) const SSL_ACCEPT: Setting = Setting::new("ssl-accept");
@@ -74,7 +74,7 @@ pub(crate) const TLS: [Setting; 9] = [
     SSL_KEY,
 ];
 
-/// What only Java's pool and drivers understand.
+/// Settings that only Java's pool and drivers understand.
 const IGNORED: &[&str] = &[
     "hikari-config.driver-class-name",
     "hikari-config.pool-name",
@@ -101,7 +101,7 @@ const IGNORED: &[&str] = &[
     "stringtype",
 ];
 
-/// The table that every SQL back end has, so that one file can serve them all.
+/// The list of settings. All SQL back ends have the same, so one file can configure any of them.
 pub(crate) fn table() -> Vec<Setting> {
     let own = [
         Setting::URL
@@ -190,7 +190,7 @@ pub(crate) struct Options {
     pub idle_timeout: Duration,
     pub prefix: String,
     pub initialize_schema: bool,
-    pub wake_up: WakeUp,
+    pub wake_up: WakeUpMode,
     pub poll_interval: Duration,
     pub log_retention: Duration,
 }
@@ -203,9 +203,9 @@ impl Options {
         let poll_interval = at_least(settings, &POLL_INTERVAL, Duration::from_millis(10))?;
         let signal = settings.choice(&WAKE_UP, &[("signal", true), ("poll", false)])?;
         let wake_up = match dialect.signal {
-            _ if !signal.unwrap_or(dialect.signals_by_default) => WakeUp::Poll(poll_interval),
-            WakeUp::Poll(interval) => WakeUp::Poll(interval.min(poll_interval)),
-            WakeUp::Listen => WakeUp::Listen,
+            _ if !signal.unwrap_or(dialect.signals_by_default) => WakeUpMode::Poll(poll_interval),
+            WakeUpMode::Poll(interval) => WakeUpMode::Poll(interval.min(poll_interval)),
+            WakeUpMode::Listen => WakeUpMode::Listen,
         };
         let pool_size = settings.parse::<NonZeroU16>(&POOL_SIZE, "a whole number, 1 or more")?;
         Ok(Self {

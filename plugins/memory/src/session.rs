@@ -12,21 +12,21 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::store::{State, Store};
 
 const PAGE_ENTRIES: usize = 1000;
-/// The longest that the reaper sleeps, since a session opened meanwhile may be due sooner.
+/// The longest that the expiry task sleeps, since a session that opens meanwhile may be due sooner.
 const REAPER_NAP: Duration = Duration::from_secs(1);
 
 pub(crate) struct MemorySession {
     store: Arc<Store>,
     session: Session,
-    reaper: AbortOnDropHandle<()>,
+    expiry: AbortOnDropHandle<()>,
 }
 
 impl MemorySession {
     pub(crate) fn open(store: Arc<Store>, timeout: Duration) -> Self {
         let session = Session::new(SessionId::new(Store::unique_number()), timeout);
         store.now().deadlines.insert(session.id, Instant::now() + timeout);
-        let reaper = AbortOnDropHandle::new(tokio::spawn(reap(store.clone())));
-        Self { store, session, reaper }
+        let expiry = AbortOnDropHandle::new(tokio::spawn(expire_overdue(store.clone())));
+        Self { store, session, expiry }
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
@@ -40,7 +40,7 @@ impl MemorySession {
 }
 
 /// Looks at the store whenever a session is due, so that watchers hear of it on time.
-async fn reap(store: Arc<Store>) {
+async fn expire_overdue(store: Arc<Store>) {
     loop {
         let wake =
             store.now().deadlines.values().copied().fold(Instant::now() + REAPER_NAP, Ord::min);
@@ -82,7 +82,7 @@ impl Registry for MemorySession {
     }
 
     async fn close(&self) -> Result<()> {
-        self.reaper.abort();
+        self.expiry.abort();
         self.store.now().end_session(self.session.id);
         Ok(())
     }

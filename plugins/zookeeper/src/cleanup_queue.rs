@@ -8,25 +8,25 @@ use tokio::sync::Notify;
 
 use crate::layout::{Node, is_empty_directory};
 
-/// The most directories that wait for a look. A sweep finds any others.
+/// The most directories in the queue. The periodic sweep finds any others.
 const BACKLOG: usize = 65_536;
 
 /// The directories that may be empty.
 #[derive(Default)]
-pub(crate) struct Chores {
-    suspects: Mutex<BTreeSet<Key>>,
-    /// Those being looked at, kept in case that is interrupted.
+pub(crate) struct CleanupQueue {
+    candidates: Mutex<BTreeSet<Key>>,
+    /// The directories that are being checked. They are kept in case the check is interrupted.
     under_way: Mutex<BTreeSet<Key>>,
     pub added: Notify,
 }
 
-impl Chores {
-    /// Notes that a key has gone.
+impl CleanupQueue {
+    /// Queues the parent of a key that was deleted.
     pub fn note_gone(&self, key: &Key) {
         self.add(key.parent());
     }
 
-    /// Notes the empty directories among some znodes.
+    /// Queues the empty directories among these znodes.
     pub fn note_empty(&self, nodes: &[(Key, Node)]) {
         let empty = nodes.iter().filter(|(_, node)| is_empty_directory(&node.stat));
         self.add(empty.map(|(key, _)| key.clone()));
@@ -34,8 +34,8 @@ impl Chores {
 
     fn add(&self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
-            let mut suspects = self.suspects.lock();
-            if suspects.len() < BACKLOG && suspects.insert(key) {
+            let mut candidates = self.candidates.lock();
+            if candidates.len() < BACKLOG && candidates.insert(key) {
                 self.added.notify_one();
             }
         }
@@ -45,7 +45,7 @@ impl Chores {
     pub fn start_batch(&self) -> BTreeSet<Key> {
         let mut under_way = self.under_way.lock();
         if under_way.len() < BACKLOG {
-            under_way.append(&mut self.suspects.lock());
+            under_way.append(&mut self.candidates.lock());
         }
         under_way.clone()
     }

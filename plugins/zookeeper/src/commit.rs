@@ -1,4 +1,5 @@
-//! Applies a commit: first as a guess where that is possible, and otherwise after a read.
+//! Applies a commit. If possible, it first sends steps that guess the current state. If the guess
+//! is wrong, it reads the znodes and plans again.
 
 use std::{
     collections::BTreeSet,
@@ -14,13 +15,14 @@ use crate::{
     guards::{self, guard_of},
     layout,
     listing::Walk,
-    multi::{self, Answer, Applied},
+    multi::{self, Applied, MultiOutcome},
     plan::{Plan, Snapshot},
 };
 
-/// How often a commit is planned before the client is left to back off.
+/// How many times a commit is planned before it fails as unavailable, so that the client backs off.
 const ATTEMPTS: usize = 16;
-/// After this many, the session's other commits wait, since their creates keep raising the guards.
+/// After this many attempts, the session's other commits must wait, because each key that they
+/// create changes a guard and can fail this commit again.
 const SHARED_ATTEMPTS: usize = 3;
 
 #[derive(Default)]
@@ -30,12 +32,12 @@ pub(crate) struct Committer {
     turns: RwLock<()>,
 }
 
-/// What a snapshot says of a commit.
-enum Verdict<'a> {
+/// The result of checking a commit against a snapshot.
+enum Decision<'a> {
     Allowed,
     Refused(Outcome<Applied>),
     /// This key must be a leaf and has child znodes, which may all be empty directories.
-    Crowded(usize, &'a Key),
+    HasChildNodes(usize, &'a Key),
 }
 
 impl Committer {
@@ -49,36 +51,36 @@ impl Committer {
         let mut _sole_turn = None;
         let plan = || Plan::new(connection, commit, sequential);
         if let Some(steps) = plan().guessed(self.puts_create.load(Ordering::Relaxed))
-            && let Answer::Applied(applied) = multi::send(connection, &steps).await?
+            && let MultiOutcome::Applied(applied) = multi::send(connection, &steps).await?
         {
             return Ok(Outcome::Committed(applied));
         }
         // Descendants that were found, to be read again at the same instant as the conditions.
-        let mut witnesses = Vec::new();
+        let mut descendants = Vec::new();
         for attempt in 0..ATTEMPTS {
             if attempt == SHARED_ATTEMPTS {
                 drop(shared_turn.take());
                 _sole_turn = Some(self.turns.write().await);
             }
-            let Some(snapshot) = read(connection, commit, &witnesses).await? else {
+            let Some(snapshot) = read(connection, commit, &descendants).await? else {
                 guards::install(connection).await?;
                 continue;
             };
-            match judge(connection, commit, &snapshot) {
-                Verdict::Refused(outcome) => return Ok(outcome),
-                Verdict::Crowded(index, key) => match clear_below(connection, key).await? {
-                    Below::Entry(witness) => witnesses.push(witness),
+            match decide(connection, commit, &snapshot) {
+                Decision::Refused(outcome) => return Ok(outcome),
+                Decision::HasChildNodes(index, key) => match clear_below(connection, key).await? {
+                    Below::Entry(descendant) => descendants.push(descendant),
                     Below::Foreign => return Ok(Outcome::TreeRule(index)),
                     Below::Nothing => clear_others(connection, commit, &snapshot, index).await?,
                 },
-                Verdict::Allowed => {
+                Decision::Allowed => {
                     if let Some(put) = commit.writes.iter().find(|it| matches!(it, Write::Put(..)))
                     {
                         let is_new = !snapshot.nodes.contains_key(put.key());
                         self.puts_create.store(is_new, Ordering::Relaxed);
                     }
                     let steps = plan().checked(&snapshot);
-                    if let Answer::Applied(applied) = multi::send(connection, &steps).await? {
+                    if let MultiOutcome::Applied(applied) = multi::send(connection, &steps).await? {
                         return Ok(Outcome::Committed(applied));
                     }
                 }
@@ -88,11 +90,11 @@ impl Committer {
     }
 }
 
-/// `None` if someone has deleted the guards or the session's seat.
+/// `None` if someone has deleted the guards or the session's znode.
 async fn read(
     connection: &Connection,
     commit: &Commit,
-    witnesses: &[Key],
+    descendants: &[Key],
 ) -> Result<Option<Snapshot>> {
     let layout = &connection.layout;
     let tested = commit.conditions.iter().map(|condition| condition.key());
@@ -100,10 +102,12 @@ async fn read(
         tested.chain(commit.writes.iter().map(Write::key)).cloned().collect();
     let guards: BTreeSet<String> = keys.iter().map(|key| guard_of(layout, key)).collect();
     let puts = commit.writes.iter().filter(|write| write.value().is_some());
-    keys.extend(puts.flat_map(|put| layout.ancestors(put.key())).chain(witnesses.iter().cloned()));
+    keys.extend(
+        puts.flat_map(|put| layout.ancestors(put.key())).chain(descendants.iter().cloned()),
+    );
 
-    let seat = guards::seat(connection);
-    let own = guards.iter().chain([&seat]).map(String::as_str);
+    let session_node = guards::session_node(connection);
+    let own = guards.iter().chain([&session_node]).map(String::as_str);
     let paths: Vec<&str> = keys.iter().map(Key::as_str).chain(own).collect();
     let synced = connection.sync();
     let mut nodes = connection.nodes(paths).await?.into_iter();
@@ -115,31 +119,31 @@ async fn read(
     Ok(versions.map(|it| Snapshot { nodes: found, guards: guards.into_iter().zip(it).collect() }))
 }
 
-fn judge<'a>(connection: &Connection, commit: &'a Commit, snapshot: &Snapshot) -> Verdict<'a> {
+fn decide<'a>(connection: &Connection, commit: &'a Commit, snapshot: &Snapshot) -> Decision<'a> {
     let session = layout::session_id(connection.client.session_id().0);
     let entry = |key: &Key| snapshot.nodes.get(key)?.entry(key);
     let mut conditions = commit.conditions.iter();
     if let Some(index) = conditions.position(|it| !it.holds(entry(it.key()).as_ref(), session)) {
-        return Verdict::Refused(Outcome::ConditionFailed(index));
+        return Decision::Refused(Outcome::ConditionFailed(index));
     }
     for (index, write) in commit.writes.iter().enumerate() {
         let key = write.key();
         let is_ephemeral = |key: &Key| entry(key).is_some_and(|entry| entry.is_ephemeral());
         let has_descendants = |key: &Key| {
-            is_crowded(write, snapshot)
+            needs_child_check(write, snapshot)
                 && snapshot.nodes.keys().any(|it| it.is_below(key) && entry(it).is_some())
         };
         if write.breaks_tree_rule(is_ephemeral, has_descendants) {
-            return Verdict::Refused(Outcome::TreeRule(index));
+            return Decision::Refused(Outcome::TreeRule(index));
         }
-        if is_crowded(write, snapshot) {
-            return Verdict::Crowded(index, key);
+        if needs_child_check(write, snapshot) {
+            return Decision::HasChildNodes(index, key);
         }
     }
-    Verdict::Allowed
+    Decision::Allowed
 }
 
-fn is_crowded(write: &Write, snapshot: &Snapshot) -> bool {
+fn needs_child_check(write: &Write, snapshot: &Snapshot) -> bool {
     write.needs_leaf() && snapshot.nodes.get(write.key()).is_some_and(|it| it.stat.num_children > 0)
 }
 
@@ -168,13 +172,14 @@ async fn clear_below(connection: &Connection, key: &Key) -> Result<Below> {
     directory_cleanup::remove_directories(
         connection,
         directories,
-        directory_cleanup::Whose::Anyones,
+        directory_cleanup::Removable::All,
     )
     .await?;
     Ok(Below::Nothing)
 }
 
-/// Clears below the later writes too, so that many crowded keys do not use up the attempts.
+/// Also removes the empty directories below the later writes, so that a commit with many such keys
+/// does not use up its attempts.
 async fn clear_others(
     connection: &Connection,
     commit: &Commit,
@@ -182,7 +187,7 @@ async fn clear_others(
     cleared: usize,
 ) -> Result<()> {
     for write in &commit.writes[cleared + 1..] {
-        if is_crowded(write, snapshot) {
+        if needs_child_check(write, snapshot) {
             clear_below(connection, write.key()).await?;
         }
     }

@@ -24,13 +24,13 @@ use zookeeper_client::{
 use crate::{
     access::{Access, Choice},
     account,
-    driver::{Parting, catching_tasks, drive},
+    driver::{StopGuard, catching_tasks, drive},
     error::{self, DriverError},
     layout::{Layout, Node},
 };
 
-pub(crate) type Line = rollkeep_ensemble::Line<Connection>;
-pub(crate) type Link = rollkeep_ensemble::Link<Dialer>;
+pub(crate) type MemberConnection = rollkeep_ensemble::MemberConnection<Connection>;
+pub(crate) type ClusterConnection = rollkeep_ensemble::ClusterConnection<Dialer>;
 
 pub(crate) struct Dialer {
     settings: Settings,
@@ -107,15 +107,15 @@ impl Dial for Dialer {
         let (connected, tasks) =
             catching_tasks(self.connector(&digests, tls)?.connect(&target)).await;
         let client = connected.map_err(|cause| error::of_dial(cause, &address))?;
-        let (farewell, is_driven) = (CancellationToken::new(), Arc::new(Mutex::new(true)));
-        let parting = Parting { is_driven: is_driven.clone(), broken: broken.clone() };
-        let driver = tokio::spawn(drive(tasks, client.clone(), farewell.clone(), parting));
+        let (end_requested, is_driven) = (CancellationToken::new(), Arc::new(Mutex::new(true)));
+        let stop_guard = StopGuard { is_driven: is_driven.clone(), broken: broken.clone() };
+        let driver = tokio::spawn(drive(tasks, client.clone(), end_requested.clone(), stop_guard));
         let connection = Connection {
             driver: Mutex::new(Some(AbortOnDropHandle::new(driver))),
             client,
             layout: self.layout.clone(),
             access: Access::new(&digests, has_certificate, self.algorithm.clone()),
-            farewell,
+            end_requested,
             is_driven,
             broken,
         };
@@ -144,7 +144,7 @@ pub(crate) struct Connection {
     pub client: Client,
     pub layout: Arc<Layout>,
     pub access: Access,
-    farewell: CancellationToken,
+    end_requested: CancellationToken,
     is_driven: Arc<Mutex<bool>>,
     pub broken: CancellationToken,
 }
@@ -205,7 +205,7 @@ impl Connection {
 
     /// Ends the session once this value is dropped. The future waits for the server's answer.
     pub fn end_session(&self) -> impl Future<Output = Result<()>> + use<> {
-        self.farewell.cancel();
+        self.end_requested.cancel();
         let (driver, state) = (self.driver.lock().take(), self.client.state_watcher());
         async move {
             if let Some(driver) = driver {

@@ -8,7 +8,8 @@ use spawns_core::{Spawn, Task};
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::Client;
 
-/// Runs a future, and gives the tasks that it asked `spawns` to start, which have not been.
+/// Runs a future, and returns the tasks that it asked `spawns` to start. Those tasks are not
+/// started.
 pub(crate) async fn catching_tasks<T>(
     future: impl Future<Output = T>,
 ) -> (T, Vec<BoxFuture<'static, ()>>) {
@@ -31,8 +32,8 @@ pub(crate) async fn catching_tasks<T>(
 pub(crate) async fn drive(
     tasks: Vec<BoxFuture<'static, ()>>,
     client: Client,
-    farewell: CancellationToken,
-    parting: Parting,
+    end_requested: CancellationToken,
+    stop_guard: StopGuard,
 ) {
     let mut state = client.state_watcher();
     let mut ended = pin!(async {
@@ -43,20 +44,20 @@ pub(crate) async fn drive(
         }
     });
     // Declared last, so that it is dropped before the driver is.
-    let _parting = parting;
-    if farewell.run_until_cancelled(&mut ended).await.is_none() {
+    let _stop_guard = stop_guard;
+    if end_requested.run_until_cancelled(&mut ended).await.is_none() {
         drop(client);
         ended.await;
     }
 }
 
-/// Announces that the driver is about to be dropped.
-pub(crate) struct Parting {
+/// When it is dropped, it marks the driver as stopped and the connection as broken.
+pub(crate) struct StopGuard {
     pub is_driven: Arc<Mutex<bool>>,
     pub broken: CancellationToken,
 }
 
-impl Drop for Parting {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         *self.is_driven.lock() = false;
         self.broken.cancel();

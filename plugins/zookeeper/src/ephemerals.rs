@@ -38,8 +38,8 @@ struct Usage {
 }
 
 impl Ephemerals {
-    pub fn new(seat: String) -> Self {
-        Self { usage: Mutex::new(Usage::of(vec![seat])), creating: RwLock::default() }
+    pub fn new(session_node: String) -> Self {
+        Self { usage: Mutex::new(Usage::of(vec![session_node])), creating: RwLock::default() }
     }
 
     /// Fails if the commit would pass the limit. Keep the result until the commit has ended.

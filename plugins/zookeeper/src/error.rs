@@ -26,8 +26,8 @@ pub(crate) fn of_write(cause: DriverError) -> Error {
     refusal(&cause).unwrap_or_else(|| lost(ErrorKind::OutcomeUnknown)).with_source(cause)
 }
 
-/// The error of connecting. Only here is an expired session the server's word: elsewhere the
-/// driver says the same of a session that has moved.
+/// The error of connecting. Only here does "session expired" come from the server. Elsewhere the
+/// driver also reports it for a session that has moved to another member.
 pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
     match cause {
         DriverError::SessionExpired => {

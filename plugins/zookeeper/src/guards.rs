@@ -4,8 +4,8 @@
 //! when the znode is created again. So each key hashes to a guard. Whoever creates the key touches
 //! the guard in the same `multi`, and whoever relies on a read checks the guard's version.
 //!
-//! Beside the guards, each session has an ephemeral seat. The guards can be deleted only together
-//! with their parent, so never under a live session.
+//! Beside the guards, each session has one ephemeral znode. The guards are deleted only together
+//! with their parent, which is impossible while any session has its znode there.
 
 use std::collections::HashSet;
 
@@ -16,7 +16,7 @@ use crate::{
     connection::Connection,
     error::{self, DriverError},
     layout::{self, Layout},
-    multi::{self, ANY, Answer, Step},
+    multi::{self, ANY, MultiOutcome, Step},
 };
 
 /// Part of the stored format, as is the hash: all clients must agree on a key's guard.
@@ -33,16 +33,17 @@ fn guard(layout: &Layout, number: u32) -> String {
     format!("{}/guard-{number}", layout.home)
 }
 
-pub(crate) fn seat(connection: &Connection) -> String {
+pub(crate) fn session_node(connection: &Connection) -> String {
     let session = layout::session_id(connection.client.session_id().0);
     format!("{}/session-{session}", connection.layout.home)
 }
 
-/// Creates whatever is missing of the namespace, the guards and the session's seat.
+/// Creates whatever is missing of the namespace, the guards and the session's znode.
 pub(crate) async fn install(connection: &Connection) -> Result<()> {
     let layout = &connection.layout;
     let leaves = (0..GUARDS).map(|number| (guard(layout, number), CreateMode::Persistent));
-    let leaves: Vec<_> = leaves.chain([(seat(connection), CreateMode::Ephemeral)]).collect();
+    let leaves: Vec<_> =
+        leaves.chain([(session_node(connection), CreateMode::Ephemeral)]).collect();
 
     for _ in 0..ATTEMPTS {
         let synced = connection.sync();
@@ -59,22 +60,22 @@ pub(crate) async fn install(connection: &Connection) -> Result<()> {
             }
         }
         // If the new ACLs name the digest by another hash than the server's, this fails them all.
-        steps.push(Step::Check(seat(connection), ANY));
-        let answer = match multi::send(connection, &steps).await {
+        steps.push(Step::Check(session_node(connection), ANY));
+        let outcome = match multi::send(connection, &steps).await {
             Err(error)
                 if error.kind() == ErrorKind::Denied && connection.access.try_next_algorithm() =>
             {
                 continue;
             }
-            answer => answer.map_err(Error::unknown_as_unavailable)?,
+            outcome => outcome.map_err(Error::unknown_as_unavailable)?,
         };
-        match answer {
-            Answer::Applied(_) => return Ok(()),
-            Answer::Conflict(DriverError::NoChildrenForEphemerals) => {
+        match outcome {
+            MultiOutcome::Applied(_) => return Ok(()),
+            MultiOutcome::Conflict(DriverError::NoChildrenForEphemerals) => {
                 let message = format!("the namespace {} is an ephemeral znode", layout.root);
                 return Err(Error::new(ErrorKind::Config, message));
             }
-            Answer::Conflict(_) => {}
+            MultiOutcome::Conflict(_) => {}
         }
     }
     Err(Error::new(ErrorKind::Unavailable, "other clients keep changing the namespace"))
@@ -93,7 +94,7 @@ async fn missing_parents(connection: &Connection) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-/// Removes the guards if no session has a seat, and says whether it did.
+/// Removes the guards if no session has a znode beside them. Returns whether it did.
 pub(crate) async fn uninstall(connection: &Connection) -> Result<bool> {
     let layout = &connection.layout;
     let home = connection.client.check_stat(&layout.home).await.map_err(error::of_read)?;
@@ -102,5 +103,5 @@ pub(crate) async fn uninstall(connection: &Connection) -> Result<bool> {
     }
     let paths = (0..GUARDS).map(|number| guard(layout, number)).chain([layout.home.clone()]);
     let steps: Vec<Step> = paths.map(|path| Step::Delete(path, ANY)).collect();
-    Ok(matches!(multi::send(connection, &steps).await?, Answer::Applied(_)))
+    Ok(matches!(multi::send(connection, &steps).await?, MultiOutcome::Applied(_)))
 }

@@ -7,7 +7,7 @@ use rollkeep_api::{Depth, Entry, Key, Result};
 use rollkeep_ensemble::PageSize;
 
 use crate::{
-    cleanup_queue::Chores,
+    cleanup_queue::CleanupQueue,
     connection::Connection,
     layout::{self, Node},
 };
@@ -81,14 +81,14 @@ impl Walk {
         Ok(Some(page))
     }
 
-    /// The entries of the next page. Its empty directories are left to the janitor.
+    /// The entries of the next page. Its empty directories are queued for cleanup.
     pub async fn entries(
         &mut self,
         connection: &Connection,
-        chores: &Chores,
+        cleanup: &CleanupQueue,
     ) -> Result<Option<Vec<Entry>>> {
         let Some(page) = self.page(connection).await? else { return Ok(None) };
-        chores.note_empty(&page);
+        cleanup.note_empty(&page);
         Ok(Some(page.iter().filter_map(|(key, node)| node.entry(key)).collect()))
     }
 }
@@ -100,13 +100,13 @@ fn take(keys: &mut Vec<Key>, most: usize) -> Vec<Key> {
 /// The names of the child znodes that are entries, or have one below them.
 pub(crate) async fn children(
     connection: &Connection,
-    chores: &Chores,
+    cleanup: &CleanupQueue,
     under: &Key,
 ) -> Result<BTreeSet<String>> {
     let (mut names, mut directories) = (BTreeSet::new(), Vec::new());
     let mut walk = Walk::fresh(under, Depth::Children);
     while let Some(page) = walk.page(connection).await? {
-        chores.note_empty(&page);
+        cleanup.note_empty(&page);
         for (key, node) in page {
             if !layout::is_directory(&node.stat) {
                 names.insert(key.name().to_owned());
@@ -117,7 +117,7 @@ pub(crate) async fn children(
     }
     let search = |directory: Key| async move {
         let mut walk = Walk::below(&directory);
-        while let Some(entries) = walk.entries(connection, chores).await? {
+        while let Some(entries) = walk.entries(connection, cleanup).await? {
             if !entries.is_empty() {
                 return Ok(Some(directory.name().to_owned()));
             }

@@ -36,7 +36,7 @@ impl Step {
     }
 }
 
-pub(crate) enum Answer {
+pub(crate) enum MultiOutcome {
     Applied(Applied),
     /// Nothing was applied: a step found the tree different.
     Conflict(DriverError),
@@ -50,7 +50,7 @@ pub(crate) struct Applied {
     pub created: String,
 }
 
-pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Answer> {
+pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<MultiOutcome> {
     let mut writer = connection.client.new_multi_writer();
     let access = &connection.access;
     for step in steps {
@@ -72,10 +72,10 @@ pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Answ
         return Err(Error::new(ErrorKind::Unavailable, "the connection was lost"));
     }
     match writer.commit().await {
-        Ok(results) => Ok(Answer::Applied(applied(results))),
+        Ok(results) => Ok(MultiOutcome::Applied(applied(results))),
         Err(MultiWriteError::RequestFailed { source }) => Err(error::of_write(source)),
         Err(MultiWriteError::OperationFailed { source, .. }) if error::is_conflict(&source) => {
-            Ok(Answer::Conflict(source))
+            Ok(MultiOutcome::Conflict(source))
         }
         Err(MultiWriteError::OperationFailed { index, source }) => {
             if matches!(source, DriverError::SessionExpired | DriverError::SessionMoved) {

@@ -10,7 +10,7 @@ use zookeeper_client::CreateMode;
 
 use crate::{
     connection::Connection,
-    guards::{guard_of, seat},
+    guards::{guard_of, session_node},
     layout::Node,
     multi::{ANY, Step},
 };
@@ -160,7 +160,7 @@ impl<'a> Plan<'a> {
         steps.extend(touched.into_iter().map(Step::touch));
         // Only the reply to a set has the commit's zxid.
         if !steps.iter().any(|step| matches!(step, Step::Set(..))) {
-            steps.push(Step::touch(seat(self.connection)));
+            steps.push(Step::touch(session_node(self.connection)));
         }
         steps
     }

@@ -10,54 +10,58 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cleanup_queue::Chores,
+    cleanup_queue::CleanupQueue,
     commit::Committer,
-    connection::{Dialer, Link},
+    connection::{ClusterConnection, Dialer},
     ephemerals::Ephemerals,
     error::{self, DriverError},
     guards,
     layout::{self, Layout, Node},
     listing::{self, Walk},
     multi::{self, ANY, Applied, Step},
-    session_timer::{Deadline, end, keep},
+    session_timer::{self, Deadline},
     watch,
 };
 
 /// One ZooKeeper session.
 pub(crate) struct ZooKeeperSession {
-    link: Arc<Link>,
+    cluster: Arc<ClusterConnection>,
     session: Session,
     committer: Committer,
     ephemerals: Ephemerals,
-    chores: Arc<Chores>,
+    cleanup: Arc<CleanupQueue>,
     deadline: Arc<Deadline>,
-    keeper: AbortOnDropHandle<()>,
+    timer: AbortOnDropHandle<()>,
 }
 
 impl ZooKeeperSession {
     pub async fn open(members: Vec<Host>, settings: &Settings) -> Result<Self> {
         let dialer = Dialer::new(settings, Arc::new(Layout::new(settings)?));
-        let link = Arc::new(Link::new(dialer, members, settings)?);
-        let line = link.line().await?;
-        guards::install(&line).await?;
-        let id = layout::session_id(line.client.session_id().0);
-        let session = Session::new(id, line.client.session_timeout());
-        let chores = Arc::new(Chores::default());
+        let cluster = Arc::new(ClusterConnection::new(dialer, members, settings)?);
+        let connection = cluster.connection().await?;
+        guards::install(&connection).await?;
+        let id = layout::session_id(connection.client.session_id().0);
+        let session = Session::new(id, connection.client.session_timeout());
+        let cleanup = Arc::new(CleanupQueue::default());
         let deadline = Arc::new(Mutex::new(Some(Instant::now() + session.timeout)));
-        let keeper =
-            tokio::spawn(keep(link.clone(), chores.clone(), deadline.clone(), session.timeout));
-        let (committer, keeper) = (Committer::default(), AbortOnDropHandle::new(keeper));
-        let ephemerals = Ephemerals::new(guards::seat(&line));
-        Ok(Self { link, session, committer, ephemerals, chores, deadline, keeper })
+        let timer = tokio::spawn(session_timer::run(
+            cluster.clone(),
+            cleanup.clone(),
+            deadline.clone(),
+            session.timeout,
+        ));
+        let (committer, timer) = (Committer::default(), AbortOnDropHandle::new(timer));
+        let ephemerals = Ephemerals::new(guards::session_node(&connection));
+        Ok(Self { cluster, session, committer, ephemerals, cleanup, deadline, timer })
     }
 
     async fn apply(&self, commit: &Commit, sequential: bool) -> Result<Outcome<Applied>> {
-        let line = self.link.line().await?;
-        let _room = line.admit(Some(commit)).await?;
-        let _counted = self.ephemerals.admit(&line, commit, sequential).await?;
-        let outcome = self.committer.commit(&line, commit, sequential).await?;
+        let connection = self.cluster.connection().await?;
+        let _room = connection.admit(Some(commit)).await?;
+        let _counted = self.ephemerals.admit(&connection, commit, sequential).await?;
+        let outcome = self.committer.commit(&connection, commit, sequential).await?;
         let deletes = commit.writes.iter().filter(|write| matches!(write, Write::Delete(_)));
-        deletes.for_each(|delete| self.chores.note_gone(delete.key()));
+        deletes.for_each(|delete| self.cleanup.note_gone(delete.key()));
         Ok(outcome)
     }
 }
@@ -73,17 +77,17 @@ impl Registry for ZooKeeperSession {
             Some(deadline) => *deadline = Instant::now() + self.session.timeout,
             None => return Err(Error::new(ErrorKind::SessionExpired, "the session has expired")),
         }
-        let line = self.link.line().await?;
+        let connection = self.cluster.connection().await?;
         // A member answers a read by itself, and a deposed leader a sync. A multi needs a quorum,
         // even one that fails.
-        let check = [Step::Check(guards::seat(&line), ANY)];
-        multi::send(&line, &check).await.map(drop).map_err(Error::unknown_as_unavailable)
+        let check = [Step::Check(guards::session_node(&connection), ANY)];
+        multi::send(&connection, &check).await.map(drop).map_err(Error::unknown_as_unavailable)
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {
-        let line = self.link.line().await?;
-        let _room = line.admit(None).await?;
-        let (synced, read) = (line.sync(), line.client.get_data(key.as_str()));
+        let connection = self.cluster.connection().await?;
+        let _room = connection.admit(None).await?;
+        let (synced, read) = (connection.sync(), connection.client.get_data(key.as_str()));
         let read = read.await;
         synced.await?;
         match read {
@@ -95,9 +99,9 @@ impl Registry for ZooKeeperSession {
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
         let pages = stream::try_unfold(Walk::fresh(under, depth), move |mut walk| async move {
-            let line = self.link.line().await?;
-            let _room = line.admit(None).await?;
-            Ok(walk.entries(&line, &self.chores).await?.map(|page| (page, walk)))
+            let connection = self.cluster.connection().await?;
+            let _room = connection.admit(None).await?;
+            Ok(walk.entries(&connection, &self.cleanup).await?.map(|page| (page, walk)))
         });
         pages.boxed()
     }
@@ -107,18 +111,18 @@ impl Registry for ZooKeeperSession {
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        watch::watch(self.link.line().await?, watch).await
+        watch::watch(self.cluster.connection().await?, watch).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.keeper.abort();
-        end(&self.link, &self.chores).await
+        self.timer.abort();
+        session_timer::end(&self.cluster, &self.cleanup).await
     }
 
     async fn children(&self, under: &Key) -> Result<BTreeSet<String>> {
-        let line = self.link.line().await?;
-        let _room = line.admit(None).await?;
-        listing::children(&line, &self.chores, under).await
+        let connection = self.cluster.connection().await?;
+        let _room = connection.admit(None).await?;
+        listing::children(&connection, &self.cleanup, under).await
     }
 
     async fn enqueue(&self, ticket: &Ticket, conditions: Vec<Condition>) -> Result<Outcome<Entry>> {

@@ -1,4 +1,4 @@
-//! The end of a session: when it is closed, or when its heartbeats have stopped.
+//! Ends a session when it is closed, or when its heartbeats have stopped.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,27 +6,27 @@ use parking_lot::Mutex;
 use rollkeep_api::{ErrorKind, Result};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{cleanup_queue::Chores, connection::Link, directory_cleanup};
+use crate::{cleanup_queue::CleanupQueue, connection::ClusterConnection, directory_cleanup};
 
-/// How long empty directories may delay the end of a session.
-const LONGEST_TIDYING: Duration = Duration::from_secs(2);
+/// The longest that removing empty directories may delay the end of a session.
+const LONGEST_CLEANUP: Duration = Duration::from_secs(2);
 
-/// When the next heartbeat must have begun; `None` once it has not.
+/// The time by which the next heartbeat must begin. It is `None` once that time was missed.
 pub(crate) type Deadline = Mutex<Option<Instant>>;
 
-/// Runs the janitor, and ends the session when heartbeats have stopped for its whole timeout. The
-/// driver's own pings would keep the keys of a client that is stuck.
-pub(crate) async fn keep(
-    link: Arc<Link>,
-    chores: Arc<Chores>,
+/// Runs the directory cleanup, and ends the session when no heartbeat has begun for a whole session
+/// timeout. Otherwise the driver's own pings would keep the keys of a stuck client alive.
+pub(crate) async fn run(
+    cluster: Arc<ClusterConnection>,
+    cleanup: Arc<CleanupQueue>,
     deadline: Arc<Deadline>,
-    patience: Duration,
+    close_timeout: Duration,
 ) {
     tokio::select! {
-        () = directory_cleanup::run(&link, &chores) => {}
+        () = directory_cleanup::run(&cluster, &cleanup) => {}
         () = overdue(&deadline) => {}
     }
-    let _ = timeout(patience, end(&link, &chores)).await;
+    let _ = timeout(close_timeout, end(&cluster, &cleanup)).await;
 }
 
 async fn overdue(deadline: &Deadline) {
@@ -41,17 +41,18 @@ async fn overdue(deadline: &Deadline) {
     }
 }
 
-pub(crate) async fn end(link: &Link, chores: &Chores) -> Result<()> {
-    let closing = link.close_on_drop();
-    let line = match link.line().await {
+pub(crate) async fn end(cluster: &ClusterConnection, cleanup: &CleanupQueue) -> Result<()> {
+    let closing = cluster.close_on_drop();
+    let connection = match cluster.connection().await {
         Err(error) if error.kind() == ErrorKind::SessionExpired => return Ok(()),
-        line => line?,
+        connection => connection?,
     };
-    let allowance = LONGEST_TIDYING.min(line.client.session_timeout() / 5);
-    let tidied = timeout(allowance, directory_cleanup::leave(&line, chores)).await;
-    let ended = line.end_session();
-    drop((closing, line));
-    if let Ok(Err(error)) = tidied {
+    let allowance = LONGEST_CLEANUP.min(connection.client.session_timeout() / 5);
+    let cleaned =
+        timeout(allowance, directory_cleanup::clean_up_on_close(&connection, cleanup)).await;
+    let ended = connection.end_session();
+    drop((closing, connection));
+    if let Ok(Err(error)) = cleaned {
         tracing::debug!(%error, "empty directories were left for later");
     }
     ended.await

@@ -9,12 +9,12 @@ use std::{
 
 use parking_lot::Mutex;
 use rollkeep_api::{Change, Changes, Key, Result, Scope, Watch};
-use rollkeep_ensemble::{Feed, PageSize};
+use rollkeep_ensemble::{ChangeSender, PageSize};
 use tokio::sync::Notify;
 use zookeeper_client::{AddWatchMode, EventType, PersistentWatcher};
 
 use crate::{
-    connection::{Connection, Line},
+    connection::{Connection, MemberConnection},
     error,
     layout::{self, Node},
     listing::{PAGE_NODES, Walk},
@@ -23,30 +23,32 @@ use crate::{
 /// How many keys may wait to be read again before the watch ends.
 const BACKLOG: usize = 200_000;
 
-pub(crate) async fn watch(line: Arc<Line>, watch: Watch) -> Result<Changes> {
-    let added = line.client.watch(watch.key.as_str(), AddWatchMode::PersistentRecursive);
-    let synced = line.sync();
+pub(crate) async fn watch(connection: Arc<MemberConnection>, watch: Watch) -> Result<Changes> {
+    let added = connection.client.watch(watch.key.as_str(), AddWatchMode::PersistentRecursive);
+    let synced = connection.sync();
     let events = added.await.map_err(|cause| error::of_znode(cause, watch.key.as_str()))?;
     synced.await?;
-    Ok(line.feed(|line, feed| async move {
-        let stale = Stale::default();
-        let reader = Reader { connection: &line, watch: &watch, feed, blank: HashSet::new() };
+    Ok(connection.spawn_watch(|connection, sender| async move {
+        let changed = ChangedKeys::default();
+        let reader =
+            Reader { connection: &connection, watch: &watch, sender, blank: HashSet::new() };
         tokio::select! {
-            () = collect(events, &line, &watch, &stale) => Ok(()),
-            ended = reader.run(&stale) => ended,
+            () = collect(events, &connection, &watch, &changed) => Ok(()),
+            ended = reader.run(&changed) => ended,
         }
     }))
 }
 
 /// The keys that changed since they were last read.
 #[derive(Default)]
-struct Stale {
+struct ChangedKeys {
     keys: Mutex<BTreeSet<Key>>,
     added: Notify,
 }
 
-impl Stale {
-    /// Takes keys in order, from past `last` and then from the start, so that none starves.
+impl ChangedKeys {
+    /// Takes up to `most` keys. It starts after `last` and wraps around, so that every key gets its
+    /// turn.
     async fn take(&self, most: usize, last: &Key) -> Vec<Key> {
         while self.keys.lock().is_empty() {
             self.added.notified().await;
@@ -65,10 +67,10 @@ async fn collect(
     mut events: PersistentWatcher,
     connection: &Connection,
     watch: &Watch,
-    stale: &Stale,
+    changed: &ChangedKeys,
 ) {
     while let Some(event) = connection.event(&mut events).await {
-        let mut keys = stale.keys.lock();
+        let mut keys = changed.keys.lock();
         if keys.len() >= BACKLOG {
             return;
         }
@@ -82,28 +84,28 @@ async fn collect(
             }
             _ => continue,
         };
-        stale.added.notify_one();
+        changed.added.notify_one();
     }
 }
 
 struct Reader<'a> {
     connection: &'a Connection,
     watch: &'a Watch,
-    feed: Feed,
+    sender: ChangeSender,
     /// The entries that were sent, and that become directories if they get a child. Other programs
     /// create a parent first and its child after.
     blank: HashSet<Key>,
 }
 
 impl Reader<'_> {
-    async fn run(mut self, stale: &Stale) -> Result<()> {
+    async fn run(mut self, changed: &ChangedKeys) -> Result<()> {
         self.snapshot().await?;
-        self.feed.send([Change::Synced]).await;
+        self.sender.send([Change::Synced]).await;
         let (mut size, mut last) = (PageSize::up_to(PAGE_NODES), Key::root());
         loop {
-            let keys = stale.take(size.get(), &last).await;
+            let keys = changed.take(size.get(), &last).await;
             let parents = keys.iter().filter_map(Key::parent).filter(|it| self.blank.contains(it));
-            stale.keys.lock().extend(parents);
+            changed.keys.lock().extend(parents);
             let nodes = self.connection.nodes(&keys).await?;
             size.observe(keys.len(), nodes.iter().flatten().map(|node| node.data.len()).sum());
             let mut changes = Vec::new();
@@ -116,7 +118,7 @@ impl Reader<'_> {
                 Change::Put(entry) => Some(entry.version),
                 _ => None,
             });
-            self.feed.send(changes).await;
+            self.sender.send(changes).await;
         }
     }
 
@@ -125,14 +127,14 @@ impl Reader<'_> {
         if self.watch.scope != Scope::Descendants && !key.is_root() {
             let node = self.connection.nodes([key]).await?.pop().flatten();
             let change = self.put(key, node.as_ref());
-            self.feed.send(change).await;
+            self.sender.send(change).await;
         }
         if self.watch.scope != Scope::Key {
             let mut walk = Walk::below(key);
             while let Some(page) = walk.page(self.connection).await? {
                 let puts = page.iter().filter_map(|(key, node)| self.put(key, Some(node)));
                 let puts: Vec<Change> = puts.collect();
-                self.feed.send(puts).await;
+                self.sender.send(puts).await;
             }
         }
         Ok(())

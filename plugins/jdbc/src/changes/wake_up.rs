@@ -1,5 +1,5 @@
-//! Wakes the reader when the log may have something for it. Nothing here is relied on: the reader
-//! also looks by itself.
+//! Sends and receives the hints that wake readers. A lost hint only causes a delay, because the
+//! reader also polls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,23 +8,23 @@ use tokio::time::sleep;
 use crate::{
     connect::{failure::Failure, pool::Freshness, rows::exactly},
     context::{
-        session_context::Store,
+        session_context::SessionContext,
         signals::{Hint, Listening},
     },
-    sql::dialect::WakeUp,
+    sql::dialect::WakeUpMode,
 };
 
 const RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
-/// How long until hints are tried again where they did not arrive.
-const MUTE_RETRY: Duration = Duration::from_secs(600);
+/// How long to wait before listening again, after hints did not arrive.
+const NO_HINTS_RETRY: Duration = Duration::from_secs(600);
 
 /// Keeps a listener connected, and passes its hints on.
-pub(crate) async fn listen(store: Arc<Store>) {
+pub(crate) async fn listen(context: Arc<SessionContext>) {
     let mut retry = RETRY;
     loop {
-        let era = store.pool.era();
-        let pause = match era.run_until_cancelled(relay(&store, &mut retry)).await {
+        let generation = context.pool.generation();
+        let pause = match generation.run_until_cancelled(relay(&context, &mut retry)).await {
             None => Duration::ZERO,
             Some(Err(failure)) if failure.is_transient() => {
                 tracing::debug!(%failure, "the connection for wake-ups failed");
@@ -32,13 +32,13 @@ pub(crate) async fn listen(store: Arc<Store>) {
                 retry / 2
             }
             Some(Err(failure)) => {
-                warn_once(&store, &format!("the connection for wake-ups failed ({failure})"));
+                warn_once(&context, &format!("the connection for wake-ups failed ({failure})"));
                 LONGEST_RETRY
             }
             Some(Ok(())) => {
-                let advice = store.dialect.mute_advice;
-                warn_once(&store, &format!("wake-ups do not arrive ({advice})"));
-                MUTE_RETRY
+                let advice = context.dialect.missing_hints_advice;
+                warn_once(&context, &format!("wake-ups do not arrive ({advice})"));
+                NO_HINTS_RETRY
             }
         };
         sleep(pause).await;
@@ -46,38 +46,40 @@ pub(crate) async fn listen(store: Arc<Store>) {
 }
 
 /// Returns `Ok` if hints do not arrive.
-async fn relay(store: &Store, retry: &mut Duration) -> Result<(), Failure> {
-    let dialer = &store.pool.dialer;
-    let listener = dialer.database.listen(dialer.writer(), &store.names.prefix).await?;
+async fn relay(context: &SessionContext, retry: &mut Duration) -> Result<(), Failure> {
+    let dialer = &context.pool.dialer;
+    let listener = dialer.database.listen(dialer.writer(), &context.names.prefix).await?;
     let Some(mut listener) = listener else { return Ok(()) };
-    let _listening = Listening::start(&store.bell);
+    let _listening = Listening::start(&context.wake_up);
     *retry = RETRY;
     while let Some(hint) = listener.next().await? {
-        store.bell.receive(&Hint::parse(&hint));
+        context.wake_up.receive(&Hint::parse(&hint));
     }
     Ok(())
 }
 
-/// Rings the doorbell after this session's commits, once for all that were made during a ring.
-pub(crate) async fn ring_after_commits(store: Arc<Store>) {
+/// Rings the doorbell after this session's commits. Commits that are made during one ring share the
+/// next.
+pub(crate) async fn ring_after_commits(context: Arc<SessionContext>) {
     loop {
-        store.bell.committed.notified().await;
-        ring_doorbell(&store).await;
+        context.wake_up.committed.notified().await;
+        ring_doorbell(&context).await;
     }
 }
 
-/// Wakes the other sessions' readers, where that takes statements of its own.
-pub(crate) async fn ring_doorbell(store: &Store) {
-    let Store { dialect, names, options, pool, .. } = store;
-    let (Some(doorbell), WakeUp::Listen) = (&dialect.doorbell, options.wake_up) else { return };
+/// Wakes the other sessions' readers, if the dialect has a doorbell and it is turned on.
+pub(crate) async fn ring_doorbell(context: &SessionContext) {
+    let SessionContext { dialect, names, options, pool, .. } = context;
+    let (Some(doorbell), WakeUpMode::Listen) = (&dialect.doorbell, options.wake_up) else { return };
     let ring = || async {
         let find = vec![(doorbell.find)(&names.prefix)];
         let [found] = exactly(pool.query(find, Freshness::Any).await?)?;
-        let places = found.rows.iter().flat_map(|row| row.filled());
-        let rings: Vec<_> = places.map(|place| (doorbell.ring)(&names.prefix, place)).collect();
+        let slots = found.rows.iter().flat_map(|row| row.filled());
+        let rings: Vec<_> = slots.map(|slot| (doorbell.ring)(&names.prefix, slot)).collect();
         if rings.is_empty() { Ok(()) } else { pool.query(rings, Freshness::Any).await.map(drop) }
     };
-    // A sleeper that has just left fails the script for those after it.
+    // If a listener has just left, its statement fails and the server skips the later ones. So try
+    // once more.
     if ring().await.is_err()
         && let Err(failure) = ring().await
     {
@@ -85,8 +87,8 @@ pub(crate) async fn ring_doorbell(store: &Store) {
     }
 }
 
-fn warn_once(store: &Store, problem: &str) {
-    if store.bell.should_warn() {
+fn warn_once(context: &SessionContext, problem: &str) {
+    if context.wake_up.should_warn() {
         tracing::warn!("{problem}, so subscriptions poll the database");
     }
 }

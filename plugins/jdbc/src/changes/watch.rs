@@ -12,44 +12,45 @@ use tokio::sync::mpsc;
 
 use crate::{
     changes::{
-        log::{self, Place},
-        reader::Follower,
+        log::{self, Cursor},
+        reader::Watcher,
     },
     connect::{
         failure::Failure,
         pool::Freshness,
-        rows::{Answer, exactly},
+        rows::{StatementResult, exactly},
     },
-    context::session_context::Store,
+    context::session_context::SessionContext,
     listing::{self, Walk},
 };
 
-/// How many pages of the log wait for a watch. Past that, the log itself is its buffer.
+/// How many pages are queued for one watch. When the queue is full, the watch falls behind and
+/// catches up from the log later.
 const QUEUED_PAGES: usize = 8;
 
 pub(crate) async fn start(
-    store: Arc<Store>,
-    reader: mpsc::Sender<Follower>,
+    context: Arc<SessionContext>,
+    reader: mpsc::Sender<Watcher>,
     watch: Watch,
 ) -> Result<Changes> {
-    store.ensure_live()?;
-    let columns = store.entry_columns("data_value");
+    context.ensure_live()?;
+    let columns = context.entry_columns("data_value");
     let mut walk = (watch.scope != Scope::Key).then(|| Walk::new(watch.key.clone(), Depth::All));
-    let mut script = vec![log::end_query(&store)];
+    let mut script = vec![log::end_query(&context)];
     if watch.scope != Scope::Descendants {
-        script.push(listing::get_query(&store, &watch.key));
+        script.push(listing::get_query(&context, &watch.key));
     }
-    script.extend(walk.as_ref().and_then(|walk| walk.query(&store, &columns)));
+    script.extend(walk.as_ref().and_then(|walk| walk.query(&context, &columns)));
 
-    let (answers, end) = read(&store, script).await?;
-    let mut answers = answers.into_iter();
-    let place = log::end(&store, &answers.next().unwrap_or_default())?;
-    let pages: Vec<_> = answers.collect();
+    let (results, end) = read(&context, script).await?;
+    let mut results = results.into_iter();
+    let cursor = log::end(&context, &results.next().unwrap_or_default())?;
+    let pages: Vec<_> = results.collect();
     if let (Some(walk), Some(page)) = (&mut walk, pages.last()) {
         walk.advance(page);
     }
 
-    let ended = store.ended.clone().cancelled_owned();
+    let ended = context.ended.clone().cancelled_owned();
     let changes = try_stream! {
         let mut ends = vec![end];
         for page in pages {
@@ -58,28 +59,29 @@ pub(crate) async fn start(
             }
         }
         while let Some(walk) = &mut walk {
-            let Some(query) = walk.query(&store, &columns) else { break };
-            let (answers, end) = read(&store, vec![query]).await?;
-            let [page] = exactly(answers)?;
+            let Some(query) = walk.query(&context, &columns) else { break };
+            let (results, end) = read(&context, vec![query]).await?;
+            let [page] = exactly(results)?;
             walk.advance(&page);
             ends.push(end);
             for entry in listing::entries(&page)? {
                 yield Change::Put(entry);
             }
         }
-        ends.retain(|&end| end != place);
+        ends.retain(|&end| end != cursor);
 
         let (sender, mut queue) = mpsc::channel(QUEUED_PAGES);
-        reader.send(Follower::new(watch, place, sender)).await.map_err(|_| store.expire())?;
+        reader.send(Watcher::new(watch, cursor, sender)).await.map_err(|_| context.expire())?;
         while let Some(page) = queue.recv().await {
-            // The reader passes over a watch whose queue is full.
+            // The reader skips a watch whose queue is full, so wake it now that there is room.
             if queue.len() + 1 >= QUEUED_PAGES {
-                store.bell.due.notify_one();
+                context.wake_up.due.notify_one();
             }
             for change in page? {
-                // A page may show a write after `place` that a failover has lost since.
+                // A page of the snapshot may contain a write after `cursor` that a failover has
+                // since lost.
                 if change == Change::Synced && !ends.is_empty() {
-                    log::has_all(&store, &ends).await?.then_some(()).ok_or_else(log::gap)?;
+                    log::contains_all(&context, &ends).await?.then_some(()).ok_or_else(log::gap)?;
                 }
                 yield change;
             }
@@ -88,13 +90,16 @@ pub(crate) async fn start(
     Ok(changes.take_until(ended).boxed())
 }
 
-/// Runs a script, and also gives the end of the log just after it.
-async fn read(store: &Store, mut script: Vec<String>) -> Result<(Vec<Answer>, Place), Failure> {
-    script.push(log::end_query(store));
-    let mut answers = store.pool.query(script, Freshness::Latest).await?;
-    let end = match answers.pop_if(|last| !last.is_cut) {
-        Some(end) => log::end(store, &end)?,
-        None => log::read_end(store).await?,
+/// Runs a script, and also returns the end of the log just after it.
+async fn read(
+    context: &SessionContext,
+    mut script: Vec<String>,
+) -> Result<(Vec<StatementResult>, Cursor), Failure> {
+    script.push(log::end_query(context));
+    let mut results = context.pool.query(script, Freshness::Latest).await?;
+    let end = match results.pop_if(|last| !last.is_truncated) {
+        Some(end) => log::end(context, &end)?,
+        None => log::read_end(context).await?,
     };
-    Ok((answers, end))
+    Ok((results, end))
 }

@@ -41,14 +41,14 @@ pub struct Server {
     /// The TCP port. PostgreSQL also has it in the name of its socket.
     pub port: u16,
     /// The address to connect to, where the host's name is only for checking its certificate.
-    pub address: Option<IpAddr>,
+    pub ip_address: Option<IpAddr>,
     protocol: Protocol,
 }
 
 impl Server {
     /// The socket's file, if the server is reached through one.
     pub fn socket(&self) -> Option<String> {
-        let is_socket = self.host.starts_with('/') && self.address.is_none();
+        let is_socket = self.host.starts_with('/') && self.ip_address.is_none();
         is_socket.then(|| match self.protocol {
             Protocol::Postgres => {
                 format!("{}/.s.PGSQL.{}", self.host.trim_end_matches('/'), self.port)
@@ -59,13 +59,14 @@ impl Server {
 
     fn new(protocol: Protocol, host: &str, port: Option<u16>) -> Self {
         let port = port.unwrap_or(protocol.default_port());
-        Self { host: host.to_owned(), port, address: None, protocol }
+        Self { host: host.to_owned(), port, ip_address: None, protocol }
     }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let host = self.address.map_or_else(|| self.host.clone(), |address| address.to_string());
+        let host =
+            self.ip_address.map_or_else(|| self.host.clone(), |ip_address| ip_address.to_string());
         match self.socket() {
             Some(socket) => f.write_str(&socket),
             None if host.contains(':') => write!(f, "[{host}]:{}", self.port),
@@ -76,7 +77,7 @@ impl fmt::Display for Server {
 
 /// A database on one or more servers.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Place {
+pub struct DatabaseAddress {
     /// The servers, of which one takes writes. There is at least one.
     pub servers: Vec<Server>,
     /// The database's name.
@@ -86,7 +87,7 @@ pub struct Place {
 /// Completes "expected …" about a URL. It quotes nothing of the URL, which may hold a password.
 type Expected = String;
 
-impl Place {
+impl DatabaseAddress {
     /// What the URL names, and the source of its hosts. As in the drivers, a parameter wins over
     /// the part before the `?`.
     pub(crate) fn read(url: &StoreUrl, protocol: Protocol) -> Result<(Self, Origin), Expected> {
@@ -119,7 +120,7 @@ impl Place {
             set_ports(&mut servers, &ports)?;
         }
 
-        // These are shown in messages, so a password that has run into one must be refused.
+        // These texts appear in messages, so refuse any that may contain a password by mistake.
         let mut texts = servers.iter().map(|it| it.host.as_str()).chain(parameter(url, names));
         if texts.any(|text| text.contains(['=', '@', '\0'])) || database.contains('\0') {
             return Err("a plain host, socket and database, with & between the parameters".into());
@@ -127,15 +128,15 @@ impl Place {
         Ok((Self { servers, database: database.to_owned() }, origin))
     }
 
-    /// The place that release 0.1.0 used, which read only the part before the `?`. `None` if it
+    /// The address that release 0.1.0 used, which read only the part before the `?`. `None` if it
     /// could not connect with this URL.
     pub(crate) fn without_parameters(url: &StoreUrl, protocol: Protocol) -> Option<Self> {
         let servers = url.hosts().iter().map(|host| Server::new(protocol, &host.name, host.port));
         let usable = servers.filter(|it| protocol == Protocol::Postgres || it.socket().is_none());
-        let place =
+        let address =
             Self { servers: usable.collect(), database: url.path().trim_matches('/').to_owned() };
-        let is_complete = !place.servers.is_empty() && !place.database.is_empty();
-        (is_complete && url.qualifier().is_none()).then_some(place)
+        let is_complete = !address.servers.is_empty() && !address.database.is_empty();
+        (is_complete && url.qualifier().is_none()).then_some(address)
     }
 
     /// The servers, as they are named in messages.
@@ -144,14 +145,14 @@ impl Place {
     }
 }
 
-/// The values of the parameters with any of these names, which are given as by [`squeezed`].
+/// The values of the parameters with any of these names, which are given as by [`normalized`].
 pub fn parameters<'u>(url: &'u StoreUrl, names: &[&str]) -> impl Iterator<Item = &'u str> {
-    let named = url.parameters().filter(|(name, _)| names.contains(&squeezed(name).as_str()));
+    let named = url.parameters().filter(|(name, _)| names.contains(&normalized(name).as_str()));
     named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
 }
 
 /// The name in lower case, without `-`, `_` and `.`.
-pub(crate) fn squeezed(name: &str) -> String {
+pub(crate) fn normalized(name: &str) -> String {
     name.trim().replace(['-', '_', '.'], "").to_ascii_lowercase()
 }
 
@@ -229,7 +230,7 @@ fn set_addresses(servers: &mut Vec<Server>, list: &str) -> Result<(), Expected> 
     if servers.len() != addresses.len() || servers.iter().any(|it| it.socket().is_some()) {
         return Err(EXPECTED.into());
     }
-    servers.iter_mut().zip(addresses).for_each(|(it, address)| it.address = Some(address));
+    servers.iter_mut().zip(addresses).for_each(|(it, ip_address)| it.ip_address = Some(ip_address));
     Ok(())
 }
 

@@ -12,34 +12,39 @@ use sqlx::{
 use crate::connect::{
     failure::{Failure, Fault},
     login,
-    rows::{Answer, Row},
+    rows::{Row, StatementResult},
 };
 
-/// A script's rows are cut off past this size, which bounds the memory of a page of large values.
-const MOST_ANSWER_BYTES: usize = 16 << 20;
-/// How long a server gets to take a polite goodbye.
-pub(crate) const GOODBYE: Duration = Duration::from_millis(500);
+/// A script's rows are truncated at this size, which limits the memory for a page of large values.
+const MOST_RESULT_BYTES: usize = 16 << 20;
+/// The longest wait for an orderly close of a connection.
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// A connection to the database. Dropping it cuts it, which rolls back what is open.
+/// A connection to the database. Dropping it closes the socket, which rolls back an open
+/// transaction.
 #[async_trait]
 pub trait Connection: Send {
-    /// Runs statements in one round trip, adding an answer for each one that completes.
+    /// Runs statements in one round trip, and adds a result for each statement that completes.
     ///
-    /// After an answer that [is cut](Answer::is_cut), or a failure other than [`Fault::Busy`] and
-    /// [`Fault::NoTable`], it is not used again.
-    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure>;
+    /// The connection is not used again after a [truncated](StatementResult::is_truncated) result,
+    /// or after a failure other than [`Fault::Busy`] and [`Fault::NoTable`].
+    async fn run(
+        &mut self,
+        script: &[String],
+        results: &mut Vec<StatementResult>,
+    ) -> Result<(), Failure>;
 
     /// Runs a script that commits as it ends, with or without `COMMIT`. It also fails if the server
     /// reports success for a commit that is not as durable as it should be.
     async fn commit(
         &mut self,
         script: &[String],
-        answers: &mut Vec<Answer>,
+        results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        self.run(script, answers).await
+        self.run(script, results).await
     }
 
-    /// Ends an idle connection in good order, or gives it back to its lender. It never hangs.
+    /// Closes an idle connection, or returns it to the application's pool. It never hangs.
     async fn close(self: Box<Self>);
 }
 
@@ -51,8 +56,8 @@ pub trait Wire: 'static {
     /// The login methods that the driver has, for an error message.
     const LOGIN_METHODS: &str = "";
 
-    /// A query that runs just before a commit, and gives a row if that commit waits for a standby.
-    /// The rest of the answer is then read through [`watch_commit`](Self::watch_commit).
+    /// A query that runs just before a commit, and returns a row if that commit waits for a
+    /// standby. The rest of the response is then read through [`watch_commit`](Self::watch_commit).
     const STANDBY_PROBE: Option<&str> = None;
 
     /// Polls the driver once, and fails if it reads that the wait for a standby was cut short.
@@ -72,7 +77,7 @@ pub trait Wire: 'static {
     /// What one of the server's own errors means.
     fn fault(error: &dyn DatabaseError) -> Fault;
 
-    /// Whether this error, in answer to `COMMIT`, is known to mean that nothing was committed.
+    /// Whether this error from `COMMIT` proves that nothing was committed.
     fn is_rollback(error: &dyn DatabaseError) -> bool;
 
     /// The login method that the driver lacks, if this protocol error of the driver says so.
@@ -93,7 +98,7 @@ pub trait Wire: 'static {
             sqlx::Error::Io(error) if error.kind() == io::ErrorKind::InvalidData => {
                 (Fault::Denied, error.into())
             }
-            sqlx::Error::Io(error) => (Fault::Link, error.into()),
+            sqlx::Error::Io(error) => (Fault::ConnectionLost, error.into()),
             sqlx::Error::Tls(_) => (Fault::Denied, error.into()),
             sqlx::Error::Configuration(_) | sqlx::Error::PoolClosed => {
                 (Fault::Config, error.into())
@@ -101,7 +106,7 @@ pub trait Wire: 'static {
             sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } => {
                 (Fault::Other, error.into())
             }
-            _ => (Fault::Link, error.into()),
+            _ => (Fault::ConnectionLost, error.into()),
         };
         let mut failure = Failure::new(fault, cause);
         failure.is_rollback = is_rollback;
@@ -114,17 +119,17 @@ pub struct SqlxConnection<W: Wire>(Source<W::Db>);
 
 enum Source<Db: sqlx::Database> {
     Own(Db::Connection),
-    Lent(Loan<Db>),
+    Borrowed(Borrowed<Db>),
 }
 
-/// A connection of an application's pool. It goes back only from [`Connection::close`]: one that
-/// is dropped may be inside a transaction, or on a dead link.
-struct Loan<Db: sqlx::Database> {
+/// A connection from an application's pool. Only [`Connection::close`] returns it to the pool,
+/// because a dropped connection may be inside a transaction or may be dead.
+struct Borrowed<Db: sqlx::Database> {
     connection: Option<PoolConnection<Db>>,
     restore: Vec<String>,
 }
 
-impl<Db: sqlx::Database> Drop for Loan<Db> {
+impl<Db: sqlx::Database> Drop for Borrowed<Db> {
     fn drop(&mut self) {
         drop(self.connection.take().map(PoolConnection::detach));
     }
@@ -144,7 +149,7 @@ impl<W: Wire> SqlxConnection<W> {
     /// Borrows a connection from an application's pool. `restore` runs before it goes back.
     pub async fn borrow(pool: &sqlx::Pool<W::Db>, restore: Vec<String>) -> Result<Self, Failure> {
         let connection = Some(pool.acquire().await.map_err(W::failure)?);
-        Ok(Self(Source::Lent(Loan { connection, restore })))
+        Ok(Self(Source::Borrowed(Borrowed { connection, restore })))
     }
 }
 
@@ -152,16 +157,17 @@ impl<W: Wire> SqlxConnection<W>
 where
     for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
 {
-    /// `probe` is the index that the answer to [`Wire::STANDBY_PROBE`] would have. It is left out.
+    /// `probe` is the index at which the result of [`Wire::STANDBY_PROBE`] arrives. That result is
+    /// not added to `results`.
     async fn execute(
         &mut self,
         script: String,
         mut probe: Option<usize>,
-        answers: &mut Vec<Answer>,
+        results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
         let connection = match &mut self.0 {
             Source::Own(connection) => Some(connection),
-            Source::Lent(loan) => loan.connection.as_deref_mut(),
+            Source::Borrowed(borrowed) => borrowed.connection.as_deref_mut(),
         };
         let connection = connection.ok_or_else(|| W::failure(sqlx::Error::PoolClosed))?;
         let mut steps = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
@@ -175,7 +181,7 @@ where
                 }
             });
             let Some(step) = next.await? else { return Ok(()) };
-            if probe == Some(answers.len()) {
+            if probe == Some(results.len()) {
                 awaits_standby |= step.is_right();
                 probe = probe.filter(|_| step.is_right());
                 continue;
@@ -183,7 +189,7 @@ where
             let row = match step {
                 Either::Left(result) => {
                     let (rows, changed) = (std::mem::take(&mut rows), W::changed(&result));
-                    answers.push(Answer { rows, changed, is_cut: false });
+                    results.push(StatementResult { rows, changed, is_truncated: false });
                     continue;
                 }
                 Either::Right(row) => row,
@@ -192,8 +198,8 @@ where
             let row = Row(cells.collect::<sqlx::Result<_>>().map_err(W::failure)?);
             size += row.0.iter().flatten().map(Bytes::len).sum::<usize>();
             rows.push(row);
-            if size > MOST_ANSWER_BYTES {
-                answers.push(Answer { rows, changed: 0, is_cut: true });
+            if size > MOST_RESULT_BYTES {
+                results.push(StatementResult { rows, changed: 0, is_truncated: true });
                 return Ok(());
             }
         }
@@ -205,45 +211,50 @@ impl<W: Wire> Connection for SqlxConnection<W>
 where
     for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
 {
-    async fn run(&mut self, script: &[String], answers: &mut Vec<Answer>) -> Result<(), Failure> {
-        self.execute(script.join(";\n"), None, answers).await
+    async fn run(
+        &mut self,
+        script: &[String],
+        results: &mut Vec<StatementResult>,
+    ) -> Result<(), Failure> {
+        self.execute(script.join(";\n"), None, results).await
     }
 
     async fn commit(
         &mut self,
         script: &[String],
-        answers: &mut Vec<Answer>,
+        results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        let Some(probe) = W::STANDBY_PROBE else { return self.run(script, answers).await };
+        let Some(probe) = W::STANDBY_PROBE else { return self.run(script, results).await };
         let mut statements: Vec<&str> = script.iter().map(String::as_str).collect();
         let index = statements.len() - usize::from(statements.last() == Some(&"COMMIT"));
         statements.insert(index, probe);
-        self.execute(statements.join(";\n"), Some(answers.len() + index), answers).await
+        self.execute(statements.join(";\n"), Some(results.len() + index), results).await
     }
 
     async fn close(mut self: Box<Self>) {
-        let goodbye = async {
-            if let Source::Lent(loan) = &mut self.0 {
-                let restore = std::mem::take(&mut loan.restore);
+        let close = async {
+            if let Source::Borrowed(borrowed) = &mut self.0 {
+                let restore = std::mem::take(&mut borrowed.restore);
                 if !restore.is_empty() && self.run(&restore, &mut Vec::new()).await.is_err() {
                     return;
                 }
             }
             match self.0 {
                 Source::Own(connection) => drop(connection.close().await),
-                Source::Lent(mut loan) => drop(loan.connection.take()),
+                Source::Borrowed(mut borrowed) => drop(borrowed.connection.take()),
             }
         };
-        let _ = tokio::time::timeout(GOODBYE, goodbye).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
     }
 }
 
-/// Once a script is sent, only the server's own error says what became of it. A TLS error, which
-/// means a refusal while connecting, is now a broken link like any other.
+/// Classifies an error that occurs after a script was sent. Only an error from the server itself
+/// says what happened to the script. Every other error means a lost connection, including a TLS
+/// error, which would mean a refusal while connecting.
 fn mid_script<W: Wire>(error: sqlx::Error) -> Failure {
     match error {
         sqlx::Error::Database(_) => W::failure(error),
-        _ => Failure::new(Fault::Link, error),
+        _ => Failure::new(Fault::ConnectionLost, error),
     }
 }
 

@@ -13,17 +13,18 @@ pub trait Database: Send + Sync + 'static {
     /// Opens a connection to the host with this index.
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure>;
 
-    /// A connection for one request, where an application's pool lends them.
+    /// Borrows a connection for one request, if the back end runs on an application's pool.
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {
         Ok(None)
     }
 
-    /// Hands over a connection that the database keeps for itself, when the session ends.
+    /// Returns the connection that this value keeps open for itself, so that the session can close
+    /// it.
     fn take_own_connection(&self) -> Option<Box<dyn Connection>> {
         None
     }
 
-    /// The quoted name of the tables' schema, where the connection's default will not do.
+    /// The quoted name of the tables' schema, if a new connection's default schema may be another.
     async fn schema(&self) -> Result<Option<String>, Failure> {
         Ok(None)
     }

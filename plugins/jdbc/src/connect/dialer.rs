@@ -20,8 +20,8 @@ use crate::{
     sql::dialect::Dialect,
 };
 
-/// How long a host has to itself before the next is tried too. A silent host must not use up a
-/// heartbeat's interval.
+/// How long to wait for one host before also trying the next. A host that does not respond must not
+/// use up a whole heartbeat interval.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(crate) struct Dialer {
@@ -41,7 +41,8 @@ impl Dialer {
         self.writer.load(Ordering::Relaxed)
     }
 
-    /// Puts last a host that refused a write, since its answer to the usual question may not say so.
+    /// Moves a host that refused a write to the end of the order, because the read-only query may
+    /// not detect that it refuses writes.
     pub fn pass_over(&self, host: usize) {
         let (next, order) = ((host + 1) % self.hosts.len(), Ordering::Relaxed);
         let _ = self.writer.compare_exchange(host, next, order, order);
@@ -70,11 +71,11 @@ impl Dialer {
 
     async fn try_host(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
         let mut connection = self.database.connect(host).await?;
-        let mut answers = Vec::new();
+        let mut results = Vec::new();
         if let Some(query) = self.dialect.read_only {
-            connection.run(&[query.to_owned()], &mut answers).await?;
+            connection.run(&[query.to_owned()], &mut results).await?;
         }
-        if answers.iter().all(|answer| answer.rows.is_empty()) {
+        if results.iter().all(|result| result.rows.is_empty()) {
             return Ok(connection);
         }
         connection.close().await;
@@ -86,9 +87,13 @@ pub(crate) fn read_only() -> Failure {
     Failure::new(Fault::ReadOnly, "the server takes no writes")
 }
 
-/// One failure for all hosts. A wrong password at one is the news, not that the others are standbys.
+/// Combines the failures of all hosts. A permanent failure, such as a wrong password, decides the
+/// kind, because it matters more than the other hosts being standbys.
 fn together(failures: &[Failure]) -> Failure {
-    let telling = failures.iter().min_by_key(|failure| failure.is_transient());
+    let most_useful = failures.iter().min_by_key(|failure| failure.is_transient());
     let causes: Vec<String> = failures.iter().map(Failure::to_string).collect();
-    Failure::new(telling.map_or(Fault::Link, |failure| failure.fault), causes.join("; "))
+    Failure::new(
+        most_useful.map_or(Fault::ConnectionLost, |failure| failure.fault),
+        causes.join("; "),
+    )
 }

@@ -4,7 +4,7 @@ use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl};
 
 use crate::{
     connect::{
-        address::{Place, Protocol, squeezed},
+        address::{DatabaseAddress, Protocol, normalized},
         failure::{Failure, Fault},
         tls_settings::{SYSTEM, Tls},
     },
@@ -15,7 +15,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Endpoint {
     /// The servers and the database.
-    pub place: Place,
+    pub address: DatabaseAddress,
     /// How connections are secured.
     pub tls: Tls,
     /// The URL that it was read from.
@@ -31,7 +31,8 @@ impl Endpoint {
         Self::checked(settings.clone(), url, &Setting::URL, protocol)
     }
 
-    /// The endpoint of a second URL, if `setting` has one. What it leaves out is as in this one.
+    /// The endpoint of a second URL, if `setting` has one. It inherits from this endpoint whatever
+    /// that URL leaves out.
     pub fn beside(&self, setting: &Setting) -> Result<Option<Self>> {
         let Some(text) = self.settings.text(setting) else { return Ok(None) };
         let url =
@@ -41,7 +42,7 @@ impl Endpoint {
         let given: Vec<_> = account.chain(url.parameters()).collect();
         let own = |known: &Setting| given.iter().rev().find(|(name, _)| is_named(known, name));
 
-        // What this URL says must not lose to a setting that it would inherit.
+        // A value in the second URL overrides the inherited settings of its group.
         let mut settings = Settings::new();
         for (group, inherited) in [
             (&[Setting::USER][..], &[Setting::USER][..]),
@@ -67,15 +68,16 @@ impl Endpoint {
     pub fn former(&self) -> Option<Self> {
         let was_refused = *self.settings.origin(&SSL_ACCEPT) == Origin::Url
             || self.settings.text(&SSL_ROOT_CERT) == Some(SYSTEM);
-        let place = Place::without_parameters(&self.url, self.protocol).filter(|_| !was_refused)?;
-        Some(Self { place, ..self.clone() })
+        let address = DatabaseAddress::without_parameters(&self.url, self.protocol)
+            .filter(|_| !was_refused)?;
+        Some(Self { address, ..self.clone() })
     }
 
     /// Records the servers and the database, so that they can be shown.
     pub fn describe(&self, settings: &mut Settings) {
-        let hosts = self.place.hosts().join(",");
+        let hosts = self.address.hosts().join(",");
         settings.set(&Setting::EFFECTIVE_HOST, hosts, self.source_of_hosts.clone());
-        settings.set(&Setting::EFFECTIVE_DATABASE, &self.place.database, Origin::Url);
+        settings.set(&Setting::EFFECTIVE_DATABASE, &self.address.database, Origin::Url);
     }
 
     /// The account's name, if one is set.
@@ -101,13 +103,13 @@ impl Endpoint {
         source: &Setting,
         protocol: Protocol,
     ) -> Result<Self> {
-        let (place, source_of_hosts) =
-            Place::read(&url, protocol).map_err(|expected| settings.invalid(source, &expected))?;
+        let (address, source_of_hosts) = DatabaseAddress::read(&url, protocol)
+            .map_err(|expected| settings.invalid(source, &expected))?;
         let tls = Tls::read(&settings, &url, protocol)?;
-        Ok(Self { place, tls, url, protocol, source_of_hosts, settings })
+        Ok(Self { address, tls, url, protocol, source_of_hosts, settings })
     }
 }
 
 fn is_named(setting: &Setting, name: &str) -> bool {
-    setting.aliases.iter().chain([&setting.name]).any(|known| squeezed(known) == squeezed(name))
+    setting.aliases.iter().chain([&setting.name]).any(|known| normalized(known) == normalized(name))
 }

@@ -7,8 +7,8 @@ use rollkeep_api::{Error, ErrorKind};
 /// The kinds of failure that the engine tells apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
-    /// The connection broke or fell silent, so nothing is known of what was sent on it.
-    Link,
+    /// The connection broke or timed out, so the outcome of what was sent on it is unknown.
+    ConnectionLost,
     /// The server refused for now: a lock timeout, a deadlock, a cancel or a lack of resources.
     Busy,
     /// The server committed without the standby that it should have waited for.
@@ -36,7 +36,7 @@ pub enum Fault {
 pub struct Failure {
     /// What kind of failure it is.
     pub fault: Fault,
-    /// Whether it proves that nothing was committed, even in answer to `COMMIT`.
+    /// Whether it proves that nothing was committed, even if `COMMIT` caused it.
     pub is_rollback: bool,
     cause: Box<dyn StdError + Send + Sync>,
 }
@@ -52,8 +52,8 @@ impl Failure {
         Self::new(self.fault, format!("{host}: {self}"))
     }
 
-    /// The error for a client that is starting. One that is running waits for a missing table or
-    /// database to come back, but at the start it is a mistake in the configuration.
+    /// Adjusts the failure for a client that is starting. A running client waits for a missing
+    /// table or database to come back, but at the start it means that the configuration is wrong.
     pub fn at_start(mut self) -> Self {
         if matches!(self.fault, Fault::NoTable | Fault::NoDatabase) {
             self.fault = Fault::Config;
@@ -63,7 +63,7 @@ impl Failure {
 
     /// Whether trying again may help.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self.fault, Fault::Link | Fault::Busy | Fault::ReadOnly)
+        matches!(self.fault, Fault::ConnectionLost | Fault::Busy | Fault::ReadOnly)
     }
 }
 
@@ -73,11 +73,12 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The error for a script that changed nothing. A commit that may have landed never comes here.
+/// Converts the failure of a script that changed nothing. It must not be used for a commit that may
+/// have been applied.
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let (kind, message) = match failure.fault {
-            Fault::Link => (ErrorKind::Unavailable, "the database cannot be reached"),
+            Fault::ConnectionLost => (ErrorKind::Unavailable, "the database cannot be reached"),
             Fault::Busy => (ErrorKind::Unavailable, "the database is busy"),
             Fault::Unreplicated => (ErrorKind::Unavailable, "no standby confirmed the write"),
             Fault::ReadOnly => (ErrorKind::Unavailable, "the database is read-only"),

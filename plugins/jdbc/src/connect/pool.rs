@@ -1,7 +1,8 @@
 //! The connections that a session's requests share.
 //!
-//! sqlx's pool pings twice for each query, hides why a connection failed and takes back one whose
-//! query was dropped. Here a connection returns only after a whole answer, outside a transaction.
+//! sqlx's pool is not used. It pings twice for each query, hides why a connection failed, and
+//! reuses a connection whose query was dropped. Here a connection returns to the pool only after
+//! its whole response was read, and only outside a transaction.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -21,16 +22,18 @@ use crate::{
         connection::Connection,
         dialer::{self, Dialer},
         failure::{Failure, Fault},
-        rows::Answer,
+        rows::StatementResult,
     },
     settings::Options,
     sql::dialect::Dialect,
 };
 
-/// How long a request waits for a connection in use before it opens another, which takes longer.
+/// How long a request waits for a busy connection to become free. After that it opens a new one,
+/// which is slower.
 const BRIEF_WAIT: Duration = Duration::from_millis(5);
-/// How long a request on a connection from before an outage may go on after it.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How long a request on a connection from before an outage may continue after the outage has
+/// ended.
+const OLD_CONNECTION_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Pool {
     pub dialer: Dialer,
@@ -39,43 +42,49 @@ pub(crate) struct Pool {
     request_timeout: Duration,
     idle_timeout: Duration,
     slots: Semaphore,
-    /// The most recently used last.
-    idle: Mutex<Vec<(Link, Instant)>>,
+    /// The idle connections and when each was returned, oldest first.
+    idle: Mutex<Vec<(HostConnection, Instant)>>,
     returned: Notify,
-    /// Cancelled when the latest lease for a write ends.
+    /// Cancelled when the latest write gives up its connection.
     write: Mutex<Option<CancellationToken>>,
-    /// Cancelled and replaced when an outage ends.
-    era: Mutex<CancellationToken>,
-    /// Whether a statement has failed for want of [`Dialect::caution`].
-    needs_caution: AtomicBool,
+    /// Shared by all connections that were opened since the last outage. It is cancelled and
+    /// replaced when an outage ends.
+    generation: Mutex<CancellationToken>,
+    /// Set once the server has refused a script as busy. Every script then starts with
+    /// [`Dialect::prelude`].
+    always_needs_prelude: AtomicBool,
 }
 
-/// A connection, and what is known of it.
-pub(crate) struct Link {
-    connection: Box<dyn Connection>,
+/// A connection, with the host that it leads to and the generation in which it was opened.
+pub(crate) struct HostConnection {
+    inner: Box<dyn Connection>,
     host: usize,
-    era: CancellationToken,
+    generation: CancellationToken,
     is_borrowed: bool,
     /// Whether a script has succeeded on it.
-    is_proven: bool,
+    has_succeeded: bool,
 }
 
-/// A connection that is taken from the pool. Dropping it cuts the connection.
-pub(crate) struct Lease<'a> {
-    pub link: Link,
+/// A connection that was taken from the pool. Dropping it closes the connection instead of
+/// returning it.
+pub(crate) struct PooledConnection<'a> {
+    pub connection: HostConnection,
     pool: &'a Pool,
     _slot: SemaphorePermit<'a>,
     write: Option<DropGuard>,
 }
 
-/// Whether an answer may come from a server that has stopped being the writer.
+/// Whether a script must run on the server that currently takes writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
+    /// It must. The script also asks whether the server is read-only, and fails if it is.
     Latest,
-    /// As `Latest`, for a script that a read-only server should refuse by itself.
+    /// Like `Latest`, for a script that writes. A read-only server normally refuses it without an
+    /// extra query.
     Write,
-    /// As `Write`, for a script that also commits. See [`Connection::commit`].
+    /// Like `Write`, for a script that also commits. See [`Connection::commit`].
     Commit,
+    /// Any server may answer.
     Any,
 }
 
@@ -91,8 +100,8 @@ impl Pool {
             idle: Mutex::default(),
             returned: Notify::new(),
             write: Mutex::default(),
-            era: Mutex::default(),
-            needs_caution: AtomicBool::new(false),
+            generation: Mutex::default(),
+            always_needs_prelude: AtomicBool::new(false),
         }
     }
 
@@ -101,13 +110,13 @@ impl Pool {
         &self,
         script: Vec<String>,
         freshness: Freshness,
-    ) -> Result<Vec<Answer>, Failure> {
-        let mut lease = self.lease().await?;
-        let answers = self.query_on(&mut lease.link, script, freshness).await?;
-        if !answers.last().is_some_and(|answer| answer.is_cut) {
-            lease.release().await;
+    ) -> Result<Vec<StatementResult>, Failure> {
+        let mut pooled = self.acquire().await?;
+        let results = self.query_on(&mut pooled.connection, script, freshness).await?;
+        if !results.last().is_some_and(|result| result.is_truncated) {
+            pooled.release().await;
         }
-        Ok(answers)
+        Ok(results)
     }
 
     /// Runs a script that leaves no transaction open.
@@ -117,129 +126,145 @@ impl Pool {
     /// connecting again would use up the server's connections while a table is locked.
     pub async fn query_on(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         mut script: Vec<String>,
         freshness: Freshness,
-    ) -> Result<Vec<Answer>, Failure> {
-        let is_cautious = !link.is_proven || self.needs_caution.load(Ordering::Relaxed);
-        let caution = if is_cautious { self.dialect.caution } else { &[] };
-        script.splice(..0, caution.iter().map(|&statement| statement.to_owned()));
-        let answers = self.ask(link, script, freshness).await.inspect_err(|failure| {
-            self.needs_caution.fetch_or(failure.fault == Fault::Busy, Ordering::Relaxed);
-        })?;
-        link.is_proven = true;
-        Ok(answers.into_iter().skip(caution.len()).collect())
+    ) -> Result<Vec<StatementResult>, Failure> {
+        let needs_prelude =
+            !connection.has_succeeded || self.always_needs_prelude.load(Ordering::Relaxed);
+        let prelude = if needs_prelude { self.dialect.prelude } else { &[] };
+        script.splice(..0, prelude.iter().map(|&statement| statement.to_owned()));
+        let results =
+            self.run_repeatable(connection, script, freshness).await.inspect_err(|failure| {
+                self.always_needs_prelude.fetch_or(failure.fault == Fault::Busy, Ordering::Relaxed);
+            })?;
+        connection.has_succeeded = true;
+        Ok(results.into_iter().skip(prelude.len()).collect())
     }
 
     /// Runs statements that are safe to repeat, so an error never leaves the outcome unknown.
-    pub async fn ask(
+    pub async fn run_repeatable(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         mut script: Vec<String>,
         freshness: Freshness,
-    ) -> Result<Vec<Answer>, Failure> {
-        let must_ask = match freshness {
+    ) -> Result<Vec<StatementResult>, Failure> {
+        let must_check = match freshness {
             Freshness::Latest => true,
             Freshness::Write | Freshness::Commit => self.dialect.read_only_has_exceptions,
             Freshness::Any => false,
         };
-        let guard = self.dialect.read_only.filter(|_| must_ask);
-        script.extend(guard.map(str::to_owned));
-        let mut answers = Vec::with_capacity(script.len());
-        self.run(link, &script, freshness == Freshness::Commit, &mut answers).await?;
-        let verdict = answers.pop_if(|last| guard.is_some() && !last.is_cut);
-        if verdict.is_some_and(|verdict| !verdict.rows.is_empty()) {
+        let read_only_query = self.dialect.read_only.filter(|_| must_check);
+        script.extend(read_only_query.map(str::to_owned));
+        let mut results = Vec::with_capacity(script.len());
+        self.run(connection, &script, freshness == Freshness::Commit, &mut results).await?;
+        let read_only_check =
+            results.pop_if(|last| read_only_query.is_some() && !last.is_truncated);
+        if read_only_check.is_some_and(|read_only_check| !read_only_check.rows.is_empty()) {
             self.discard_idle();
             return Err(dialer::read_only());
         }
-        Ok(answers)
+        Ok(results)
     }
 
-    /// Runs a script that ends with `COMMIT`. After a failure, `answers` says how far it got.
+    /// Runs a script that ends with `COMMIT`. After a failure, `results` shows which statements
+    /// completed.
     pub async fn commit(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         script: &[String],
-        answers: &mut Vec<Answer>,
+        results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        self.run(link, script, true, answers).await
+        self.run(connection, script, true, results).await
     }
 
-    /// Runs a script as it is, for a bounded time.
+    /// Runs a script unchanged, with a timeout.
     async fn run(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         script: &[String],
         commits: bool,
-        answers: &mut Vec<Answer>,
+        results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
         let request = match commits {
-            true => link.connection.commit(script, answers),
-            false => link.connection.run(script, answers),
+            true => connection.inner.commit(script, results),
+            false => connection.inner.run(script, results),
         };
-        let result = self.bounded(&link.era, request).await;
+        let result = self.bounded(&connection.generation, request).await;
         if result.as_ref().is_err_and(|failure| failure.fault == Fault::ReadOnly) {
-            self.dialer.pass_over(link.host);
+            self.dialer.pass_over(connection.host);
         }
         // What broke one connection has most likely broken the others.
-        if result.as_ref().is_err_and(|it| matches!(it.fault, Fault::Link | Fault::ReadOnly)) {
+        if result
+            .as_ref()
+            .is_err_and(|it| matches!(it.fault, Fault::ConnectionLost | Fault::ReadOnly))
+        {
             self.discard_idle();
         }
         result
     }
 
-    pub async fn lease(&self) -> Result<Lease<'_>, Failure> {
+    pub async fn acquire(&self) -> Result<PooledConnection<'_>, Failure> {
         let slot = self.slots.acquire().await;
-        let slot = slot.map_err(|_| Failure::new(Fault::Link, "the session has ended"))?;
-        let era = self.era();
-        let link = match self.bounded(&era, self.dialer.database.borrow()).await? {
-            Some(connection) => {
-                Link { connection, host: 0, era, is_borrowed: true, is_proven: false }
-            }
+        let slot =
+            slot.map_err(|_| Failure::new(Fault::ConnectionLost, "the session has ended"))?;
+        let generation = self.generation();
+        let connection = match self.bounded(&generation, self.dialer.database.borrow()).await? {
+            Some(inner) => HostConnection {
+                inner,
+                host: 0,
+                generation,
+                is_borrowed: true,
+                has_succeeded: false,
+            },
             None => match self.reuse().await {
-                Some(link) => link,
+                Some(connection) => connection,
                 None => self.dial().await?,
             },
         };
-        Ok(Lease { link, pool: self, _slot: slot, write: None })
+        Ok(PooledConnection { connection, pool: self, _slot: slot, write: None })
     }
 
-    /// If a write has the connection that a query would use, waits at most `patience` for its end.
+    /// If a write is using a connection and none is idle, waits up to `max_wait` for the write to
+    /// end.
     ///
-    /// When writes queue for the revision row, each takes up its client's connection. If every such
-    /// client opened another for its routine queries, the handshakes would keep the queue long.
-    pub async fn await_write(&self, patience: Duration) {
+    /// Each write that waits for the revision row occupies a connection. If all those clients
+    /// opened another connection for their background queries, the handshakes would slow the server
+    /// down and make the wait longer.
+    pub async fn await_write(&self, max_wait: Duration) {
         let write = self.write.lock().clone();
         if let Some(write) = write.filter(|_| self.idle.lock().is_empty()) {
-            let _ = timeout(patience, write.cancelled()).await;
+            let _ = timeout(max_wait, write.cancelled()).await;
         }
     }
 
-    /// An idle connection of the session's own that has answered within this time, if there is one.
-    pub fn lease_fresh(&self, within: Duration) -> Option<Lease<'_>> {
+    /// Takes an idle connection that was last used no longer ago than `within`, if there is one. It
+    /// never borrows from an application's pool.
+    pub fn acquire_fresh(&self, within: Duration) -> Option<PooledConnection<'_>> {
         let slot = self.slots.try_acquire().ok()?;
-        let (link, _) = self.idle.lock().pop_if(|(_, since)| since.elapsed() <= within)?;
-        Some(Lease { link, pool: self, _slot: slot, write: None })
+        let (connection, _) = self.idle.lock().pop_if(|(_, since)| since.elapsed() <= within)?;
+        Some(PooledConnection { connection, pool: self, _slot: slot, write: None })
     }
 
     /// A new connection, which does not count towards the pool's size.
-    pub async fn dial(&self) -> Result<Link, Failure> {
-        let era = self.era();
-        let (host, connection) = self.bounded(&era, self.dialer.dial()).await?;
-        Ok(Link { connection, host, era, is_borrowed: false, is_proven: false })
+    pub async fn dial(&self) -> Result<HostConnection, Failure> {
+        let generation = self.generation();
+        let (host, inner) = self.bounded(&generation, self.dialer.dial()).await?;
+        Ok(HostConnection { inner, host, generation, is_borrowed: false, has_succeeded: false })
     }
 
     /// A token that is cancelled when the next outage ends.
-    pub fn era(&self) -> CancellationToken {
-        self.era.lock().clone()
+    pub fn generation(&self) -> CancellationToken {
+        self.generation.lock().clone()
     }
 
-    /// Gives up the connections from before an outage, which may be dead without a sign, or lead
-    /// to a server that has been replaced. `survivor` has just been seen to work.
-    pub fn end_outage(&self, survivor: &mut Link) {
-        let ended = std::mem::take(&mut *self.era.lock());
+    /// Discards the connections from before an outage. They may be dead without having reported an
+    /// error, or lead to a server that has been replaced. `survivor` has just worked, so it is
+    /// kept.
+    pub fn end_outage(&self, survivor: &mut HostConnection) {
+        let ended = std::mem::take(&mut *self.generation.lock());
         ended.cancel();
-        survivor.era = self.era();
+        survivor.generation = self.generation();
         self.discard_idle();
     }
 
@@ -255,24 +280,24 @@ impl Pool {
             let spare = old.min(idle.len().saturating_sub(1));
             idle.drain(..spare).collect()
         };
-        join_all(spare.into_iter().map(|(link, _)| link.close())).await;
+        join_all(spare.into_iter().map(|(connection, _)| connection.close())).await;
     }
 
-    /// Refuses further requests, and hands over the idle connections.
-    pub fn close(&self) -> Vec<Link> {
+    /// Refuses further requests, and returns the idle connections.
+    pub fn close(&self) -> Vec<HostConnection> {
         self.slots.close();
-        self.idle.lock().drain(..).map(|(link, _)| link).collect()
+        self.idle.lock().drain(..).map(|(connection, _)| connection).collect()
     }
 
-    async fn reuse(&self) -> Option<Link> {
-        let take = || self.idle.lock().pop().map(|(link, _)| link);
+    async fn reuse(&self) -> Option<HostConnection> {
+        let take = || self.idle.lock().pop().map(|(connection, _)| connection);
         let wait = async {
             loop {
                 let returned = self.returned.notified();
                 let is_alone = self.size - self.slots.available_permits() == 1;
                 match take() {
                     None if !is_alone => returned.await,
-                    link => return link,
+                    connection => return connection,
                 }
             }
         };
@@ -281,12 +306,12 @@ impl Pool {
 
     async fn bounded<T>(
         &self,
-        era: &CancellationToken,
+        generation: &CancellationToken,
         request: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let outlived = async {
-            era.cancelled().await;
-            sleep(LAST_CHANCE).await;
+            generation.cancelled().await;
+            sleep(OLD_CONNECTION_GRACE).await;
         };
         tokio::select! {
             biased;
@@ -294,40 +319,41 @@ impl Pool {
             () = outlived => {}
             () = sleep(self.request_timeout) => {}
         }
-        Err(Failure::new(Fault::Link, "no answer came"))
+        Err(Failure::new(Fault::ConnectionLost, "no answer came"))
     }
 }
 
-impl Link {
+impl HostConnection {
     /// The index of the host that it leads to.
     pub fn host(&self) -> usize {
         self.host
     }
 
     pub async fn close(self) {
-        self.connection.close().await;
+        self.inner.close().await;
     }
 }
 
-impl Lease<'_> {
-    /// Marks a lease that may queue for the revision row. See [`Pool::await_write`].
+impl PooledConnection<'_> {
+    /// Marks the connection as used by a write, which may wait for the revision row. See
+    /// [`Pool::await_write`].
     pub fn for_write(mut self) -> Self {
-        if !self.link.is_borrowed {
+        if !self.connection.is_borrowed {
             let ended = self.pool.write.lock().insert(CancellationToken::new()).clone();
             self.write = Some(ended.drop_guard());
         }
         self
     }
 
-    /// Gives back a connection that has no answer outstanding and no transaction open.
+    /// Returns the connection to the pool. It must have no unread response and no open transaction.
     pub async fn release(self) {
-        let Self { link, pool, _slot, write: _write } = self;
-        if link.is_borrowed {
-            return link.close().await;
+        let Self { connection, pool, _slot, write: _write } = self;
+        if connection.is_borrowed {
+            return connection.close().await;
         }
         let mut idle = pool.idle.lock();
-        if !link.era.is_cancelled() && !pool.slots.is_closed() {
-            idle.push((link, Instant::now()));
+        if !connection.generation.is_cancelled() && !pool.slots.is_closed() {
+            idle.push((connection, Instant::now()));
             pool.returned.notify_one();
         }
     }

@@ -4,15 +4,15 @@ use rollkeep_api::{Bytes, Entry, Key, SessionId, Version};
 
 use crate::connect::failure::{Failure, Fault};
 
-/// What one statement gave.
+/// The result of one statement.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct StatementResult {
     /// The rows that it returned.
     pub rows: Vec<Row>,
     /// How many rows it changed.
     pub changed: u64,
-    /// Whether the rows were too large to read them all. No later statement has an answer then.
-    pub is_cut: bool,
+    /// Whether the rows were too large to read completely. If so, later statements have no result.
+    pub is_truncated: bool,
 }
 
 /// A row. Numbers are in decimal.
@@ -61,7 +61,9 @@ pub(crate) fn entry(row: &Row) -> Result<Option<Entry>, Failure> {
     Ok(Some(entry.with_created(version(3)?).with_owner(owner)))
 }
 
-/// The answers to a script of `N` statements.
-pub(crate) fn exactly<const N: usize>(answers: Vec<Answer>) -> Result<[Answer; N], Failure> {
-    answers.try_into().map_err(|_| Failure::new(Fault::Other, "a statement was not answered"))
+/// The results of a script with `N` statements. Fails if there are more or fewer.
+pub(crate) fn exactly<const N: usize>(
+    results: Vec<StatementResult>,
+) -> Result<[StatementResult; N], Failure> {
+    results.try_into().map_err(|_| Failure::new(Fault::Other, "a statement was not answered"))
 }

@@ -1,4 +1,4 @@
-//! How connections to a database server are secured, from the many ways in which drivers say it.
+//! Reads the TLS settings, in each of the forms that database drivers use.
 
 use std::{io, path::PathBuf, sync::Once};
 
@@ -87,7 +87,8 @@ impl Tls {
             (Some(TlsMode::Disable), _) => TlsMode::Disable,
             // Anyone can get a certificate from these, so only the name in it proves anything.
             (_, Some(Authorities::System)) | (None, Some(_)) => TlsMode::VerifyFull,
-            // An authority that is named and never consulted would be a silent weakening.
+            // If an authority is configured, it must be checked. Otherwise the connection would be
+            // less secure than the user expects.
             (Some(mode), Some(_)) => mode.max(TlsMode::VerifyCa),
             (Some(mode), None) => mode,
             (None, None) => match (TlsMode::from_variable(protocol)?, &identity) {
@@ -107,8 +108,8 @@ impl Tls {
         Ok(Self { mode, authorities, identity })
     }
 
-    /// The driver would report a file that it cannot read as a broken link, and would read one of
-    /// any size.
+    /// Checks that the files can be read and are not too large. The driver would report an
+    /// unreadable file as a lost connection, and would read a file of any size.
     pub(crate) fn check_files(&self, settings: &Settings, protocol: Protocol) -> Result<()> {
         let files =
             [(SSL_ROOT_CERT, "PGSSLROOTCERT"), (SSL_CERT, "PGSSLCERT"), (SSL_KEY, "PGSSLKEY")];

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use rollkeep_api::{Error, ErrorKind};
 
-/// How long a chore waits for the connection of a write: longer than a write waits for the
-/// revision row, which ending a session needs too.
+/// How long a background task waits for the connection that a write is using. It is longer than a
+/// write waits for the revision row, because ending a session needs that row too.
 pub(crate) const WRITE_WAIT: Duration = Duration::from_secs(6);
 
-/// Warns of the first failure that will not pass by itself.
-pub(crate) fn report(chore: &str, error: &Error, has_warned: &mut bool) {
+/// Logs a failure of a background task. The first failure that is not temporary is a warning.
+pub(crate) fn report(task: &str, error: &Error, has_warned: &mut bool) {
     let passes = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown);
     if passes || std::mem::replace(has_warned, true) {
-        tracing::debug!(%error, "{chore} failed");
+        tracing::debug!(%error, "{task} failed");
     } else {
-        tracing::warn!(%error, "{chore} failed");
+        tracing::warn!(%error, "{task} failed");
     }
 }

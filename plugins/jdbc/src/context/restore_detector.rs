@@ -8,9 +8,9 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// What a session knows that tells a restore from an ordinary expiry.
+/// Detects that the database was emptied or restored while the session was open.
 #[derive(Default)]
-pub(crate) struct RestoreWatch {
+pub(crate) struct RestoreDetector {
     /// The revision of the session's last commit.
     revision: AtomicI64,
     pub state: Mutex<Observations>,
@@ -20,7 +20,7 @@ pub(crate) struct RestoreWatch {
 pub(crate) struct Observations {
     /// The host that confirmed the last heartbeat.
     pub host: usize,
-    /// The timeout of the session that had the latest deadline, when this one last looked.
+    /// The timeout of the session with the latest deadline, as of the last expiry pass.
     pub others_timeout: Duration,
     /// Since when every heartbeat has found the database empty.
     pub empty_since: Option<Instant>,
@@ -29,7 +29,7 @@ pub(crate) struct Observations {
     has_warned: bool,
 }
 
-impl RestoreWatch {
+impl RestoreDetector {
     pub fn note_commit(&self, revision: i64) {
         self.revision.fetch_max(revision, Ordering::Relaxed);
     }
@@ -43,7 +43,7 @@ impl RestoreWatch {
         (state.host, state.empty_since, state.were_missing) = (host, None, false);
     }
 
-    /// Starts the wait again, because the database is not known to have stayed empty.
+    /// Restarts the wait before an empty database is set up, because it may not have stayed empty.
     pub fn restart_wait(&self) {
         self.state.lock().empty_since = None;
     }

@@ -1,4 +1,4 @@
-//! What every part of a session shares, and the pieces of SQL that they all use.
+//! The state that every part of a session uses, and the SQL fragments that they all need.
 
 use std::sync::OnceLock;
 
@@ -8,17 +8,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     connect::pool::Pool,
-    context::{contact::Contact, restore_detector::RestoreWatch, signals::Bell},
+    context::{contact::Contact, restore_detector::RestoreDetector, signals::WakeUp},
     settings::Options,
     sql::{
         dialect::{Dialect, surround},
-        schema::Names,
+        schema::TableNames,
     },
 };
 
-pub(crate) struct Store {
+pub(crate) struct SessionContext {
     pub dialect: &'static Dialect,
-    pub names: Names,
+    pub names: TableNames,
     pub options: Options,
     pub pool: Pool,
     /// This session's row in the heartbeat table.
@@ -26,15 +26,15 @@ pub(crate) struct Store {
     /// Cancelled once the session is closed, or known to have expired.
     pub ended: CancellationToken,
     pub contact: Contact,
-    pub bell: Bell,
-    /// Rung when this session's commits have made the log due for trimming.
+    pub wake_up: WakeUp,
+    /// Notified when this session's commits have added enough to the log that it should be trimmed.
     pub log_grew: Notify,
-    /// Set once the server has refused [`Dialect::shortcut`].
-    pub lacks_shortcut: OnceLock<()>,
-    pub restore: RestoreWatch,
+    /// Set once the server has refused [`Dialect::single_statement`].
+    pub lacks_single_statement: OnceLock<()>,
+    pub restore: RestoreDetector,
 }
 
-impl Store {
+impl SessionContext {
     pub fn session_id(&self) -> SessionId {
         SessionId::new(self.id.cast_unsigned())
     }
@@ -43,7 +43,7 @@ impl Store {
         if self.ended.is_cancelled() { Err(self.expire()) } else { Ok(()) }
     }
 
-    /// Ends the session's tasks and watches, and gives the error that says so.
+    /// Ends the session's tasks and watches, and returns the error to report.
     pub fn expire(&self) -> Error {
         self.ended.cancel();
         Error::new(ErrorKind::SessionExpired, "the session has ended")

@@ -14,7 +14,8 @@ use tokio::sync::Notify;
 /// PostgreSQL carries 8,000 bytes in a notification.
 const MOST_DIGESTS: usize = 800;
 
-/// Where a transaction changed something. It has digests, not keys, since any account may listen.
+/// Says which keys a transaction changed. It holds digests instead of keys, because any database
+/// account can listen to hints.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Hint {
     Anywhere,
@@ -29,7 +30,7 @@ impl Hint {
         if digests.len() > MOST_DIGESTS { Self::Anywhere } else { Self::At(digests) }
     }
 
-    /// Text that is not understood could be about anything.
+    /// Text that cannot be parsed is treated as a change of any key.
     pub fn parse(text: &str) -> Self {
         let digests = text.split(' ').map(|digest| u32::from_str_radix(digest, 16));
         digests.collect::<Result<_, _>>().map_or(Self::Anywhere, Self::At)
@@ -43,23 +44,24 @@ impl fmt::Display for Hint {
     }
 }
 
+/// Decides when a session's reader is woken.
 #[derive(Default)]
-pub(crate) struct Bell {
-    /// Rung when the reader should read now.
+pub(crate) struct WakeUp {
+    /// Notified when the reader should read now.
     pub due: Notify,
-    /// Rung after each of this session's commits.
+    /// Notified after each commit of this session.
     pub committed: Notify,
     /// The digests of the keys that watches start from.
-    interests: Mutex<HashSet<u32>>,
+    watched: Mutex<HashSet<u32>>,
     is_listening: AtomicBool,
     hints_heard: AtomicU64,
     has_warned: AtomicBool,
 }
 
-impl Bell {
-    pub fn follow<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) {
-        let interests = keys.into_iter().map(digest).collect();
-        *self.interests.lock() = interests;
+impl WakeUp {
+    pub fn set_watched_keys<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) {
+        let watched = keys.into_iter().map(digest).collect();
+        *self.watched.lock() = watched;
     }
 
     pub fn is_listening(&self) -> bool {
@@ -70,18 +72,19 @@ impl Bell {
         self.hints_heard.load(Ordering::Relaxed)
     }
 
-    /// Rings for a commit of this session, unless the database will.
-    pub fn ring_for_own(&self, hint: &Hint) {
+    /// Reports a commit of this session. It wakes the reader directly, unless the listener will
+    /// receive the hint from the database.
+    pub fn note_own_commit(&self, hint: &Hint) {
         self.committed.notify_one();
         if !self.is_listening() {
-            self.ring(hint);
+            self.wake_if_relevant(hint);
         }
     }
 
     /// Counts a hint from the listener, and wakes the reader if the hint concerns it.
     pub fn receive(&self, hint: &Hint) {
         self.hints_heard.fetch_add(1, Ordering::Relaxed);
-        self.ring(hint);
+        self.wake_if_relevant(hint);
     }
 
     /// Returns `true` only the first time, so that a session warns once that it has to poll.
@@ -89,22 +92,23 @@ impl Bell {
         !self.has_warned.swap(true, Ordering::Relaxed)
     }
 
-    fn ring(&self, hint: &Hint) {
-        let interests = self.interests.lock();
-        if !matches!(hint, Hint::At(digests) if !digests.iter().any(|it| interests.contains(it))) {
+    fn wake_if_relevant(&self, hint: &Hint) {
+        let watched = self.watched.lock();
+        if !matches!(hint, Hint::At(digests) if !digests.iter().any(|it| watched.contains(it))) {
             self.due.notify_one();
         }
     }
 }
 
-/// Says that hints arrive, for as long as it lives. Some may be missed on either side of that.
-pub(crate) struct Listening<'a>(&'a Bell);
+/// Marks the session as receiving hints until it is dropped. Hints can be missed just before and
+/// after, so the reader is woken at both times.
+pub(crate) struct Listening<'a>(&'a WakeUp);
 
 impl<'a> Listening<'a> {
-    pub fn start(bell: &'a Bell) -> Self {
-        bell.is_listening.store(true, Ordering::Relaxed);
-        bell.due.notify_one();
-        Self(bell)
+    pub fn start(wake_up: &'a WakeUp) -> Self {
+        wake_up.is_listening.store(true, Ordering::Relaxed);
+        wake_up.due.notify_one();
+        Self(wake_up)
     }
 }
 
@@ -115,7 +119,7 @@ impl Drop for Listening<'_> {
     }
 }
 
-/// The same in every release, since clients of several share a database.
+/// The digest must never change, because clients of different releases share a database.
 fn digest(key: &Key) -> u32 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(key.as_str().as_bytes());
@@ -129,15 +133,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_hint_wakes_only_those_who_follow_its_key_or_one_above() {
+    fn a_hint_wakes_only_readers_that_watch_its_key_or_an_ancestor() {
         let key = |text| Key::parse(text).unwrap();
         let sent = Hint::about([&key("/a/b/c")]).to_string();
         let cases = [("/", true), ("/a", true), ("/a/b/c", true), ("/a/x", false), ("/ab", false)];
-        for (followed, is_woken) in cases {
-            let bell = Bell::default();
-            bell.follow([&key(followed)]);
-            bell.ring(&Hint::parse(&sent));
-            assert_eq!(bell.due.notified().now_or_never().is_some(), is_woken, "{followed}");
+        for (watched, is_woken) in cases {
+            let wake_up = WakeUp::default();
+            wake_up.set_watched_keys([&key(watched)]);
+            wake_up.wake_if_relevant(&Hint::parse(&sent));
+            assert_eq!(wake_up.due.notified().now_or_never().is_some(), is_woken, "{watched}");
         }
     }
 

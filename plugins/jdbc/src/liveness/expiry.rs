@@ -1,4 +1,4 @@
-//! Ends sessions, and the housekeeping that every client shares in.
+//! Ends sessions. Every client ends the overdue sessions of other clients.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,20 +14,21 @@ use crate::{
     },
     context::{
         maintenance::{self, WRITE_WAIT},
-        session_context::Store,
+        session_context::SessionContext,
         signals::Hint,
     },
     liveness::heartbeat::Heartbeat,
-    write::transaction::{Ending, Transaction},
+    write::transaction::{LogAdvance, SqlTransaction},
 };
 
-/// The shortest timeout that a session can have, so a new one is seen before it can be due.
-const LONGEST_NAP: Duration = Duration::from_secs(3);
-/// Spreads the clients that wake for one deadline, so that most find the work done.
-const SPREAD: Duration = Duration::from_millis(150);
+/// The longest time between two passes. It is the shortest possible session timeout, so a new
+/// session is seen before it can be overdue.
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
+/// A random extra delay, so that clients that wake for the same deadline do not all do the work.
+const JITTER: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_millis(500);
-const SESSIONS_PER_LOOK: usize = 16;
-/// Past this many keys, the end of a session wakes every reader.
+const SESSIONS_PER_QUERY: usize = 16;
+/// If a session has this many keys or more, its end wakes every reader.
 const HINTED_KEYS: usize = 64;
 
 /// Which sessions [`end_session`] ends.
@@ -39,22 +40,22 @@ pub(crate) enum When {
 
 /// Ends the sessions that are overdue, waking at the earliest deadline. It drops `caught_up` when
 /// it first has nothing to do.
-pub(crate) async fn reap(
-    store: Arc<Store>,
+pub(crate) async fn run(
+    context: Arc<SessionContext>,
     heartbeat: Arc<Heartbeat>,
     caught_up: oneshot::Sender<()>,
 ) {
     let (mut caught_up, mut has_warned) = (Some(caught_up), false);
     loop {
-        store.pool.shrink().await;
-        store.pool.await_write(WRITE_WAIT).await;
-        let nap = look(&store, &heartbeat).await.unwrap_or_else(|error| {
+        context.pool.shrink().await;
+        context.pool.await_write(WRITE_WAIT).await;
+        let delay = expire_overdue(&context, &heartbeat).await.unwrap_or_else(|error| {
             maintenance::report("ending overdue sessions", &error, &mut has_warned);
             RETRY
         });
-        if !nap.is_zero() {
+        if !delay.is_zero() {
             drop(caught_up.take());
-            sleep(nap + SPREAD.mul_f64(fastrand::f64())).await;
+            sleep(delay + JITTER.mul_f64(fastrand::f64())).await;
         }
     }
 }
@@ -63,8 +64,8 @@ pub(crate) async fn reap(
 ///
 /// A heartbeat locks that row too. So either it renews the session first, and the row is no longer
 /// overdue here, or it finds no row.
-pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()> {
-    let Store { dialect, names, .. } = store;
+pub(crate) async fn end_session(context: &SessionContext, id: i64, when: When) -> Result<()> {
+    let SessionContext { dialect, names, .. } = context;
     let overdue = match when {
         When::Overdue => format!("AND expire_time < {}", dialect.now),
         When::Always => String::new(),
@@ -73,10 +74,10 @@ pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()
     let reads = vec![
         format!("DELETE FROM {} WHERE id = {id} {overdue}", names.heartbeats),
         format!("SELECT COUNT(*) {owned}"),
-        format!("SELECT {} {owned} LIMIT {HINTED_KEYS}", store.output("data_key")),
+        format!("SELECT {} {owned} LIMIT {HINTED_KEYS}", context.output("data_key")),
     ];
-    let (transaction, answers) = Transaction::begin(store, reads).await?;
-    let [deleted, count, keys] = exactly(answers)?;
+    let (transaction, results) = SqlTransaction::begin(context, reads).await?;
+    let [deleted, count, keys] = exactly(results)?;
     if deleted.changed == 0 {
         transaction.roll_back().await;
         return Ok(());
@@ -102,58 +103,59 @@ pub(crate) async fn end_session(store: &Store, id: i64, when: When) -> Result<()
         HINTED_KEYS => Hint::Anywhere,
         _ => Hint::about(&keys.rows.iter().filter_map(rows::key).collect::<Vec<_>>()),
     };
-    let ending = Ending { revision, position: start + width * count, hint };
-    transaction.commit(writes, Some(ending)).await
+    let advance = LogAdvance { revision, position: start + width * count, hint };
+    transaction.commit(writes, Some(advance)).await
 }
 
-/// Ends what is due, and says how long to wait before looking again.
+/// Ends the overdue sessions, and returns how long to wait before the next pass.
 ///
-/// An outage must not end in everyone expiring everyone. So a session also gets its whole timeout
-/// from when the server started, and from when this client last got the database back. A client
-/// that is new may have missed an outage: see [`has_peer`].
-async fn look(store: &Store, heartbeat: &Heartbeat) -> Result<Duration> {
+/// After an outage, clients must not all expire each other. So a session also gets its whole
+/// timeout from when the server started, and from when this client could reach the database again.
+/// A new client may not know of an outage: see [`has_peer`].
+async fn expire_overdue(context: &SessionContext, heartbeat: &Heartbeat) -> Result<Duration> {
     let query = format!(
         "SELECT id, session_timeout, expire_time - {now}, \
            (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1) \
-         FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_LOOK}",
-        now = store.dialect.now,
-        table = store.names.heartbeats,
-        id = store.id
+         FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_QUERY}",
+        now = context.dialect.now,
+        table = context.names.heartbeats,
+        id = context.id
     );
-    let [sessions] = exactly(store.pool.query(vec![query], Freshness::Any).await?)?;
+    let [sessions] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
     if let Some(row) = sessions.rows.first() {
-        store.restore.note_others_timeout(milliseconds(row.number(3)?));
+        context.restore.note_others_timeout(milliseconds(row.number(3)?));
     }
-    let mut nap = LONGEST_NAP;
+    let mut delay = LONGEST_DELAY;
     for row in &sessions.rows {
         let (id, timeout, left) = (row.number(0)?, milliseconds(row.number(1)?), row.number(2)?);
         if left >= 0 {
-            return Ok(nap.min(milliseconds(left + 1)));
+            return Ok(delay.min(milliseconds(left + 1)));
         }
-        let uptime = uptime(store).await?;
-        let Some(contact) = store.contact.unbroken_for() else { return Ok(RETRY) };
+        let uptime = uptime(context).await?;
+        let Some(contact) = context.contact.unbroken_for() else { return Ok(RETRY) };
         let mut grace = timeout.saturating_sub(contact.min(uptime));
         let overdue = milliseconds(left.saturating_neg());
         let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));
-        if newcomers_grace > grace && has_peer(store, id).await? {
+        if newcomers_grace > grace && has_peer(context, id).await? {
             grace = newcomers_grace;
         }
         if grace.is_zero() {
-            end_session(store, id, When::Overdue).await?;
+            end_session(context, id, When::Overdue).await?;
         }
-        nap = nap.min(grace);
+        delay = delay.min(grace);
     }
-    Ok(nap)
+    Ok(delay)
 }
 
-/// Whether an overdue session had company when it fell silent.
+/// Whether another session gives a new client a reason to wait before it ends an overdue one.
 ///
-/// A client that connected later cannot tell whether that session died or the whole cluster was cut
-/// off. If another session is silent too, it may be an outage. If an older session is alive, that
-/// one knows, and ends the overdue session when it should. In both cases the newcomer waits: until
-/// one further timeout past the deadline, or until it has been connected for a timeout itself.
-/// Other newcomers prove nothing, and neither do sessions that are past that bound.
-async fn has_peer(store: &Store, overdue: i64) -> Result<bool, Failure> {
+/// A client that connected later cannot tell whether the overdue session died or the whole cluster
+/// lost the database. If another session has also stopped sending heartbeats, it may be an outage.
+/// If an older session is alive, its client knows what happened and ends the overdue session at the
+/// right time. In both cases the new client waits until one more timeout past the deadline, or
+/// until it has been connected for one timeout. Other new sessions do not count, and neither do
+/// sessions that are more than one timeout overdue.
+async fn has_peer(context: &SessionContext, overdue: i64) -> Result<bool, Failure> {
     let query = format!(
         "SELECT 1 FROM {table} s, {table} peer \
          WHERE s.id = {overdue} AND peer.id NOT IN ({overdue}, {own}) \
@@ -161,18 +163,18 @@ async fn has_peer(store: &Store, overdue: i64) -> Result<bool, Failure> {
            AND (peer.expire_time - peer.session_timeout / 2 < {now} \
                 OR peer.create_time <= s.expire_time - s.session_timeout) \
          LIMIT 1",
-        table = store.names.heartbeats,
-        own = store.id,
-        now = store.dialect.now
+        table = context.names.heartbeats,
+        own = context.id,
+        now = context.dialect.now
     );
-    let [peer] = exactly(store.pool.query(vec![query], Freshness::Any).await?)?;
+    let [peer] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
     Ok(!peer.rows.is_empty())
 }
 
-async fn uptime(store: &Store) -> Result<Duration, Failure> {
-    let Some(query) = store.dialect.uptime else { return Ok(Duration::MAX) };
-    let [answer] = exactly(store.pool.query(vec![query.to_owned()], Freshness::Any).await?)?;
-    answer.rows.first().map_or(Ok(Duration::MAX), |row| Ok(milliseconds(row.number(1)?) * 1000))
+async fn uptime(context: &SessionContext) -> Result<Duration, Failure> {
+    let Some(query) = context.dialect.uptime else { return Ok(Duration::MAX) };
+    let [result] = exactly(context.pool.query(vec![query.to_owned()], Freshness::Any).await?)?;
+    result.rows.first().map_or(Ok(Duration::MAX), |row| Ok(milliseconds(row.number(1)?) * 1000))
 }
 
 fn milliseconds(count: i64) -> Duration {

@@ -1,4 +1,4 @@
-//! The session's row, and the connection that does nothing but renew it.
+//! Inserts the session's row, and renews it on a connection that is used for nothing else.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use crate::{
     connect::{
         failure::{Failure, Fault},
-        pool::{Freshness, Link},
+        pool::{Freshness, HostConnection},
         rows::exactly,
     },
-    context::session_context::Store,
+    context::session_context::SessionContext,
     liveness::restore,
     sql::dialect::surround,
 };
@@ -23,26 +23,27 @@ const NAME_CHARACTERS: usize = 255;
 pub(crate) struct Heartbeat {
     /// When the session's row was inserted.
     opened: Instant,
-    /// Taken for each heartbeat, so one that is dropped leaves the next a fresh connection.
-    link: Mutex<Option<Link>>,
+    /// Each heartbeat takes the connection out. If the heartbeat is dropped, the next one opens a
+    /// new connection.
+    connection: Mutex<Option<HostConnection>>,
 }
 
-/// Notes an outage unless the heartbeat gets through.
-struct Attempt<'a> {
-    store: &'a Store,
+/// Records a failed heartbeat when it is dropped. A heartbeat that succeeds forgets it instead.
+struct FailureGuard<'a> {
+    context: &'a SessionContext,
 }
 
-impl Drop for Attempt<'_> {
+impl Drop for FailureGuard<'_> {
     fn drop(&mut self) {
-        self.store.contact.note_failure();
-        self.store.pool.discard_idle();
+        self.context.contact.note_failure();
+        self.context.pool.discard_idle();
     }
 }
 
 impl Heartbeat {
     /// Inserts the session's row.
-    pub async fn start(store: &Store, mut link: Link) -> Result<Self> {
-        let Store { dialect, names, options, id, .. } = store;
+    pub async fn start(context: &SessionContext, mut connection: HostConnection) -> Result<Self> {
+        let SessionContext { dialect, names, options, id, .. } = context;
         // ASCII fits a database of any encoding.
         let ascii = |c| match c {
             ' '..='~' => String::from(c),
@@ -58,35 +59,36 @@ impl Heartbeat {
              VALUES ({id}, {name}, {timeout}, {now}, {now}, {now} + {timeout}) {}",
             names.heartbeats, dialect.durably
         );
-        let inserted = store.pool.query_on(&mut link, vec![insert], Freshness::Commit).await;
+        let inserted =
+            context.pool.query_on(&mut connection, vec![insert], Freshness::Commit).await;
         inserted.map_err(Failure::at_start)?;
-        store.restore.note_heartbeat(link.host());
-        store.contact.note_opened();
-        Ok(Self { opened: Instant::now(), link: Mutex::new(Some(link)) })
+        context.restore.note_heartbeat(connection.host());
+        context.contact.note_opened();
+        Ok(Self { opened: Instant::now(), connection: Mutex::new(Some(connection)) })
     }
 
-    pub async fn beat(&self, store: &Store) -> Result<()> {
-        store.ensure_live()?;
-        let kept = self.take_link();
+    pub async fn beat(&self, context: &SessionContext) -> Result<()> {
+        context.ensure_live()?;
+        let kept = self.take_connection();
         let was_kept = kept.is_some();
-        let mut renewed = self.attempt(store, kept).await;
-        // The kept connection may have been closed long ago, which is no reason to fail.
+        let mut renewed = self.attempt(context, kept).await;
+        // The server may have closed the kept connection long ago, so try again on a new one.
         if was_kept && renewed.as_ref().is_err_and(Failure::is_transient) {
-            renewed = self.attempt(store, None).await;
+            renewed = self.attempt(context, None).await;
         }
         match renewed {
             Ok(true) => Ok(()),
-            Ok(false) => Err(store.expire_at(self.revision(store).await?)),
+            Ok(false) => Err(context.expire_at(self.revision(context).await?)),
             Err(failure) if failure.fault == Fault::NoTable => {
                 // If the tables are set up after this, the next heartbeat ends the session.
-                self.revision(store).await?;
+                self.revision(context).await?;
                 Err(failure.into())
             }
             Err(failure) => {
                 if failure.fault == Fault::Replaced {
-                    store.ended.cancel();
+                    context.ended.cancel();
                 }
-                store.restore.restart_wait();
+                context.restore.restart_wait();
                 Err(failure.into())
             }
         }
@@ -97,49 +99,54 @@ impl Heartbeat {
         self.opened.elapsed()
     }
 
-    pub fn take_link(&self) -> Option<Link> {
-        self.link.lock().take()
+    pub fn take_connection(&self) -> Option<HostConnection> {
+        self.connection.lock().take()
     }
 
     /// See [`restore::revision`].
-    async fn revision(&self, store: &Store) -> Result<i64> {
-        let mut link = match self.take_link() {
-            Some(link) => link,
-            None => store.pool.dial().await?,
+    async fn revision(&self, context: &SessionContext) -> Result<i64> {
+        let mut connection = match self.take_connection() {
+            Some(connection) => connection,
+            None => context.pool.dial().await?,
         };
-        let revision = restore::revision(store, &mut link).await;
-        link.close().await;
+        let revision = restore::revision(context, &mut connection).await;
+        connection.close().await;
         revision
     }
 
-    /// Whether the session's row was still there.
-    async fn attempt(&self, store: &Store, link: Option<Link>) -> Result<bool, Failure> {
-        let attempt = Attempt { store };
-        let mut link = match link {
-            Some(link) => link,
-            None => store.pool.dial().await?,
+    /// Sends one heartbeat. Returns whether the session's row still existed.
+    async fn attempt(
+        &self,
+        context: &SessionContext,
+        connection: Option<HostConnection>,
+    ) -> Result<bool, Failure> {
+        let guard = FailureGuard { context };
+        let mut connection = match connection {
+            Some(connection) => connection,
+            None => context.pool.dial().await?,
         };
-        let script = vec![renewal(store)];
-        let [renewed] = exactly(store.pool.query_on(&mut link, script, Freshness::Commit).await?)?;
-        std::mem::forget(attempt);
+        let script = vec![renewal(context)];
+        let [renewed] =
+            exactly(context.pool.query_on(&mut connection, script, Freshness::Commit).await?)?;
+        std::mem::forget(guard);
         if renewed.changed > 0 {
-            store.restore.note_heartbeat(link.host());
+            context.restore.note_heartbeat(connection.host());
         }
 
-        let had_failed = store.contact.note_success();
+        let had_failed = context.contact.note_success();
         if had_failed {
-            store.pool.end_outage(&mut link);
+            context.pool.end_outage(&mut connection);
         }
-        let mut kept = self.link.lock();
-        *kept = (!store.ended.is_cancelled()).then_some(link);
+        let mut kept = self.connection.lock();
+        *kept = (!context.ended.is_cancelled()).then_some(connection);
         Ok(renewed.changed > 0)
     }
 }
 
-/// The deadline only ever rises: a heartbeat that was given up on may land after a later one, and
-/// MySQL may count only the rows that change.
-fn renewal(store: &Store) -> String {
-    let Store { dialect, names, id, .. } = store;
+/// The statement of a heartbeat. It always increases the deadline, for two reasons: an abandoned
+/// heartbeat may arrive after a later one, and MySQL may count only the rows that change.
+fn renewal(context: &SessionContext) -> String {
+    let SessionContext { dialect, names, id, .. } = context;
     let deadline = format!("{} + session_timeout", dialect.now);
     format!(
         "UPDATE {} SET last_heartbeat_time = {}, \

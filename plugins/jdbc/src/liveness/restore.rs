@@ -8,51 +8,59 @@ use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use crate::{
-    connect::pool::Link,
-    context::session_context::Store,
+    connect::pool::HostConnection,
+    context::session_context::SessionContext,
     liveness::setup::{self, Content},
 };
 
-/// Gives the revision if the tables are set up. An empty database is set up first, once that is
+/// Returns the revision if the tables are set up. An empty database is set up first, once that is
 /// safe. Otherwise the error says what the client is waiting for.
-pub(crate) async fn revision(store: &Store, link: &mut Link) -> Result<i64> {
-    let watch = &store.restore;
-    let content = setup::content(store, link).await.inspect_err(|_| watch.restart_wait())?;
+pub(crate) async fn revision(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+) -> Result<i64> {
+    let detector = &context.restore;
+    let content =
+        setup::content(context, connection).await.inspect_err(|_| detector.restart_wait())?;
     if let Content::SetUp { revision } = content {
-        watch.restart_wait();
+        detector.restart_wait();
         return Ok(revision);
     }
-    if let Some(obstacle) = obstacle(store, link, content) {
+    if let Some(obstacle) = obstacle(context, connection, content) {
         let message = format!("the registry's tables are missing: {obstacle}");
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    setup::create(store, link).await?;
+    setup::create(context, connection).await?;
     Ok(0)
 }
 
 /// Why the tables may not be set up now.
-fn obstacle(store: &Store, link: &Link, content: Content) -> Option<String> {
-    let mut state = store.restore.state.lock();
+fn obstacle(
+    context: &SessionContext,
+    connection: &HostConnection,
+    content: Content,
+) -> Option<String> {
+    let mut state = context.restore.state.lock();
     let empty_since = state.empty_since.take().unwrap_or_else(Instant::now);
     state.were_missing = true;
-    if link.host() != state.host {
-        store.pool.dialer.pass_over(link.host());
+    if connection.host() != state.host {
+        context.pool.dialer.pass_over(connection.host());
         return Some(
             "the server that answers is at another address than the one that had them".into(),
         );
     }
     if content == Content::Partial {
-        let meta = &store.names.meta;
+        let meta = &context.names.meta;
         return Some(format!(
             "some have rows, but {meta} is missing or empty; finish restoring it"
         ));
     }
-    if !store.options.initialize_schema {
+    if !context.options.initialize_schema {
         let advice = "restore them, or run the SQL that `rollkeep schema` prints";
         return Some(format!("initialize-schema is off, so {advice}"));
     }
     state.empty_since = Some(empty_since);
-    let wait = state.others_timeout.max(store.options.session_timeout);
+    let wait = state.others_timeout.max(context.options.session_timeout);
     (empty_since.elapsed() < wait)
         .then(|| format!("they will be set up again when they have been missing for {wait:?}"))
 }

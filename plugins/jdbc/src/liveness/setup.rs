@@ -1,18 +1,18 @@
-//! The tables: their names, their version, and making them on first use.
+//! Checks the tables when a session opens, and creates them on first use.
 
 use rollkeep_api::{Error, ErrorKind, Result};
 
 use crate::{
     connect::{
         failure::{Failure, Fault},
-        pool::{Freshness, Link},
+        pool::{Freshness, HostConnection},
         rows::exactly,
     },
-    context::session_context::Store,
-    sql::schema::{self, Names},
+    context::session_context::SessionContext,
+    sql::schema::{self, TableNames},
 };
 
-/// What a database has of the registry.
+/// How much of the registry exists in a database.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Content {
     SetUp {
@@ -24,81 +24,96 @@ pub(crate) enum Content {
     Empty,
 }
 
-/// Makes sure that the database and its tables are fit for use, and gives the connection used.
-pub(crate) async fn ensure(store: &Store) -> Result<Link> {
-    let mut link = store.pool.dial().await.map_err(Failure::at_start)?;
-    let mut found = version(store, &mut link).await?;
-    if found.is_none() && has_rows(store, &mut link, &store.names.data).await? {
+/// Checks that the database and its tables can be used, and creates the tables if they are missing.
+/// Returns the connection that it opened.
+pub(crate) async fn ensure(context: &SessionContext) -> Result<HostConnection> {
+    let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
+    let mut found = version(context, &mut connection).await?;
+    if found.is_none() && has_rows(context, &mut connection, &context.names.data).await? {
         // Another client may have set the tables up meanwhile.
-        found = Some(version(store, &mut link).await?.ok_or_else(|| half_restored(store))?);
+        found =
+            Some(version(context, &mut connection).await?.ok_or_else(|| half_restored(context))?);
     }
     match found {
         Some(version) => {
             schema::check_version(version)?;
-            inspect(store, &mut link).await?;
-            try_rights(store, &mut link).await.map_err(Failure::at_start)?;
+            inspect(context, &mut connection).await?;
+            try_rights(context, &mut connection).await.map_err(Failure::at_start)?;
         }
-        None if store.options.initialize_schema => create(store, &mut link).await?,
-        None => return Err(missing(store, ErrorKind::Config, "initialize-schema is off")),
+        None if context.options.initialize_schema => create(context, &mut connection).await?,
+        None => return Err(missing(context, ErrorKind::Config, "initialize-schema is off")),
     }
-    Ok(link)
+    Ok(connection)
 }
 
-pub(crate) async fn create(store: &Store, link: &mut Link) -> Result<()> {
-    inspect(store, link).await?;
-    let script = vec![store.names.fill(store.dialect.schema)];
-    match store.pool.ask(link, script, Freshness::Any).await {
+pub(crate) async fn create(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+) -> Result<()> {
+    inspect(context, connection).await?;
+    let script = vec![context.names.fill(context.dialect.schema)];
+    match context.pool.run_repeatable(connection, script, Freshness::Any).await {
         Ok(_) => Ok(()),
         Err(failure) if failure.fault == Fault::Denied => {
-            let error = missing(store, ErrorKind::Denied, "the account may not create them");
+            let error = missing(context, ErrorKind::Denied, "the account may not create them");
             Err(error.with_source(failure.to_string()))
         }
         Err(failure) => Err(failure.into()),
     }
 }
 
-pub(crate) async fn content(store: &Store, link: &mut Link) -> Result<Content, Failure> {
-    let Names { data, heartbeats, meta, .. } = &store.names;
+pub(crate) async fn content(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+) -> Result<Content, Failure> {
+    let TableNames { data, heartbeats, meta, .. } = &context.names;
     let query = format!("SELECT revision FROM {meta} WHERE id = 1");
-    if let Some(revision) = first_number(store, link, query).await? {
+    if let Some(revision) = first_number(context, connection, query).await? {
         return Ok(Content::SetUp { revision });
     }
-    let is_partial =
-        has_rows(store, link, data).await? || has_rows(store, link, heartbeats).await?;
+    let is_partial = has_rows(context, connection, data).await?
+        || has_rows(context, connection, heartbeats).await?;
     Ok(if is_partial { Content::Partial } else { Content::Empty })
 }
 
 /// `None` until set-up has finished, since it writes the version last.
-async fn version(store: &Store, link: &mut Link) -> Result<Option<i64>, Failure> {
-    let query = format!("SELECT schema_version FROM {} WHERE id = 1", store.names.meta);
-    first_number(store, link, query).await
+async fn version(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+) -> Result<Option<i64>, Failure> {
+    let query = format!("SELECT schema_version FROM {} WHERE id = 1", context.names.meta);
+    first_number(context, connection, query).await
 }
 
-async fn has_rows(store: &Store, link: &mut Link, table: &str) -> Result<bool, Failure> {
-    Ok(first_number(store, link, format!("SELECT 1 FROM {table} LIMIT 1")).await?.is_some())
+async fn has_rows(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+    table: &str,
+) -> Result<bool, Failure> {
+    Ok(first_number(context, connection, format!("SELECT 1 FROM {table} LIMIT 1")).await?.is_some())
 }
 
 /// `None` if the query gives no row, or its table does not exist.
 async fn first_number(
-    store: &Store,
-    link: &mut Link,
+    context: &SessionContext,
+    connection: &mut HostConnection,
     query: String,
 ) -> Result<Option<i64>, Failure> {
-    match store.pool.query_on(link, vec![query], Freshness::Any).await {
-        Ok(answers) => exactly::<1>(answers)?[0].rows.first().map(|row| row.number(0)).transpose(),
+    match context.pool.query_on(connection, vec![query], Freshness::Any).await {
+        Ok(results) => exactly::<1>(results)?[0].rows.first().map(|row| row.number(0)).transpose(),
         Err(failure) if failure.fault == Fault::NoTable => Ok(None),
         Err(failure) => Err(failure),
     }
 }
 
-async fn inspect(store: &Store, link: &mut Link) -> Result<()> {
-    let checks = store.dialect.checks;
+async fn inspect(context: &SessionContext, connection: &mut HostConnection) -> Result<()> {
+    let checks = context.dialect.checks;
     if checks.is_empty() {
         return Ok(());
     }
-    let script = checks.iter().map(|check| store.names.fill(check.query)).collect();
-    let answers = store.pool.ask(link, script, Freshness::Any).await?;
-    for (check, _) in checks.iter().zip(answers).filter(|(_, answer)| !answer.rows.is_empty()) {
+    let script = checks.iter().map(|check| context.names.fill(check.query)).collect();
+    let results = context.pool.run_repeatable(connection, script, Freshness::Any).await?;
+    for (check, _) in checks.iter().zip(results).filter(|(_, result)| !result.rows.is_empty()) {
         if check.is_fatal {
             return Err(Error::new(ErrorKind::Config, check.problem));
         }
@@ -107,29 +122,34 @@ async fn inspect(store: &Store, link: &mut Link) -> Result<()> {
     Ok(())
 }
 
-/// Tries the rights that are otherwise first needed in the background, where nobody is told.
-async fn try_rights(store: &Store, link: &mut Link) -> Result<(), Failure> {
-    let Names { data, heartbeats, events, .. } = &store.names;
+/// Checks the rights that only background tasks need, because those tasks cannot report an error to
+/// the caller.
+async fn try_rights(
+    context: &SessionContext,
+    connection: &mut HostConnection,
+) -> Result<(), Failure> {
+    let TableNames { data, heartbeats, events, .. } = &context.names;
     let mut script = vec![format!("UPDATE {heartbeats} SET expire_time = 0 WHERE 1 = 0")];
     script.extend([data, heartbeats, events].map(|it| format!("DELETE FROM {it} WHERE 1 = 0")));
-    if store.dialect.has_accounts {
-        store.pool.ask(link, script, Freshness::Any).await?;
+    if context.dialect.has_accounts {
+        context.pool.run_repeatable(connection, script, Freshness::Any).await?;
     }
     Ok(())
 }
 
-/// Setting up again would start the revision at zero, under keys that have later ones.
-fn half_restored(store: &Store) -> Error {
-    let Names { data, meta, .. } = &store.names;
+/// The error for keys without a revision row. Setting up again would restart the revision at zero,
+/// below the revisions of those keys.
+fn half_restored(context: &SessionContext) -> Error {
+    let TableNames { data, meta, .. } = &context.names;
     let message = format!("{data} has keys, but {meta} is missing or empty: finish restoring it");
     Error::new(ErrorKind::Config, message)
 }
 
-fn missing(store: &Store, kind: ErrorKind, reason: &str) -> Error {
+fn missing(context: &SessionContext, kind: ErrorKind, reason: &str) -> Error {
     let message = format!(
         "the registry's tables ({} and others) do not exist, and {reason}: have an administrator \
          run the SQL that `rollkeep schema` prints",
-        store.names.meta
+        context.names.meta
     );
     Error::new(kind, message)
 }

@@ -1,16 +1,17 @@
-//! What a kind of database tells the engine: how its SQL is spelt, and how to reach it.
+//! The SQL that differs between kinds of database.
 
 use std::{fmt::Display, time::Duration};
 
-use crate::sql::single_write::LoneWrite;
+use crate::sql::single_write::SingleWrite;
 
 /// The SQL of one kind of database. `{t}` stands for the tables' schema and prefix, and `{p}` for
 /// the prefix alone.
 #[derive(Debug)]
 pub struct Dialect {
-    /// Creates what is missing, safely beside others who do the same. `{v}` is the schema version.
+    /// Creates the missing tables. It is safe when several clients run it at once. `{v}` is the
+    /// schema version.
     pub schema: &'static str,
-    /// What makes a server or its tables unfit.
+    /// Queries that detect a server or tables that Rollkeep cannot use safely.
     pub checks: &'static [Check],
     /// The text before and after the hexadecimal digits of a literal of bytes.
     pub bytes_literal: (&'static str, &'static str),
@@ -24,19 +25,21 @@ pub struct Dialect {
     pub uptime: Option<&'static str>,
     /// A query that gives a row if the server takes no writes.
     pub read_only: Option<&'static str>,
-    /// Whether some accounts can write on a read-only server, so that a write has to ask too.
+    /// Whether some accounts can write on a read-only server. If so, every write also runs
+    /// [`Self::read_only`].
     pub read_only_has_exceptions: bool,
     /// Whether an account can lack the right to a kind of statement.
     pub has_accounts: bool,
-    /// Statements that give the rest of their script read committed and a bound on lock waits,
-    /// where a connection cannot be set up that way once and for all.
-    pub caution: &'static [&'static str],
-    /// A clause that makes a lone `INSERT` or `UPDATE` durable whatever the defaults are.
+    /// Statements that set the isolation level to read committed and limit lock waits for the rest
+    /// of their script. They are needed where a connection cannot keep such settings.
+    pub prelude: &'static [&'static str],
+    /// A clause that makes an `INSERT` or `UPDATE` outside a transaction durable, whatever the
+    /// server's defaults are.
     pub durably: &'static str,
     /// Starts a durable transaction in which each statement sees all earlier commits, and which the
     /// server ends if the client falls silent for 2 seconds.
     pub begin: &'static [&'static str],
-    /// What undoes `begin`'s settings, before the transaction ends.
+    /// Statements that undo the settings of [`Self::begin`]. They run before the transaction ends.
     pub before_end: &'static [&'static str],
     /// The clause by which a `SELECT` locks its rows.
     pub for_update: &'static str,
@@ -44,21 +47,22 @@ pub struct Dialect {
     pub on_conflict: &'static str,
     /// The text before and after a column's name in that clause, for the value being inserted.
     pub inserted: (&'static str, &'static str),
-    /// A statement that tests and applies one write by itself, where the server keeps its plans.
-    pub shortcut: Option<fn(&LoneWrite) -> String>,
+    /// Builds one statement that checks and applies a single write. It is used where the server
+    /// caches the statement's plans.
+    pub single_statement: Option<fn(&SingleWrite) -> String>,
     /// A statement that sends the hint `{h}` to listeners when its transaction commits.
     pub announce: Option<&'static str>,
-    /// How to wake listeners after a commit, where no statement in it can.
+    /// How to wake listeners after a commit, if a statement in the transaction cannot do it.
     pub doorbell: Option<Doorbell>,
     /// Why hints may not arrive, and what to do about it.
-    pub mute_advice: &'static str,
+    pub missing_hints_advice: &'static str,
     /// What `wake-up: signal` means.
-    pub signal: WakeUp,
+    pub signal: WakeUpMode,
     /// Whether `wake-up` is `signal` by default.
     pub signals_by_default: bool,
 }
 
-/// A question that is asked of the database when a session opens.
+/// A query that runs when a session opens, to detect a problem with the database.
 #[derive(Debug)]
 pub struct Check {
     /// A query that gives a row if there is a problem.
@@ -69,21 +73,22 @@ pub struct Check {
     pub is_fatal: bool,
 }
 
-/// Numbered places at which listeners sleep. Both functions are given the tables' prefix.
+/// A way to wake listeners without notifications. Each listener takes a numbered slot and sleeps in
+/// a statement, which a writer interrupts. Both functions receive the tables' prefix.
 #[derive(Debug)]
 pub struct Doorbell {
-    /// A query for one row with a column for each place, which is NULL where nobody sleeps.
+    /// A query for one row with a column for each slot. The column is NULL if the slot is free.
     pub find: fn(&str) -> String,
-    /// A statement that wakes the sleeper at a place.
+    /// A statement that wakes the listener in a slot.
     pub ring: fn(&str, usize) -> String,
 }
 
 /// How a reader learns that the log has grown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WakeUp {
+pub enum WakeUpMode {
     /// From a [`Listener`](crate::Listener).
     Listen,
-    /// By looking, at least this often.
+    /// By polling, at least this often.
     Poll(Duration),
 }
 

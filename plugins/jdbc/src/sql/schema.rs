@@ -5,7 +5,7 @@ use rollkeep_api::{Error, ErrorKind, Result};
 /// The layout of the tables that this release reads and writes.
 const VERSION: i64 = 1;
 
-pub(crate) struct Names {
+pub(crate) struct TableNames {
     pub prefix: String,
     pub data: String,
     pub heartbeats: String,
@@ -14,7 +14,7 @@ pub(crate) struct Names {
     qualified_prefix: String,
 }
 
-impl Names {
+impl TableNames {
     pub fn new(schema: Option<String>, prefix: String) -> Self {
         let t = schema.map_or_else(|| prefix.clone(), |schema| format!("{schema}.{prefix}"));
         Self {
@@ -27,7 +27,8 @@ impl Names {
         }
     }
 
-    /// Fills in a dialect's SQL. The schema's name goes in last, since it may hold any text.
+    /// Replaces the placeholders in a dialect's SQL. The schema's name is inserted last, because it
+    /// may contain text that looks like a placeholder.
     pub fn fill(&self, sql: &str) -> String {
         sql.replace("{v}", &VERSION.to_string())
             .replace("{p}", &self.prefix)

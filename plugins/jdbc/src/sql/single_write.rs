@@ -1,12 +1,13 @@
 //! A commit with one write, in the form from which a dialect builds a single statement.
 
-/// A commit of one write, for a dialect to put into SQL. Keys and values are literals.
+/// A commit with one write, for a dialect to turn into SQL. Keys and values are SQL literals.
 ///
-/// The statement takes the revision row. If the schema has this release's version, the session has
-/// its row, the log has no event past its end and every test holds, it logs and applies the write.
-/// Only then does it give a row: the revision and the log's end as they were before.
+/// The statement locks the revision row. It logs and applies the write only if the schema has this
+/// release's version, the session's row exists, the log has no event past its end, and every check
+/// holds. In that case it returns one row, with the revision and the end of the log from before the
+/// write. Otherwise it returns no row.
 #[derive(Debug)]
-pub struct LoneWrite {
+pub struct SingleWrite {
     /// The writer's row in the heartbeat table.
     pub session: i64,
     /// The transaction's random number.
@@ -15,26 +16,27 @@ pub struct LoneWrite {
     pub key: String,
     /// `None` for a delete.
     pub value: Option<String>,
-    /// Whether the session takes the key. Otherwise it keeps its owner.
+    /// Whether the session becomes the key's owner. Otherwise the key keeps its owner.
     pub is_ephemeral: bool,
     /// What must be true of these keys.
-    pub tests: Vec<(String, Test)>,
+    pub checks: Vec<(String, KeyCheck)>,
     /// A range that must hold no key, up to but not including its end.
-    pub vacant: Option<(String, String)>,
+    pub empty_range: Option<(String, String)>,
     /// How far the write moves the log's end.
     pub width: i64,
-    /// What listeners are told.
+    /// The hint that is sent to listeners.
     pub hint: String,
-    /// They are told `*` instead when the log's end passes a multiple of this.
-    pub milestone: i64,
+    /// When the end of the log passes a multiple of this, listeners are sent `*` instead of the
+    /// hint.
+    pub trim_step: i64,
 }
 
 /// Something that must be true of a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Test {
+pub enum KeyCheck {
     /// It has a row.
     Exists,
-    /// It has none.
+    /// It has no row.
     Absent,
     /// Its row has this revision.
     Version(i64),

@@ -1,4 +1,4 @@
-//! Judges commits that share a transaction, one after another, as if each had its own.
+//! Evaluates the commits that share a transaction, one after another, as if each had its own.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,18 +7,18 @@ use std::{
 
 use rollkeep_api::{Bytes, Commit, Condition, Entry, Key, Outcome, SessionId, Version, Write};
 
-/// What must be read before a group can be judged.
+/// What must be read before a group can be evaluated.
 #[derive(Default)]
-pub(crate) struct Needs {
-    /// The keys whose entries matter.
+pub(crate) struct ReadSet {
+    /// The keys whose entries are needed.
     pub keys: BTreeSet<Key>,
-    /// The keys of which it matters whether they have descendants.
+    /// The keys that must be checked for descendants.
     pub leaves: BTreeSet<Key>,
     /// The keys that the group may change.
     pub written: BTreeSet<Key>,
 }
 
-impl Needs {
+impl ReadSet {
     pub fn add(&mut self, commit: &Commit) {
         self.keys.extend(commit.conditions.iter().map(Condition::key).cloned());
         for write in &commit.writes {
@@ -39,23 +39,23 @@ impl Needs {
 }
 
 /// One change for the log.
-pub(crate) enum Event {
+pub(crate) enum PendingEvent {
     Put(Entry),
     Delete(Key, Version),
 }
 
 /// The part of the store that a group touches, as its commits change it.
-pub(crate) struct Group {
+pub(crate) struct CommitGroup {
     pub session: SessionId,
     pub revision: u64,
-    /// Those of [`Needs::keys`] that exist. Only what the group wrote has its value.
+    /// The keys of [`ReadSet::keys`] that exist. An entry has its value only if the group wrote it.
     pub entries: BTreeMap<Key, Entry>,
-    /// Those of [`Needs::leaves`] with a descendant that the group cannot change.
+    /// Those of [`ReadSet::leaves`] with a descendant that the group cannot change.
     pub parents: BTreeSet<Key>,
-    pub events: Vec<Event>,
+    pub events: Vec<PendingEvent>,
 }
 
-impl Group {
+impl CommitGroup {
     pub fn apply(&mut self, commit: &Commit) -> Outcome {
         let entry = |key: &Key| self.entries.get(key);
         if let Some(refusal) = commit.refusal(self.session, entry, |key| self.has_descendants(key))
@@ -71,7 +71,7 @@ impl Group {
                 }
                 Write::Delete(key) => {
                     let removed = self.entries.remove(key);
-                    self.events.extend(removed.map(|old| Event::Delete(old.key, version)));
+                    self.events.extend(removed.map(|old| PendingEvent::Delete(old.key, version)));
                 }
             }
         }
@@ -85,7 +85,7 @@ impl Group {
             entry = entry.with_created(old.created).with_owner(owner.or(old.owner));
         }
         self.entries.insert(key.clone(), entry.clone());
-        self.events.push(Event::Put(entry));
+        self.events.push(PendingEvent::Put(entry));
     }
 
     fn has_descendants(&self, key: &Key) -> bool {

@@ -1,5 +1,5 @@
-//! The one task that writes for a session. Commits that arrive while it is busy share its next
-//! transaction, and so one wait for the revision row and one flush to disk.
+//! The task that does all writes of a session. Commits that arrive while it is busy share its next
+//! transaction, so they wait for the revision row once and need one flush to disk.
 
 use std::sync::Arc;
 
@@ -8,21 +8,21 @@ use rollkeep_api::{Commit, Outcome, Result, Write};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    context::session_context::Store,
-    write::{group::Needs, single_statement, statements, transaction::Transaction},
+    context::session_context::SessionContext,
+    write::{group::ReadSet, single_statement, statements, transaction::SqlTransaction},
 };
 
-/// A group's bounds, which keep its script small and the revision row briefly held. One commit
-/// alone may be larger.
+/// The limits of a group. They keep its script small and the lock on the revision row short. A
+/// single commit may be larger.
 const GROUP_BYTES: usize = 256 * 1024;
 const GROUP_OPERATIONS: usize = 512;
 
-pub(crate) struct Request {
+pub(crate) struct QueuedCommit {
     pub commit: Commit,
     pub reply: oneshot::Sender<Result<Outcome>>,
 }
 
-pub(crate) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Request>) {
+pub(crate) async fn run(context: Arc<SessionContext>, mut queue: mpsc::Receiver<QueuedCommit>) {
     let mut left_over = None;
     loop {
         let first = match left_over.take() {
@@ -30,11 +30,11 @@ pub(crate) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Request>) {
             None => queue.recv().await,
         };
         let Some(first) = first else { return };
-        let (mut bytes, mut operations) = weigh(&first.commit);
+        let (mut bytes, mut operations) = script_size(&first.commit);
         let mut requests = vec![first];
         while let Ok(request) = queue.try_recv() {
-            let weight = weigh(&request.commit);
-            (bytes, operations) = (bytes + weight.0, operations + weight.1);
+            let size = script_size(&request.commit);
+            (bytes, operations) = (bytes + size.0, operations + size.1);
             if bytes > GROUP_BYTES || operations > GROUP_OPERATIONS {
                 left_over = Some(request);
                 break;
@@ -42,53 +42,56 @@ pub(crate) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Request>) {
             requests.push(request);
         }
 
-        let outcomes = write(&store, &mut requests).await;
+        let outcomes = write(&context, &mut requests).await;
         for (index, request) in requests.into_iter().enumerate() {
             let outcome = outcomes.as_ref().map(|all| all[index].clone()).map_err(Clone::clone);
             let _ = request.reply.send(outcome);
         }
-        // Callers that write in a loop get to join the next group.
+        // Yield, so that callers that write in a loop can join the next group.
         tokio::task::yield_now().await;
     }
 }
 
-/// Gives an outcome for each request that it leaves in the list. It removes those whose caller has
-/// gone before they were judged.
-async fn write(store: &Store, requests: &mut Vec<Request>) -> Result<Vec<Outcome>> {
-    store.ensure_live()?;
+/// Applies the commits, and returns an outcome for each request that stays in the list. It removes
+/// the requests whose caller has stopped waiting before their conditions were checked.
+async fn write(context: &SessionContext, requests: &mut Vec<QueuedCommit>) -> Result<Vec<Outcome>> {
+    context.ensure_live()?;
     if let [request] = &requests[..]
         && !request.reply.is_closed()
-        && let Some(outcome) = single_statement::try_commit(store, &request.commit).await?
+        && let Some(outcome) = single_statement::try_commit(context, &request.commit).await?
     {
         return Ok(vec![outcome]);
     }
-    let mut needs = Needs::default();
-    requests.iter().for_each(|request| needs.add(&request.commit));
+    let mut read_set = ReadSet::default();
+    requests.iter().for_each(|request| read_set.add(&request.commit));
     let begun = tokio::select! {
         biased;
         _ = join_all(requests.iter_mut().map(|request| request.reply.closed())) => None,
-        begun = Transaction::begin(store, statements::reads(store, &needs)) => Some(begun?),
+        begun = SqlTransaction::begin(context, statements::reads(context, &read_set)) => Some(begun?),
     };
     requests.retain(|request| begun.is_some() && !request.reply.is_closed());
-    let Some((transaction, answers)) = begun else { return Ok(Vec::new()) };
+    let Some((transaction, results)) = begun else { return Ok(Vec::new()) };
 
-    let Some((mut group, births)) = statements::found(store, &transaction, &needs, answers)? else {
+    let Some((mut group, create_times)) =
+        statements::parse_reads(context, &transaction, &read_set, results)?
+    else {
         let revision = transaction.revision;
         transaction.roll_back().await;
-        return Err(store.expire_at(revision));
+        return Err(context.expire_at(revision));
     };
     let outcomes = requests.iter().map(|request| group.apply(&request.commit)).collect();
     if group.events.is_empty() {
         transaction.roll_back().await;
     } else {
-        let (script, ending) = statements::writes(store, &transaction, &group, &births);
-        transaction.commit(script, Some(ending)).await?;
+        let (script, advance) = statements::writes(context, &transaction, &group, &create_times);
+        transaction.commit(script, Some(advance)).await?;
     }
     Ok(outcomes)
 }
 
-/// The bytes and the operations that a commit adds to a script. A key brings its ancestors.
-fn weigh(commit: &Commit) -> (usize, usize) {
+/// Estimates the bytes and the operations that a commit adds to a script. The estimate includes the
+/// ancestors of each key, since they are read too.
+fn script_size(commit: &Commit) -> (usize, usize) {
     let write = |write: &Write| {
         let key = write.key();
         key.as_str().len() * key.segments().count() + write.value().map_or(0, |value| value.len())

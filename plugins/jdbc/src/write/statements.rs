@@ -8,17 +8,17 @@ use crate::{
     changes::log,
     connect::{
         failure::Failure,
-        rows::{self, Answer, exactly},
+        rows::{self, StatementResult, exactly},
     },
-    context::{session_context::Store, signals::Hint},
+    context::{session_context::SessionContext, signals::Hint},
     sql::dialect::surround,
     write::{
-        group::{Event, Group, Needs},
-        transaction::{Ending, Transaction},
+        group::{CommitGroup, PendingEvent, ReadSet},
+        transaction::{LogAdvance, SqlTransaction},
     },
 };
 
-/// A larger value is sent once, for the log, and copied from there to the data table.
+/// A larger value is sent only once, into the log, and the server copies it to the data table.
 const TWICE_SENT_BYTES: usize = 1024;
 
 const DATA_COLUMNS: [&str; 8] = [
@@ -32,87 +32,89 @@ const DATA_COLUMNS: [&str; 8] = [
     "last_update_time",
 ];
 
-/// Two queries: the entries without their values, then one row that says whether the session
-/// lives and which keys have descendants.
-pub(crate) fn reads(store: &Store, needs: &Needs) -> Vec<String> {
-    let Store { names, id, .. } = store;
-    let keys = if needs.keys.is_empty() { "NULL".to_owned() } else { store.keys(&needs.keys) };
+/// The two queries of the first round trip. One reads the entries without their values. The other
+/// returns one row that says whether the session exists and which keys have descendants.
+pub(crate) fn reads(context: &SessionContext, read_set: &ReadSet) -> Vec<String> {
+    let SessionContext { names, id, .. } = context;
+    let keys =
+        if read_set.keys.is_empty() { "NULL".to_owned() } else { context.keys(&read_set.keys) };
     let entries = format!(
         "SELECT {}, create_time FROM {} WHERE data_key IN ({keys})",
-        store.entry_columns("NULL"),
+        context.entry_columns("NULL"),
         names.data
     );
     let mut facts = format!("SELECT (SELECT 1 FROM {} WHERE id = {id})", names.heartbeats);
-    for leaf in &needs.leaves {
-        let known = store.keys(needs.written_below(leaf));
+    for leaf in &read_set.leaves {
+        let known = context.keys(read_set.written_below(leaf));
         let others =
             if known.is_empty() { known } else { format!("AND data_key NOT IN ({known})") };
         facts += &format!(
             ", (SELECT 1 FROM {} WHERE {} {others} ORDER BY data_key LIMIT 1)",
             names.data,
-            store.below(leaf)
+            context.below(leaf)
         );
     }
     vec![entries, facts]
 }
 
 /// When each key that was read was created.
-pub(crate) type Births = HashMap<Key, i64>;
+pub(crate) type CreateTimes = HashMap<Key, i64>;
 
-/// Makes sense of the answers to [`reads`]. `None` if the session is gone.
-pub(crate) fn found(
-    store: &Store,
-    transaction: &Transaction<'_>,
-    needs: &Needs,
-    answers: Vec<Answer>,
-) -> Result<Option<(Group, Births)>, Failure> {
-    let [rows, facts] = exactly(answers)?;
+/// Parses the results of [`reads`]. Returns `None` if the session no longer exists.
+pub(crate) fn parse_reads(
+    context: &SessionContext,
+    transaction: &SqlTransaction<'_>,
+    read_set: &ReadSet,
+    results: Vec<StatementResult>,
+) -> Result<Option<(CommitGroup, CreateTimes)>, Failure> {
+    let [rows, facts] = exactly(results)?;
     let holds = |column| facts.rows.first().is_some_and(|row| row.bytes(column).is_some());
-    let (mut entries, mut births) = (BTreeMap::new(), Births::new());
+    let (mut entries, mut create_times) = (BTreeMap::new(), CreateTimes::new());
     for row in &rows.rows {
         if let Some(entry) = rows::entry(row)? {
-            births.insert(entry.key.clone(), row.number(5)?);
+            create_times.insert(entry.key.clone(), row.number(5)?);
             entries.insert(entry.key.clone(), entry);
         }
     }
-    let parents = needs.leaves.iter().zip(1..).filter(|(_, column)| holds(*column));
-    let group = Group {
-        session: store.session_id(),
+    let parents = read_set.leaves.iter().zip(1..).filter(|(_, column)| holds(*column));
+    let group = CommitGroup {
+        session: context.session_id(),
         revision: transaction.revision.cast_unsigned(),
         entries,
         parents: parents.map(|(key, _)| key.clone()).collect(),
         events: Vec::new(),
     };
-    Ok(holds(0).then_some((group, births)))
+    Ok(holds(0).then_some((group, create_times)))
 }
 
-/// Every event goes to the log, and each key's last one to the data table.
+/// The statements of the second round trip. They add every event to the log, and apply the last
+/// event of each key to the data table.
 pub(crate) fn writes(
-    store: &Store,
-    transaction: &Transaction<'_>,
-    group: &Group,
-    births: &Births,
-) -> (Vec<String>, Ending) {
-    let Store { dialect, names, .. } = store;
+    context: &SessionContext,
+    transaction: &SqlTransaction<'_>,
+    group: &CommitGroup,
+    create_times: &CreateTimes,
+) -> (Vec<String>, LogAdvance) {
+    let SessionContext { dialect, names, .. } = context;
     let mut position = transaction.position;
     let mut logged = Vec::new();
     let mut last: BTreeMap<&Key, Option<(&Entry, i64)>> = BTreeMap::new();
     for event in &group.events {
         let (key, change) = match event {
-            Event::Put(entry) => {
+            PendingEvent::Put(entry) => {
                 position += log::width(entry.key.as_str().len() + entry.value.len());
                 last.insert(&entry.key, Some((entry, position)));
-                let (value, owner) = (store.literal(&entry.value), owner(entry));
+                let (value, owner) = (context.literal(&entry.value), owner(entry));
                 (&entry.key, format!("{value}, {}, {}, {owner}", entry.version, entry.created))
             }
-            Event::Delete(key, version) => {
+            PendingEvent::Delete(key, version) => {
                 position += log::width(key.as_str().len());
                 last.insert(key, None);
                 (key, format!("NULL, {version}, 0, NULL"))
             }
         };
         let origin = transaction.log_origin();
-        logged.push(format!("({position}, {}, {change}, {origin})", store.key(key)));
+        logged.push(format!("({position}, {}, {change}, {origin})", context.key(key)));
     }
     let mut script = vec![format!(
         "INSERT INTO {} ({}) VALUES {}",
@@ -123,7 +125,7 @@ pub(crate) fn writes(
 
     let row = |&(entry, position): &(&Entry, i64)| {
         let value = if entry.value.len() <= TWICE_SENT_BYTES {
-            store.literal(&entry.value)
+            context.literal(&entry.value)
         } else {
             format!(
                 "(SELECT e.data_value FROM {} e WHERE e.log_position = {position})",
@@ -132,10 +134,11 @@ pub(crate) fn writes(
         };
         let kind = if entry.is_ephemeral() { "EPHEMERAL" } else { "PERSISTENT" };
         let is_old = entry.created.get().cast_signed() <= transaction.revision;
-        let born = births.get(&entry.key).filter(|_| is_old).unwrap_or(&transaction.now);
-        let (key, owner, now) = (store.key(&entry.key), owner(entry), transaction.now);
+        let create_time =
+            create_times.get(&entry.key).filter(|_| is_old).unwrap_or(&transaction.now);
+        let (key, owner, now) = (context.key(&entry.key), owner(entry), transaction.now);
         let Entry { version, created, .. } = entry;
-        format!("({key}, {value}, '{kind}', {owner}, {version}, {created}, {born}, {now})")
+        format!("({key}, {value}, '{kind}', {owner}, {version}, {created}, {create_time}, {now})")
     };
     let rows: Vec<String> = last.values().flatten().map(row).collect();
     if !rows.is_empty() {
@@ -150,12 +153,12 @@ pub(crate) fn writes(
             overwrites.join(", ")
         ));
     }
-    let deleted = store.keys(last.iter().filter(|(_, put)| put.is_none()).map(|(key, _)| *key));
+    let deleted = context.keys(last.iter().filter(|(_, put)| put.is_none()).map(|(key, _)| *key));
     if !deleted.is_empty() {
         script.push(format!("DELETE FROM {} WHERE data_key IN ({deleted})", names.data));
     }
     let hint = Hint::about(last.into_keys());
-    (script, Ending { revision: group.revision.cast_signed(), position, hint })
+    (script, LogAdvance { revision: group.revision.cast_signed(), position, hint })
 }
 
 fn owner(entry: &Entry) -> String {
