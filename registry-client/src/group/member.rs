@@ -1,6 +1,12 @@
 //! This process as a member of a group.
 
-use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use rollkeep_api::{Bytes, Condition, ErrorKind, Result};
 use serde::Serialize;
@@ -109,7 +115,8 @@ impl<M: Serialize> Member<M> {
 
     /// Publishes what `sample` gives after every `interval`, for as long as the member stays.
     ///
-    /// It replaces an earlier timer. A refresh that fails is logged, and the next is tried.
+    /// It replaces an earlier timer. If a refresh fails or `sample` panics, that is logged, and the
+    /// next refresh is tried.
     pub fn refresh_every(
         &mut self,
         interval: Duration,
@@ -118,7 +125,11 @@ impl<M: Serialize> Member<M> {
         let (registration, incarnation) = (self.registration.clone(), self.incarnation);
         let refresh = async move {
             while tokio::time::timeout(interval, registration.lost()).await.is_err() {
-                let card = card(registration.key().name(), incarnation, &sample());
+                let sample_card = || card(registration.key().name(), incarnation, &sample());
+                let Ok(card) = catch_unwind(AssertUnwindSafe(sample_card)) else {
+                    tracing::warn!("a member's metadata was not refreshed: sampling it panicked");
+                    continue;
+                };
                 if let Err(error) = async { registration.update(card?).await }.await {
                     tracing::warn!(%error, "a member's metadata was not refreshed");
                 }

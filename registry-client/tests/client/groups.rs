@@ -12,6 +12,22 @@ async fn clean_departures_do_not_pile_up() {
     assert_eq!(client.list("/g").await.unwrap().len(), 256);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_sampler_skips_one_refresh() {
+    let client = Store::new().client().await;
+    let group = client.group::<u32>("/g").unwrap();
+    let mut member = group.join("node", &0).await.unwrap();
+    let mut view = group.view().await.unwrap();
+    let mut samples = 0;
+    member.refresh_every(std::time::Duration::from_secs(1), move || {
+        samples += 1;
+        assert!(samples > 1, "the first sample fails on purpose");
+        samples
+    });
+    view.changed().await.unwrap();
+    assert_eq!(view.get("node").unwrap().metadata, 2);
+}
+
 #[cfg(feature = "tower-05")]
 #[tokio::test(start_paused = true)]
 async fn tower_is_offered_the_members_that_are_not_busy() {
