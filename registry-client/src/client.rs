@@ -7,7 +7,7 @@ use tokio_util::sync::DropGuard;
 
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    connection::{Connection, Role},
+    session::{Connection, Role},
 };
 
 /// A session with a registry, kept alive and restored in the background.

@@ -7,7 +7,7 @@ use rollkeep_api::{
 };
 use serde::Serialize;
 
-use crate::connection::records;
+use crate::reserved;
 
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
@@ -20,7 +20,7 @@ pub(crate) fn path(key: impl IntoKey) -> Result<Key> {
     if key.as_str().len() > limits::KEY_BYTES || key.segments().count() > limits::KEY_SEGMENTS {
         key = Key::parse(key.as_str())?;
     }
-    if records::is_hidden(&key) {
+    if reserved::is_hidden(&key) {
         return Err(invalid(format!(
             "the key {key} is reserved: /.registry and /zookeeper cannot be used"
         )));

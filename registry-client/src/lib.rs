@@ -32,26 +32,14 @@
 //! | move a running cluster to another store | [`migration`] |
 //! | write a back end | [`api`] |
 
-mod admin;
-mod batch;
 mod client;
 mod config;
-mod connection;
-mod election;
-pub mod export;
-mod fence;
-pub mod group;
 mod input;
-mod keys;
-pub mod load;
-mod lock;
-pub mod migration;
-mod patience;
-mod registration;
-mod state;
-mod subscription;
-mod telemetry;
-mod transaction;
+mod ops;
+mod primitives;
+mod recipes;
+mod reserved;
+mod session;
 
 pub use rollkeep_api::{
     self as api, Bytes, Entry, Error, ErrorKind, Event, FencingToken, IntoKey, Key, Result, Scope,
@@ -59,14 +47,19 @@ pub use rollkeep_api::{
 };
 
 pub use crate::{
-    admin::ClientInfo,
     client::Client,
     config::{Config, Resolved},
-    election::{Election, Leadership},
-    fence::Fence,
-    lock::{Contender, Lock, LockGuard},
-    registration::Registration,
-    state::{ConnectionState, Health, StateChange, StateChanges},
-    subscription::{Mirror, Subscription},
-    transaction::Transaction,
+    ops::{admin::ClientInfo, export, migration},
+    primitives::{
+        fence::Fence,
+        lock::{Contender, Lock, LockGuard},
+        registration::Registration,
+        subscription::{Mirror, Subscription},
+        transaction::Transaction,
+    },
+    recipes::{
+        election::{Election, Leadership},
+        group, load,
+    },
+    session::{ConnectionState, Health, StateChange, StateChanges},
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rollkeep_api::{Error, Namespace, Origin, Result, Setting, Settings};
 
-use crate::connection::records::is_hidden;
+use crate::reserved::is_hidden;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// A session outlives two lost heartbeats.

@@ -1,0 +1,262 @@
+//! The steps of a move, from the migrator's side.
+
+use futures::{Stream, TryStreamExt};
+use rollkeep_api::{Bytes, Condition, Error, ErrorKind, Key, Result, Version, Write};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{
+    Step,
+    copy::Replica,
+    readiness::{self, Roll},
+    refusal,
+};
+use crate::{
+    Client, ClientInfo, Transaction,
+    input::to_json,
+    primitives::batch::Batches,
+    reserved::{
+        NamespaceRecord, State,
+        migration::{Move, MoveKeys},
+    },
+};
+
+pub(super) struct Migrator<'a> {
+    source: &'a Client,
+    target: &'a Client,
+    id: Move,
+}
+
+impl<'a> Migrator<'a> {
+    pub(super) fn new(source: &'a Client, target: &'a Client) -> Self {
+        Self { source, target, id: Move::new() }
+    }
+
+    pub(super) fn steps(self, is_dry_run: bool) -> impl Stream<Item = Result<Step>> + Send + 'a {
+        async_stream::try_stream! {
+            let Self { source, target, id } = self;
+            let keys = MoveKeys::new()?;
+            let (at_source, at_target) = (source.namespace_record().await?, target.namespace_record().await?);
+            if at_source.state == State::Moved {
+                if at_target.last_move != at_source.last_move {
+                    Err(refusal("the registry has already moved, to another store"))?;
+                }
+                if !is_dry_run {
+                    self.open_target(at_source.last_move, at_source.next_offset).await?;
+                }
+                yield Step::Decided;
+                return;
+            }
+            let identity = source.get_reserved(&keys.identity).await?.map(|it| it.json()).transpose()?;
+            self.check_stores(&at_source, &at_target, identity).await?;
+            // The mark comes after the plan, so that a second migrator disturbs nothing.
+            let mut first = Transaction::new().requiring(at_source.unchanged(NamespaceRecord::key()?));
+            let mut identity = identity;
+            if identity.is_none() && !is_dry_run {
+                identity = Some(Uuid::new_v4());
+                first = first
+                    .requiring(Condition::Absent(keys.identity.clone()))
+                    .writing(Write::Put(keys.identity.clone(), to_json(&identity)?));
+            }
+            let planned = self.order(&keys.plan, None, first).await?;
+            let marked = self.mark_target(&at_target, identity).await?;
+            let roll = async {
+                // One may have connected just before the mark.
+                self.refuse_clients_of_target().await?;
+                let _ = self.order(&keys.plan, Some(id), planned.clone()).await?;
+                readiness::await_answers(source, id).await
+            };
+            let roll = roll.await;
+            if is_dry_run || roll.is_err() {
+                self.unmark_target(&at_target, &marked).await?;
+            }
+            let roll = roll?;
+            yield Step::Checked { clients: roll.len() };
+            if is_dry_run {
+                return;
+            }
+
+            let mut replica = Replica::new(source, target, marked.clone()).await?;
+            yield Step::Copied { entries: replica.catch_up().await? };
+            // Clients have come and gone during the copy.
+            let roll = readiness::await_answers(source, id).await?;
+
+            let began = Instant::now();
+            let frozen = self.order(&keys.freeze, Some(id), planned).await?;
+            yield Step::Frozen;
+            readiness::await_silence(source, &roll).await?;
+            yield Step::Acknowledged;
+            replica.catch_up().await?;
+            readiness::refuse_latecomers(replica.owners(), &roll)?;
+            yield Step::Verified { entries: replica.verify().await? };
+
+            self.announce(&keys, &roll, &marked).await?;
+            let offset = source.latest_version().await?;
+            self.decide(&at_source, offset, frozen, &keys).await?;
+            yield Step::Decided;
+            self.open_target(Some(id), offset.get()).await?;
+            yield Step::Completed { frozen_for: began.elapsed() };
+        }
+    }
+
+    async fn check_stores(
+        &self,
+        at_source: &NamespaceRecord,
+        at_target: &NamespaceRecord,
+        identity: Option<Uuid>,
+    ) -> Result<()> {
+        if at_source.state == State::Receiving {
+            return Err(refusal("the source is itself the target of a move that has not finished"));
+        }
+        self.refuse_clients_of_target().await?;
+        match at_target.state {
+            State::Moved => {
+                return Err(refusal(
+                    "the target is a namespace that was moved away: use a new one",
+                ));
+            }
+            State::Receiving if at_target.source.is_some() && at_target.source != identity => {
+                return Err(refusal("the target holds an unfinished move from another source"));
+            }
+            // What an earlier try has left is brought in line with the source.
+            State::Receiving => {}
+            State::Open => {
+                if let Some(entry) = self.target.scan("/").try_next().await? {
+                    return Err(refusal(format!("the target is not empty: it has {}", entry.key)));
+                }
+            }
+        }
+        readiness::refuse_strangers(self.source).await
+    }
+
+    async fn refuse_clients_of_target(&self) -> Result<()> {
+        // A migrator that was killed lingers for a moment, and is no obstacle.
+        let is_obstacle =
+            |client: &ClientInfo| !client.is_migrator || client.session == self.source.session().id;
+        match self.target.clients().await?.into_iter().find(is_obstacle) {
+            Some(client) if client.is_migrator => Err(refusal("the target is the source")),
+            Some(client) => Err(refusal(format!("the target is in use, by {:?}", client.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes an order to the clients, which lasts as long as this migrator's session. Returns the
+    /// condition that it still stands.
+    async fn order(&self, key: &Key, id: Option<Move>, given: Transaction) -> Result<Transaction> {
+        let given =
+            if id.is_none() { given.requiring(Condition::Absent(key.clone())) } else { given };
+        let write = given.writing(Write::PutEphemeral(key.clone(), to_json(&id)?));
+        match self.source.commit_as("migrate", write).await {
+            Ok(_) => Ok(Transaction::new().requiring(Condition::Owned(key.clone()))),
+            Err(error) if error.kind() != ErrorKind::ConditionFailed => Err(error),
+            Err(_) if id.is_none() => {
+                Err(refusal("another migration is running, or was killed a moment ago"))
+            }
+            Err(_) => Err(lapsed()),
+        }
+    }
+
+    /// Closes the target to other clients. Returns the condition that stops this migrator's writes
+    /// once another has taken the target over.
+    async fn mark_target(
+        &self,
+        record: &NamespaceRecord,
+        identity: Option<Uuid>,
+    ) -> Result<Transaction> {
+        let version = write_record(
+            self.target,
+            record,
+            &record.receiving(self.id, identity),
+            Transaction::new(),
+        )
+        .await?;
+        Ok(Transaction::new().requiring(Condition::Version(NamespaceRecord::key()?, version)))
+    }
+
+    async fn unmark_target(&self, earlier: &NamespaceRecord, marked: &Transaction) -> Result<()> {
+        let key = NamespaceRecord::key()?;
+        let write = if earlier.is_stored() {
+            Write::Put(key, to_json(earlier)?)
+        } else {
+            Write::Delete(key)
+        };
+        self.target.commit_as("migrate", marked.clone().writing(write)).await.map(drop)
+    }
+
+    /// Tells the clients that arrive in the target whom they are waiting for.
+    async fn announce(&self, keys: &MoveKeys, roll: &Roll, marked: &Transaction) -> Result<()> {
+        let awaited = &keys.awaited;
+        let earlier = self.target.list_reserved(awaited).await?.into_iter().map(|entry| entry.key);
+        self.target.delete_keys(earlier.collect(), marked).await?;
+        let mut batches = Batches::new(marked.clone());
+        // An answer goes with its session, so nobody waits for a client that has ended meanwhile.
+        let answers = self.source.list_reserved(&keys.answers).await?;
+        for client in answers.iter().filter_map(|answer| roll.get(&answer.owner?)) {
+            let write = Write::Put(awaited.join(&client.to_string())?, Bytes::new());
+            if let Some(full) = batches.push(write) {
+                self.target.commit_repeatable(&full).await?;
+            }
+        }
+        match batches.finish() {
+            Some(last) => self.target.commit_repeatable(&last).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn decide(
+        &self,
+        record: &NamespaceRecord,
+        offset: Version,
+        frozen: Transaction,
+        keys: &MoveKeys,
+    ) -> Result<()> {
+        let thaw = frozen
+            .writing(Write::Delete(keys.freeze.clone()))
+            .writing(Write::Delete(keys.plan.clone()));
+        match write_record(self.source, record, &record.moved(self.id, offset.get()), thaw).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::ConditionFailed => Err(lapsed()),
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                let record = self.source.namespace_record().await;
+                if record.is_ok_and(|record| record.last_move == Some(self.id)) {
+                    return Ok(());
+                }
+                let message =
+                    "it is not known whether the move was decided: run the migration again";
+                Err(Error::new(ErrorKind::OutcomeUnknown, message).with_source(error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Opens the target, unless a client has.
+    async fn open_target(&self, id: Option<Move>, offset: u64) -> Result<()> {
+        let record = self.target.namespace_record().await?;
+        if record.last_move != id {
+            return Err(Error::new(ErrorKind::Store, "the target no longer has this move's mark"));
+        }
+        if record.state != State::Receiving {
+            return Ok(());
+        }
+        match write_record(self.target, &record, &record.opened(offset), Transaction::new()).await {
+            Err(error) if error.kind() != ErrorKind::ConditionFailed => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn write_record(
+    client: &Client,
+    old: &NamespaceRecord,
+    new: &NamespaceRecord,
+    with: Transaction,
+) -> Result<Version> {
+    let key = NamespaceRecord::key()?;
+    let write = with.requiring(old.unchanged(key.clone())).writing(Write::Put(key, to_json(new)?));
+    client.commit_as("migrate", write).await
+}
+
+fn lapsed() -> Error {
+    let message = "the migrator lost its session, so the cluster stays on the source: try again";
+    Error::new(ErrorKind::Unavailable, message).with_operation("migrate")
+}

@@ -1,0 +1,134 @@
+//! Finding out who is in the source, and waiting for them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use futures::TryStreamExt;
+use rollkeep_api::{Key, Result, SessionId};
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::refusal;
+use crate::{
+    Client, ClientInfo,
+    reserved::migration::{Answer, Move, MoveKeys, Obstacle},
+};
+
+const LATE: &str = "came after the check";
+const POLL: Duration = Duration::from_millis(20);
+/// How long a client has to answer a plan, beyond the time that connecting may take.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+
+/// The sessions that can follow a move, and the names that their clients will arrive under.
+pub(super) type Roll = HashMap<SessionId, Uuid>;
+
+/// Refuses while the source has an ephemeral key that no Rollkeep client owns.
+pub(super) async fn refuse_strangers(source: &Client) -> Result<()> {
+    let mut samples = HashMap::new();
+    let mut entries = source.scan("/");
+    while let Some(entry) = entries.try_next().await? {
+        samples.extend(entry.owner.map(|owner| (owner, entry.key)));
+    }
+    let known: HashSet<SessionId> =
+        source.clients().await?.iter().map(|client| client.session).collect();
+    for (owner, key) in samples.into_iter().filter(|(owner, _)| !known.contains(owner)) {
+        // Its owner may have been a client that has just closed.
+        if source.get(&key).await?.is_some_and(|entry| entry.owner == Some(owner)) {
+            return Err(refusal(format!(
+                "the ephemeral key {key} belongs to session {owner}, which is not a Rollkeep client \
+                 of this namespace: stop every other client first"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Waits until every client has found the move's mark in its `registry.next`.
+pub(super) async fn await_answers(source: &Client, id: Move) -> Result<Roll> {
+    let deadline = Instant::now() + source.connection.options().connection_timeout + ANSWER_TIME;
+    loop {
+        let entries = source.list_reserved(&MoveKeys::new()?.answers).await?;
+        let answers =
+            entries.iter().filter_map(|entry| Some((entry.owner?, entry.json::<Answer>().ok()?)));
+        let answers: HashMap<_, _> = answers.filter(|(_, answer)| answer.id == id).collect();
+        let (mut ready, mut problems, mut is_waiting) = (Roll::new(), Vec::new(), false);
+        for client in others(source).await? {
+            let problem = match answers.get(&client.session) {
+                None if !client.has_next => "has no registry.next",
+                None => {
+                    is_waiting = true;
+                    "does not answer"
+                }
+                Some(Answer { obstacle: Some(Obstacle::Unreachable), .. }) => {
+                    "cannot reach its registry.next (see its log)"
+                }
+                Some(Answer { obstacle: Some(Obstacle::OtherStore), .. }) => {
+                    "has another store or namespace as registry.next"
+                }
+                Some(answer) => {
+                    ready.insert(client.session, answer.client);
+                    continue;
+                }
+            };
+            problems.push(describe(&client, problem));
+        }
+        if problems.is_empty() {
+            return Ok(ready);
+        }
+        if !is_waiting || Instant::now() >= deadline {
+            return Err(not_ready(&problems));
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Waits until no other client has a record, so that none can write or believes it holds a lock.
+pub(super) async fn await_silence(source: &Client, roll: &Roll) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let clients = others(source).await?;
+        if clients.is_empty() {
+            return Ok(());
+        }
+        let problem = |client: &ClientInfo| match roll.contains_key(&client.session) {
+            false => Some(describe(client, LATE)),
+            // By then a silent client's session would have ended.
+            true if began.elapsed() > client.timeout * 2 + ANSWER_TIME => {
+                Some(describe(client, "does not stop"))
+            }
+            true => None,
+        };
+        let problems: Vec<_> = clients.iter().filter_map(problem).collect();
+        if !problems.is_empty() {
+            return Err(not_ready(&problems));
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Refuses if the frozen source has an ephemeral key, perhaps a lock's ticket, whose owner has not
+/// been asked to follow.
+pub(super) fn refuse_latecomers(owners: &HashMap<SessionId, Key>, roll: &Roll) -> Result<()> {
+    match owners.iter().find(|(owner, _)| !roll.contains_key(owner)) {
+        Some((owner, key)) => {
+            Err(not_ready(&[format!("session {owner}, which owns {key}, {LATE}")]))
+        }
+        None => Ok(()),
+    }
+}
+
+async fn others(source: &Client) -> Result<Vec<ClientInfo>> {
+    let mut clients = source.clients().await?;
+    clients.retain(|client| !client.is_migrator);
+    Ok(clients)
+}
+
+fn describe(client: &ClientInfo, problem: &str) -> String {
+    format!("{:?} (session {}) {problem}", client.name, client.session)
+}
+
+fn not_ready(problems: &[String]) -> rollkeep_api::Error {
+    refusal(format!("not every client can move: {}", problems.join("; ")))
+}

@@ -1,0 +1,92 @@
+//! Bulk writes, in as few transactions as the limits allow.
+
+use std::cmp::Reverse;
+
+use rollkeep_api::{Condition, Key, Result, Write};
+
+use crate::{
+    Client, Transaction,
+    input::Size,
+    session::{Access, unknown_is_unavailable},
+};
+
+/// Packs writes into transactions. No key may come twice, or below one that is deleted.
+pub(crate) struct Batches {
+    /// What every transaction starts as.
+    empty: Transaction,
+    open: Option<(Transaction, Size)>,
+}
+
+impl Batches {
+    /// Each transaction gets the conditions of `guard`.
+    pub(crate) fn new(guard: Transaction) -> Self {
+        Self { empty: guard, open: None }
+    }
+
+    /// Adds a write, and returns the transaction that had no room for it.
+    pub(crate) fn push(&mut self, write: Write) -> Option<Transaction> {
+        self.push_if(None, write)
+    }
+
+    /// Like [`Self::push`], with a condition that goes into the same transaction.
+    pub(crate) fn push_if(
+        &mut self,
+        condition: Option<Condition>,
+        write: Write,
+    ) -> Option<Transaction> {
+        let fits = |size: &mut Size| {
+            condition.iter().for_each(|condition| size.require(condition));
+            size.add(&write)
+        };
+        let full = self.open.take_if(|(_, size)| !fits(size));
+        let (transaction, size) = self.open.take().unwrap_or_else(|| {
+            let mut size = self.empty.size();
+            fits(&mut size);
+            (self.empty.clone(), size)
+        });
+        self.open = Some((
+            condition.into_iter().fold(transaction, Transaction::requiring).writing(write),
+            size,
+        ));
+        full.map(|(transaction, _)| transaction)
+    }
+
+    /// The last transaction, unless it has no write.
+    pub(crate) fn finish(self) -> Option<Transaction> {
+        self.open.map(|(transaction, _)| transaction)
+    }
+}
+
+impl Client {
+    /// Commits a transaction that is within the limits, and that does no harm if applied twice.
+    pub(crate) async fn commit_repeatable(&self, transaction: &Transaction) -> Result<()> {
+        let transaction = transaction.clone();
+        let send = move |attempt| {
+            let transaction = transaction.clone();
+            async move { transaction.send(&attempt).await.map_err(unknown_is_unavailable) }
+        };
+        self.connection.retry_in_task(Access::Write, send).await.map(drop)
+    }
+
+    /// Deletes keys, deepest first, and returns how many they were.
+    pub(crate) async fn delete_keys(
+        &self,
+        mut keys: Vec<Key>,
+        guard: &Transaction,
+    ) -> Result<usize> {
+        let depth = |key: &Key| key.segments().count();
+        keys.sort_by_cached_key(|key| (Reverse(depth(key)), key.clone()));
+        for level in keys.chunk_by(|a, b| depth(a) == depth(b)) {
+            let mut batches = Batches::new(guard.clone());
+            for key in level {
+                if let Some(full) = batches.push(Write::Delete(key.clone())) {
+                    self.commit_repeatable(&full).await?;
+                }
+            }
+            if let Some(last) = batches.finish() {
+                self.commit_repeatable(&last).await?;
+            }
+        }
+        Ok(keys.len())
+    }
+}

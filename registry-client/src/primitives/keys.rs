@@ -1,0 +1,196 @@
+//! Reading and writing keys.
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use rollkeep_api::{Depth, Entry, ErrorKind, IntoKey, Key, Pages, Result, Version};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Client, Transaction, input, reserved,
+    session::{Access, Attempt},
+};
+
+/// How often `delete_tree` starts over when others keep adding keys to the tree.
+const DELETE_PASSES: usize = 10;
+
+impl Client {
+    /// Reads a key. `None` unless the key itself was put, whatever is below it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = rollkeep::Client::connect("memory:").await?;
+    /// client.put("/settings/mode", "fast").await?;
+    /// assert_eq!(client.get("/settings/mode").await?.unwrap().text()?, "fast");
+    /// assert_eq!(client.get("/settings").await?, None);
+    /// assert_eq!(client.children("/settings").await?, ["mode"]);
+    /// # Ok(()) }
+    /// ```
+    pub async fn get(&self, key: impl IntoKey) -> Result<Option<Entry>> {
+        self.read("get", key, |attempt, key| async move {
+            if key.is_root() { Ok(None) } else { attempt.get(&key).await }
+        })
+        .await
+    }
+
+    /// Reads a key's value as JSON.
+    pub async fn get_json<T: DeserializeOwned>(&self, key: impl IntoKey) -> Result<Option<T>> {
+        let value = self.get(key).await?.map(|entry| entry.json()).transpose();
+        self.connection.context("get", None, value)
+    }
+
+    /// Whether the key itself was put, whatever is below it.
+    pub async fn exists(&self, key: impl IntoKey) -> Result<bool> {
+        Ok(self.get(key).await?.is_some())
+    }
+
+    /// The sorted, distinct next segments of the keys below a key.
+    pub async fn children(&self, key: impl IntoKey) -> Result<Vec<String>> {
+        self.read("children", key, |attempt, key| async move { attempt.children(&key).await }).await
+    }
+
+    /// Every entry below a key, at any depth, sorted by key.
+    ///
+    /// It is read in pages, so a key that changes meanwhile may be seen before or after the
+    /// change. For a consistent view, [`subscribe`](Self::subscribe).
+    pub async fn list(&self, key: impl IntoKey) -> Result<Vec<Entry>> {
+        let list = |attempt: Attempt, key| async move { attempt.list(&key, Depth::All).await };
+        let mut entries = self.read("list", key, list).await?;
+        entries.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(entries)
+    }
+
+    /// Like [`list`](Self::list), but in any order and without holding all entries in memory.
+    ///
+    /// A failure after the first entry is not retried, and ends the stream.
+    pub fn scan<K: IntoKey>(
+        &self,
+        key: K,
+    ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<K> {
+        let (client, key) = (self.clone(), key.into_key());
+        let start = |attempt: Attempt, key| next_page(attempt.pages(&key, Depth::All).boxed());
+        Box::pin(async_stream::try_stream! {
+            let connection = &client.connection;
+            let key = connection.context("scan", None, key)?;
+            let mut next = client.read("scan", &key, start).await?;
+            while let Some((page, rest)) = next {
+                for entry in page {
+                    yield entry;
+                }
+                let read = connection.in_task(Access::Read, next_page(rest)).await;
+                next = connection.context("scan", Some(&key), read)?;
+            }
+        })
+    }
+
+    /// Sets a value, and returns its version. An existing key keeps its owner; a new one is
+    /// persistent.
+    pub async fn put(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
+        self.commit_as("put", Transaction::new().put(key, value)).await
+    }
+
+    /// Sets a value, as JSON.
+    pub async fn put_json(
+        &self,
+        key: impl IntoKey,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<Version> {
+        self.commit_as("put", Transaction::new().put_json(key, value)).await
+    }
+
+    /// Puts a new key. Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) if it exists.
+    pub async fn create(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
+        let key = self.connection.context("create", None, key.into_key())?;
+        self.commit_as("create", Transaction::new().if_absent(&key).put(key, value)).await
+    }
+
+    /// Sets a value if the key still has this version, and otherwise fails as
+    /// [`ConditionFailed`](ErrorKind::ConditionFailed).
+    ///
+    /// ```
+    /// # use rollkeep::ErrorKind;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = rollkeep::Client::connect("memory:").await?;
+    /// let version = client.create("/jobs/7", "waiting").await?;
+    /// client.compare_and_set("/jobs/7", version, "mine").await?;
+    /// let late = client.compare_and_set("/jobs/7", version, "theirs").await;
+    /// assert_eq!(late.unwrap_err().kind(), ErrorKind::ConditionFailed);
+    /// # Ok(()) }
+    /// ```
+    pub async fn compare_and_set(
+        &self,
+        key: impl IntoKey,
+        version: Version,
+        value: impl AsRef<[u8]>,
+    ) -> Result<Version> {
+        let key = self.connection.context("compare-and-set", None, key.into_key())?;
+        let transaction = Transaction::new().if_version(&key, version).put(key, value);
+        self.commit_as("compare-and-set", transaction).await
+    }
+
+    /// Removes a key, if it exists. Fails as [`TreeRule`](ErrorKind::TreeRule) if there are keys
+    /// below it.
+    pub async fn delete(&self, key: impl IntoKey) -> Result<()> {
+        self.commit_as("delete", Transaction::new().delete(key)).await.map(drop)
+    }
+
+    /// Removes a key and all below it, and returns how many keys that was, which is too few if
+    /// others added keys meanwhile.
+    ///
+    /// It is not atomic: after an error, or if it is dropped, some keys may be gone.
+    ///
+    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree holds another namespace that
+    /// has a client, an offset or a move on record.
+    pub async fn delete_tree(&self, key: impl IntoKey) -> Result<usize> {
+        let key = self.connection.context("delete-tree", None, input::path(key))?;
+        let delete = async {
+            for _ in 1..DELETE_PASSES {
+                match self.delete_present(&key).await {
+                    Err(error) if error.kind() == ErrorKind::TreeRule => {}
+                    result => return result,
+                }
+            }
+            self.delete_present(&key).await
+        };
+        self.connection.observe("delete-tree", Some(&key), delete).await
+    }
+
+    async fn delete_present(&self, top: &Key) -> Result<usize> {
+        let under = top.clone();
+        let list = move |attempt: Attempt| {
+            let keys =
+                |page: Vec<Entry>| page.into_iter().map(|entry| entry.key).collect::<Vec<_>>();
+            attempt.pages(&under, Depth::All).map_ok(keys).try_concat()
+        };
+        let mut keys = self.connection.retry_in_task(Access::Read, list).await?;
+        let mut namespaces = keys.iter().filter_map(reserved::inner_namespace);
+        if let Some(inner) = namespaces.find(|inner| inner == top || inner.is_below(top)) {
+            return Err(input::invalid(format!(
+                "{inner} is another namespace: to remove it, stop its clients and delete the tree \
+                 {inner}/.registry first"
+            )));
+        }
+        keys.extend(self.get(top).await?.map(|entry| entry.key));
+        self.delete_keys(keys, &Transaction::new()).await
+    }
+
+    pub(crate) async fn read<T, F>(
+        &self,
+        operation: &'static str,
+        key: impl IntoKey,
+        call: impl Fn(Attempt, Key) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let key = self.connection.context(operation, None, input::path(key))?;
+        let path = key.clone();
+        let call = move |attempt| call(attempt, path.clone());
+        let read = self.connection.retry_in_task(Access::Read, call);
+        self.connection.observe(operation, Some(&key), read).await
+    }
+}
+
+/// The next page of a listing, and the pages after it.
+async fn next_page(mut pages: Pages<'static>) -> Result<Option<(Vec<Entry>, Pages<'static>)>> {
+    Ok(pages.try_next().await?.map(|page| (page, pages)))
+}

@@ -1,0 +1,285 @@
+//! Fair locks on a queue of ephemeral tickets.
+
+mod guard;
+mod queue;
+mod tickets;
+
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
+
+use rollkeep_api::{
+    Bytes, Entry, Error, ErrorKind, IntoKey, Key, Result, Ticket, TicketKind, limits,
+};
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep, sleep_until},
+};
+
+use self::tickets::Place;
+pub(crate) use self::tickets::Tickets;
+pub use self::{guard::LockGuard, queue::Contender};
+use crate::{
+    Client, input,
+    session::{Access, Attempt, REWATCH_PAUSE},
+};
+
+/// A way to contend for a lock. Making one does not touch the store.
+///
+/// Each contender adds an ephemeral ticket directly below the lock's key, and they hold in the
+/// order of their tickets. Every call contends, also within one process; see
+/// [`LockGuard::reenter`].
+///
+/// ```
+/// # use rollkeep::{Client, Transaction};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+/// # let client = Client::connect("memory:").await?;
+/// let guard = client.lock("/locks/report").acquire().await?;
+/// client.commit(Transaction::new().fenced(guard.fence()).put("/report", "done")).await?;
+/// guard.release().await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Cancel safety
+///
+/// A call that is dropped, fails or loses its reply leaves no ticket behind. It does lose its
+/// place in the queue. A call that is kept without being polled keeps its place, and holds the
+/// lock from its turn until it is dropped.
+#[derive(Debug, Clone)]
+#[must_use = "a lock does nothing until it is acquired"]
+pub struct Lock {
+    client: Client,
+    key: Result<Key>,
+    kind: TicketKind,
+    /// `None` for a lock that is not a semaphore.
+    permits: Option<NonZeroUsize>,
+    value: Result<Bytes>,
+}
+
+impl Client {
+    /// The lock with this key, for one holder at a time. A wrong key is reported when the lock is
+    /// used.
+    pub fn lock(&self, key: impl IntoKey) -> Lock {
+        Lock {
+            client: self.clone(),
+            key: lock_key(key),
+            kind: TicketKind::Exclusive,
+            permits: None,
+            value: Ok(Bytes::copy_from_slice(self.name().as_bytes())),
+        }
+    }
+
+    /// The reading side of [`lock`](Self::lock): its holders exclude those of the plain lock with
+    /// the same key, but not each other. A reader waits behind every earlier writer.
+    pub fn read_lock(&self, key: impl IntoKey) -> Lock {
+        Lock { kind: TicketKind::Shared, ..self.lock(key) }
+    }
+
+    /// A lock for up to `permits` holders at a time.
+    ///
+    /// All its contenders must give the same number. One that finds an earlier contender with
+    /// another number fails as [`InvalidInput`](ErrorKind::InvalidInput).
+    pub fn semaphore(&self, key: impl IntoKey, permits: usize) -> Lock {
+        match NonZeroUsize::new(permits) {
+            permits @ Some(_) => Lock { permits, ..self.lock(key) },
+            None => Lock {
+                key: Err(input::invalid("a semaphore needs at least 1 permit")),
+                ..self.lock(key)
+            },
+        }
+    }
+}
+
+/// Where a ticket stands after a look at the queue.
+enum Standing {
+    Holds,
+    Behind(Vec<Key>),
+    Gone,
+}
+
+impl Lock {
+    /// Sets what the ticket says of its contender, instead of the client's name.
+    pub fn with_value(self, value: impl AsRef<[u8]>) -> Self {
+        let value = self.key.clone().and_then(|key| input::value(&key, value.as_ref()));
+        Self { value, ..self }
+    }
+
+    /// Waits for the lock, for as long as it takes and through lost connections. A waiter whose
+    /// ticket is lost goes to the back of the queue.
+    pub async fn acquire(&self) -> Result<LockGuard> {
+        let lock = self.clone();
+        self.in_task(async move { lock.wait_until_held(&SetOnce::new()).await }).await
+    }
+
+    /// Takes the lock if that needs no waiting for another contender.
+    pub async fn try_acquire(&self) -> Result<Option<LockGuard>> {
+        let lock = self.clone();
+        self.in_task(async move { lock.contend(None).await }).await
+    }
+
+    /// Waits for other contenders for at most `timeout`. `None` means that one of them was ahead.
+    ///
+    /// A free lock is acquired however short the timeout is, so the call can take as long as
+    /// [`try_acquire`](Self::try_acquire) does. It fails as [`Unavailable`](ErrorKind::Unavailable)
+    /// if the time has run out and the client is not connected.
+    pub async fn acquire_timeout(&self, timeout: Duration) -> Result<Option<LockGuard>> {
+        if timeout.is_zero() {
+            return self.try_acquire().await;
+        }
+        let lock = self.clone();
+        self.in_task(async move {
+            let found_taken = SetOnce::new();
+            tokio::select! {
+                biased;
+                held = lock.wait_until_held(&found_taken) => held.map(Some),
+                given_up = lock.give_up_after(timeout, &found_taken) => given_up.map(|()| None),
+            }
+        })
+        .await
+    }
+
+    /// The holders and then the waiters, oldest first.
+    pub async fn queue(&self) -> Result<Vec<Contender>> {
+        let key = self.context(self.key.clone())?;
+        self.client
+            .read("lock", key, |attempt, key| async move { queue::read(&attempt, &key).await })
+            .await
+    }
+
+    /// A ticket ends with its session, so an attempt that is cut short counts as a plain failure.
+    async fn in_task<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.client.connection.in_task(Access::Read, call).await
+    }
+
+    async fn wait_until_held(&self, found_taken: &SetOnce<()>) -> Result<LockGuard> {
+        let began = Instant::now();
+        loop {
+            match self.contend(Some(found_taken)).await {
+                Ok(Some(guard)) => {
+                    self.client.connection.record_lock_wait(began.elapsed());
+                    return Ok(guard);
+                }
+                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                _ => sleep(REWATCH_PAUSE).await,
+            }
+        }
+    }
+
+    /// Succeeds once the time is over and the store has shown another contender ahead. Fails if
+    /// the time is over and the store cannot be asked.
+    async fn give_up_after(&self, timeout: Duration, found_taken: &SetOnce<()>) -> Result<()> {
+        let connection = &self.client.connection;
+        let answer_due = connection.deadline();
+        sleep(timeout).await;
+        self.context(tokio::select! {
+            biased;
+            failure = connection.next_failure() => Err(failure),
+            _ = found_taken.wait() => Ok(()),
+            () = sleep_until(answer_due) => {
+                Err(Error::new(ErrorKind::Unavailable, "the store did not answer in time"))
+            }
+        })
+    }
+
+    /// With `found_taken`, waits for the lock, and sets it when another contender is ahead.
+    /// Without, returns `None` in that case.
+    async fn contend(&self, found_taken: Option<&SetOnce<()>>) -> Result<Option<LockGuard>> {
+        let connection = &self.client.connection;
+        let key = &self.context(self.key.clone())?;
+        let value = &self.context(self.value.clone())?;
+        let try_once = |attempt: Attempt| async move {
+            connection.tickets.discard_unwanted(key, &attempt).await?;
+            let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
+            if let Some(permits) = self.stored_permits() {
+                ticket = ticket.with_permits(permits);
+            }
+            let (place, ticket) = Place::take(connection, attempt.clone(), ticket).await?;
+            match self.await_turn(&attempt, key, &place, &ticket, found_taken).await {
+                Ok(true) => {
+                    Ok(Some(LockGuard::new(self.client.clone(), key.clone(), place, ticket)))
+                }
+                Ok(false) => place.leave().await.map(|()| None),
+                // Until it is gone, a ticket with the wrong count could fail other contenders.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    place.leave().await.and(Err(error))
+                }
+                Err(error) => Err(error),
+            }
+        };
+        connection.observe("lock", Some(key), connection.retry(try_once)).await
+    }
+
+    /// Whether the ticket holds. Fails as `Unavailable` if the ticket is lost.
+    async fn await_turn(
+        &self,
+        attempt: &Attempt,
+        lock: &Key,
+        place: &Place,
+        ticket: &Entry,
+        found_taken: Option<&SetOnce<()>>,
+    ) -> Result<bool> {
+        let wait = found_taken.is_some();
+        loop {
+            // A waiter outlasts its first attempt, which may have had only a moment left.
+            let renewed = self.client.connection.attempt_on(attempt.link.clone());
+            let attempt = if wait { &renewed } else { attempt };
+            let moved = match self.standing(attempt, lock, ticket).await {
+                Ok(Standing::Gone) => break,
+                _ if !place.lease().is_live() => break,
+                Ok(Standing::Holds) => return Ok(true),
+                Ok(Standing::Behind(blockers)) => {
+                    let Some(found_taken) = found_taken else { return Ok(false) };
+                    let _ = found_taken.set(());
+                    queue::one_goes(attempt, lock, &blockers, true).await
+                }
+                Err(error) => Err(error),
+            };
+            match moved {
+                Ok(true) => {}
+                // A waiter keeps its place through a failed read, for as long as its lease lasts.
+                Err(error) if !wait || error.kind() != ErrorKind::Unavailable => return Err(error),
+                _ => sleep(REWATCH_PAUSE).await,
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "the ticket was lost before its turn"))
+    }
+
+    async fn standing(&self, attempt: &Attempt, lock: &Key, ticket: &Entry) -> Result<Standing> {
+        let queue = queue::read(attempt, lock).await?;
+        let Some(position) = queue.iter().position(|other| other.ticket == ticket.key) else {
+            return Ok(Standing::Gone);
+        };
+        let ahead = &queue[..position];
+        if let Some(permits) = self.stored_permits() {
+            queue::check_permits(ahead, permits)?;
+        }
+        let blockers = queue::blockers(ahead, self.kind, self.permits.map_or(1, NonZeroUsize::get));
+        Ok(blockers.map_or(Standing::Holds, Standing::Behind))
+    }
+
+    /// The count in a semaphore's tickets. Counts too large for a ticket are all taken as equal.
+    fn stored_permits(&self) -> Option<NonZeroU32> {
+        self.permits.map(|permits| permits.try_into().unwrap_or(NonZeroU32::MAX))
+    }
+
+    fn context<T>(&self, result: Result<T>) -> Result<T> {
+        self.client.connection.context("lock", self.key.as_ref().ok(), result)
+    }
+}
+
+/// A key with room for a ticket below it.
+pub(crate) fn lock_key(key: impl IntoKey) -> Result<Key> {
+    const BYTES: usize = limits::KEY_BYTES - 1 - limits::TICKET_NAME_BYTES;
+    const SEGMENTS: usize = limits::KEY_SEGMENTS - 1;
+    let key = input::key(key)?;
+    if key.as_str().len() > BYTES || key.segments().count() > SEGMENTS {
+        return Err(input::invalid(format!(
+            "a lock's key needs room for its tickets: the limit is {BYTES} bytes and {SEGMENTS} segments"
+        )));
+    }
+    Ok(key)
+}

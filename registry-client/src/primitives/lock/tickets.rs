@@ -1,0 +1,124 @@
+//! The client's tickets, from before they are sent until they are known to be gone.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use rollkeep_api::{Commit, Depth, Entry, Key, Result, Ticket, Write};
+
+use crate::session::{Attempt, Connection, Lease, Link, unknown_is_unavailable};
+
+/// How many tickets are removed at once after a reconnection.
+const DISCARDED_AT_ONCE: usize = 32;
+
+/// Every ticket that may be in the store, by name.
+#[derive(Default)]
+pub(crate) struct Tickets(Mutex<HashMap<String, Arc<Sent>>>);
+
+struct Sent {
+    ticket: Ticket,
+    /// Unset while the store has not said where it put the ticket, or whether it did.
+    key: OnceLock<Key>,
+    /// The ticket is wanted while this lasts.
+    lease: Lease,
+}
+
+impl Tickets {
+    /// For a new link: every ticket is from an earlier one, so lost.
+    pub(crate) async fn discard_all(&self, attempt: impl Fn() -> Attempt) -> Result<()> {
+        let all: Vec<_> = self.0.lock().values().cloned().collect();
+        let discard = |sent| self.discard(sent, attempt());
+        stream::iter(all).map(Ok).try_for_each_concurrent(DISCARDED_AT_ONCE, discard).await
+    }
+
+    /// Removes now this client's tickets for a lock that are on their way out in the background,
+    /// so that dropping a guard and trying again finds the lock free.
+    pub(super) async fn discard_unwanted(&self, lock: &Key, attempt: &Attempt) -> Result<()> {
+        let is_unwanted = |sent: &&Arc<Sent>| sent.ticket.lock == *lock && !sent.lease.is_live();
+        let unwanted: Vec<_> = self.0.lock().values().filter(is_unwanted).cloned().collect();
+        for sent in unwanted {
+            self.discard(sent, attempt.clone()).await?;
+        }
+        Ok(())
+    }
+
+    async fn discard(&self, sent: Arc<Sent>, attempt: Attempt) -> Result<()> {
+        let name = &sent.ticket.name;
+        if !self.0.lock().contains_key(name) {
+            return Ok(());
+        }
+        let key = match sent.key.get() {
+            Some(key) => Some(key.clone()),
+            None => {
+                attempt.fence().await?;
+                let below = attempt.list(&sent.ticket.lock, Depth::Children).await?;
+                below.into_iter().map(|entry| entry.key).find(|key| key.name().contains(name))
+            }
+        };
+        if let Some(key) = key {
+            // No other ticket has this name, so the delete needs no condition and can be repeated.
+            let delete = Commit::new([], [Write::Delete(key)]);
+            attempt.commit(&delete).await.map_err(unknown_is_unavailable)?;
+        }
+        self.0.lock().remove(name);
+        Ok(())
+    }
+}
+
+/// A ticket in a queue. Dropping it removes the ticket in the background.
+pub(super) struct Place {
+    connection: Arc<Connection>,
+    sent: Arc<Sent>,
+    link: Arc<Link>,
+}
+
+impl Place {
+    /// Stores a ticket. If that fails or is dropped, whatever it may have stored is removed.
+    pub(super) async fn take(
+        connection: &Arc<Connection>,
+        attempt: Attempt,
+        ticket: Ticket,
+    ) -> Result<(Self, Entry)> {
+        let sent =
+            Arc::new(Sent { ticket, key: OnceLock::new(), lease: attempt.link.lease.child() });
+        connection.tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
+        let place = Self { connection: connection.clone(), sent, link: attempt.link.clone() };
+        let entry = attempt.enqueue(&place.sent.ticket).await.map_err(unknown_is_unavailable)?;
+        let _ = place.sent.key.set(entry.key.clone());
+        Ok((place, entry))
+    }
+
+    /// Lasts while the ticket is wanted and certainly in the store.
+    pub(super) fn lease(&self) -> &Lease {
+        &self.sent.lease
+    }
+
+    /// Removes the ticket, and waits for the store to confirm it while the link lasts. After that
+    /// the next link, or the session's end, removes it.
+    pub(super) async fn leave(self) -> Result<()> {
+        self.sent.lease.end();
+        let discard = |attempt| self.connection.tickets.discard(self.sent.clone(), attempt);
+        tokio::select! {
+            biased;
+            () = self.link.lease.ended() => Ok(()),
+            result = self.connection.retry(discard) => result,
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.sent.lease.end();
+        if self.connection.tickets.0.lock().contains_key(&self.sent.ticket.name) {
+            let (connection, sent) = (self.connection.clone(), self.sent.clone());
+            self.connection.spawn(async move {
+                connection
+                    .persist(|attempt| connection.tickets.discard(sent.clone(), attempt))
+                    .await
+            });
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Ephemeral keys that are kept published.
+
+mod publication;
+mod registered_keys;
+mod unconfirmed;
+
+use std::{fmt, sync::Arc};
+
+use rollkeep_api::{Bytes, Error, ErrorKind, IntoKey, Key, Result};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::registered_keys::Slots;
+use self::{
+    publication::{Claim, PendingUpdate, Signals},
+    registered_keys::Slot,
+    unconfirmed::Doubt,
+};
+use crate::{
+    Client, Fence, Transaction,
+    input::{self, to_json},
+    session::{Access, Attempt, Connection},
+};
+
+/// An ephemeral key that is published again in each new session. Dropping it withdraws the key.
+///
+/// It is lost, for good, once its client sees that another session has taken the key or that
+/// someone has deleted it. It then changes nothing any more, so an old process never steals or
+/// deletes its successor's key. If the session expires before the client has seen a delete, the
+/// client cannot tell the delete from the expiry, and publishes the key again.
+#[must_use = "the key is withdrawn when the registration is dropped"]
+pub struct Registration {
+    client: Client,
+    slot: Arc<Slot>,
+    signals: Signals,
+}
+
+impl Client {
+    /// Publishes an ephemeral key, taking it over from any other session, such as that of a
+    /// process that has just been restarted.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = rollkeep::Client::connect("memory:").await?;
+    /// let me = client.register("/workers/10.0.0.7:1234", "idle").await?;
+    /// me.update("busy").await?;
+    /// me.withdraw().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, a key that it may have published is withdrawn.
+    pub async fn register(
+        &self,
+        key: impl IntoKey,
+        value: impl AsRef<[u8]>,
+    ) -> Result<Registration> {
+        let key = self.connection.context("register", None, input::key(key))?;
+        let value = input::value(&key, value.as_ref());
+        self.register_with(key, value, Transaction::new(), None).await
+    }
+
+    /// Like [`register`](Self::register), with the value as JSON.
+    pub async fn register_json(
+        &self,
+        key: impl IntoKey,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<Registration> {
+        self.register(key, self.connection.context("register", None, to_json(value))?).await
+    }
+
+    /// Commits `first` together with the first publication. Later
+    /// ones need `fence` to hold.
+    pub(crate) async fn register_with(
+        &self,
+        key: Key,
+        value: Result<Bytes>,
+        first: Transaction,
+        fence: Option<Fence>,
+    ) -> Result<Registration> {
+        let (client, slot) = (self.clone(), self.connection.registrations.slot(&key));
+        let (sender, registered) = tokio::sync::oneshot::channel();
+        // In a task, so that a registration that nobody waits for any more is dropped.
+        self.connection.spawn(async move {
+            let ended = client.connection.closing.child_token();
+            let signals = Signals { ended, lost: CancellationToken::new() };
+            let registration = Registration { client, slot, signals };
+            let result = async { registration.publish(value?, first, fence).await }.await;
+            let connection = &registration.client.connection;
+            connection.spawn(
+                registration
+                    .slot
+                    .clone()
+                    .tend(connection.clone(), registration.signals.ended.clone()),
+            );
+            let _ = sender.send(result.map(|()| registration));
+        });
+        let registered = async {
+            match registered.await {
+                Ok(result) => result,
+                Err(_) => Err(self.connection.ending().await),
+            }
+        };
+        self.connection.observe("register", Some(&key), registered).await
+    }
+}
+
+impl Registration {
+    /// The key.
+    pub fn key(&self) -> &Key {
+        &self.slot.key
+    }
+
+    /// Sets the value, which is also the one that a new session publishes.
+    ///
+    /// Fails as [`Lost`](ErrorKind::Lost), changing nothing, if the key is no longer this
+    /// registration's.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or its outcome is unknown, the client reads the key back, and a new
+    /// session publishes the value that it found. If the session ends before that read, a new
+    /// session publishes `value`.
+    pub async fn update(&self, value: impl AsRef<[u8]>) -> Result<()> {
+        let value = input::value(self.key(), value.as_ref());
+        let connection = &self.client.connection;
+        let (shared, slot, ended) =
+            (connection.clone(), self.slot.clone(), self.signals.ended.clone());
+        let update = async move { update(&shared, &slot, &ended, value?).await };
+        connection
+            .observe("update", Some(self.key()), connection.in_task(Access::Write, update))
+            .await
+    }
+
+    /// Like [`update`](Self::update), with the value as JSON.
+    pub async fn update_json(&self, value: &(impl Serialize + ?Sized)) -> Result<()> {
+        self.update(self.client.connection.context("update", Some(self.key()), to_json(value))?)
+            .await
+    }
+
+    /// Removes the key, if it is still this registration's.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, the key is withdrawn in the background.
+    pub async fn withdraw(self) -> Result<()> {
+        self.end().await
+    }
+
+    pub(crate) async fn end(&self) -> Result<()> {
+        self.signals.ended.cancel();
+        let connection = &self.client.connection;
+        let slot = self.slot.clone();
+        let settle = move |attempt| slot.clone().settle(attempt);
+        let withdraw = async {
+            match connection.retry_in_task(Access::Write, settle).await {
+                Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
+                result => result,
+            }
+        };
+        connection.observe("withdraw", Some(self.key()), withdraw).await
+    }
+
+    /// Whether the key is published, as far as the client knows: not lost, and not disconnected.
+    pub fn is_held(&self) -> bool {
+        !self.signals.ended.is_cancelled() && self.client.state().is_live()
+    }
+
+    /// Completes once the registration is lost for good, or the client has ended. A lost session
+    /// alone does not lose it.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.signals.ended.clone().cancelled_owned()
+    }
+
+    /// A token that is cancelled if the key is taken over or deleted, but not if it is withdrawn.
+    pub(crate) fn loss(&self) -> CancellationToken {
+        self.signals.lost.clone()
+    }
+
+    async fn publish(&self, value: Bytes, first: Transaction, fence: Option<Fence>) -> Result<()> {
+        let publish = &first.put_ephemeral(self.key(), &value);
+        publish.check()?;
+        let (value, fence, doubt) = (&value, &fence, &Doubt::default());
+        let send = |attempt: Attempt| async move {
+            let mut claim = self.slot.claim.lock().await;
+            let result = doubt.send(publish, self.key(), value, &attempt).await;
+            if result.is_ok() || doubt.is_raised() {
+                // A try without a reply leaves a claim that is due to be withdrawn.
+                let signals = if result.is_ok() { self.signals.clone() } else { Signals::ended() };
+                let session = attempt.link.session_id();
+                let earlier = claim.take();
+                *claim = Some(Claim::new(value.clone(), session, fence.clone(), signals, earlier));
+            }
+            result
+        };
+        doubt.conclude(self.client.connection.retry(send).await)
+    }
+}
+
+async fn update(
+    connection: &Connection,
+    slot: &Slot,
+    ended: &CancellationToken,
+    value: Bytes,
+) -> Result<()> {
+    let lost = || Error::new(ErrorKind::Lost, "the key was taken over or deleted");
+    let write = &Transaction::new().if_owned(&slot.key).put(&slot.key, &value);
+    let (value, doubt) = (&value, &Doubt::default());
+    let send = |attempt: Attempt| async move {
+        let mut current = slot.claim.lock().await;
+        let claim = current.as_mut().filter(|_| !ended.is_cancelled()).ok_or_else(lost)?;
+        let update = PendingUpdate::new(claim, value.clone(), &slot.needs_check);
+        let result = doubt.send(write, &slot.key, value, &attempt).await;
+        match &result {
+            Ok(()) => update.confirm(),
+            Err(_) if !doubt.is_raised() => update.undo(),
+            Err(_) => drop(update),
+        }
+        match result {
+            Err(error) if error.kind() == ErrorKind::ConditionFailed => {
+                *current = None;
+                Err(lost())
+            }
+            result => result,
+        }
+    };
+    doubt.conclude(connection.retry(send).await)
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.signals.ended.cancel();
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration")
+            .field("key", self.key())
+            .field("is_held", &self.is_held())
+            .finish()
+    }
+}

@@ -1,0 +1,191 @@
+//! Following keys as they change.
+
+mod local_copy;
+mod mirror;
+mod reported;
+mod staleness;
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::{Stream, StreamExt, TryFutureExt, stream::BoxStream};
+use rollkeep_api::{Error, Event, IntoKey, Result, Scope, Watch};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+pub(crate) use self::local_copy::Follower;
+pub use self::mirror::Mirror;
+use self::{
+    reported::{Renumbered, View},
+    staleness::Staleness,
+};
+use crate::{
+    Client, input,
+    session::{Access, Attempt, Connection, Feed, REWATCH_PAUSE, Snapshot},
+};
+
+/// The stream from [`Client::subscribe`]: the present entries, [`Event::Synced`], then the changes.
+///
+/// It outlasts lost connections and sessions. It ends when the client is closed, or with one
+/// error when the client gives up on the store. It may go unread for any time: it then holds the
+/// entries it last reported and a bounded buffer, and catches up by a resync.
+#[must_use = "streams do nothing unless polled"]
+pub struct Subscription {
+    watch: Watch,
+    events: BoxStream<'static, Result<Event>>,
+    stale_cause: watch::Receiver<Option<Error>>,
+    client: Client,
+}
+
+impl Client {
+    /// Follows a key, its descendants or both.
+    ///
+    /// It returns once the present entries are read, so every later write is reported as a change.
+    ///
+    /// ```
+    /// # use rollkeep::{Client, Event, Scope};
+    /// use futures::TryStreamExt;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = Client::connect("memory:").await?;
+    ///
+    /// let mut workers = client.subscribe("/workers", Scope::Descendants).await?;
+    /// # client.close().await?;
+    /// while let Some(event) = workers.try_next().await? {
+    ///     if let Event::Removed { entry, .. } = event {
+    ///         println!("{} is gone; it last said {}", entry.key, entry.text()?);
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn subscribe(&self, key: impl IntoKey, scope: Scope) -> Result<Subscription> {
+        self.follow(key, scope, Renumbered::Quiet).await
+    }
+
+    async fn follow(
+        &self,
+        key: impl IntoKey,
+        scope: Scope,
+        renumbered: Renumbered,
+    ) -> Result<Subscription> {
+        let key = if scope == Scope::Key { input::key(key) } else { input::path(key) };
+        let key = self.connection.context("subscribe", None, key)?;
+        let watch = Watch::new(key.clone(), if key.is_root() { Scope::Descendants } else { scope });
+        let (connection, wanted) = (self.connection.clone(), watch.clone());
+        let open = move |attempt| open(connection.clone(), attempt, wanted.clone());
+        let first = self.connection.retry_in_task(Access::Read, open);
+        let first = self.connection.observe("subscribe", Some(&key), first).await?;
+        let staleness = Arc::new(Staleness::new(self.connection.clone()));
+        let stale_cause = staleness.subscribe();
+        let events = events(self.connection.clone(), watch.clone(), first, renumbered, staleness);
+        Ok(Subscription { watch, events: events.fuse().boxed(), stale_cause, client: self.clone() })
+    }
+}
+
+impl Subscription {
+    /// Why the store's changes are not arriving; `None` while they are.
+    ///
+    /// The cause is either that the client is not connected, or that the store has ended or
+    /// refused the watch. The stream finds out about the second when it is polled, and then keeps
+    /// trying to watch again.
+    pub fn stale_reason(&self) -> Option<Error> {
+        self.client.connection.failure().or_else(|| self.stale_cause.borrow().clone())
+    }
+}
+
+async fn open(
+    connection: Arc<Connection>,
+    attempt: Attempt,
+    watch: Watch,
+) -> Result<(Snapshot, Feed)> {
+    if attempt.link.has_moved {
+        // Or else the clients that are still on their way would be seen to leave.
+        tokio::select! {
+            () = connection.relocation.gathered.cancelled() => {}
+            () = attempt.link.lease.ended() => return Err(connection.outage()),
+        }
+    }
+    attempt.watch(&watch).await
+}
+
+/// Watches again, through every failure, and notes each one as the cause of staleness.
+async fn reopen(
+    connection: Arc<Connection>,
+    watch: Watch,
+    staleness: Arc<Staleness>,
+) -> Result<(Snapshot, Feed)> {
+    let try_once = |attempt| {
+        open(connection.clone(), attempt, watch.clone())
+            .inspect_err(|cause| staleness.set(Some(cause.clone())))
+    };
+    connection.persist(try_once).await
+}
+
+fn events(
+    connection: Arc<Connection>,
+    watch: Watch,
+    first: (Snapshot, Feed),
+    renumbered: Renumbered,
+    staleness: Arc<Staleness>,
+) -> impl Stream<Item = Result<Event>> {
+    async_stream::stream! {
+        let (snapshot, mut feed) = first;
+        let (mut view, mut backlog) = View::new(snapshot);
+        loop {
+            let (opened, had_moved) = (Instant::now(), feed.has_moved());
+            for event in backlog {
+                yield Ok(event);
+            }
+            staleness.set(None);
+            let cause = loop {
+                match feed.try_next().await {
+                    Ok(change) => for event in view.apply(change) {
+                        yield Ok(event);
+                    },
+                    Err(cause) => break cause,
+                }
+            };
+            staleness.set(Some(cause));
+            drop(feed);
+            sleep_until(opened + REWATCH_PAUSE).await;
+            let reopen = reopen(connection.clone(), watch.clone(), staleness.clone());
+            let snapshot;
+            (snapshot, feed) = match connection.in_task(Access::Read, reopen).await {
+                Ok(opened) => opened,
+                Err(reason) if Connection::was_closed(&reason) => return,
+                Err(reason) => {
+                    yield connection.context("subscribe", Some(&watch.key), Err(reason));
+                    return;
+                }
+            };
+            connection.count_resync();
+            if feed.has_moved() && !had_moved {
+                view.renumber(&snapshot, renumbered);
+            }
+            backlog = view.resync(snapshot);
+        }
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Event>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.events.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Watch { key, scope, .. } = &self.watch;
+        f.debug_struct("Subscription")
+            .field("key", key)
+            .field("scope", scope)
+            .finish_non_exhaustive()
+    }
+}

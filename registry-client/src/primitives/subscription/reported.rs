@@ -1,0 +1,119 @@
+//! Turns a back end's changes and snapshots into events.
+
+use rollkeep_api::{Change, Entry, Event};
+
+use crate::session::Snapshot;
+
+/// What is said of an entry that a move to another store has given a new version and owner.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Renumbered {
+    Quiet,
+    /// For a local copy, whose versions must stay good for compare-and-set.
+    Updated,
+}
+
+/// The entries that a subscriber has been told of.
+pub(super) struct View(Snapshot);
+
+impl View {
+    /// The view of a first snapshot, and the events that announce it.
+    pub(super) fn new(snapshot: Snapshot) -> (Self, Vec<Event>) {
+        let added = snapshot.values().cloned().map(|entry| Event::added(entry, false));
+        let events = added.chain([Event::Synced]).collect();
+        (Self(snapshot), events)
+    }
+
+    pub(super) fn apply(&mut self, change: Change) -> impl Iterator<Item = Event> + use<> {
+        let (old, new) = match change {
+            Change::Put(entry) => (self.0.insert(entry.key.clone(), entry.clone()), Some(entry)),
+            Change::Delete(key) => (self.0.remove(&key), None),
+            Change::Synced => (None, None),
+        };
+        difference(old, new, false)
+    }
+
+    /// Takes over the versions and owners of the first snapshot after a move, so that a resync
+    /// reports only what the move itself has not caused.
+    pub(super) fn renumber(&mut self, snapshot: &Snapshot, renumbered: Renumbered) {
+        for (key, old) in &mut self.0 {
+            let is_alike = |new: &&Entry| new.is_ephemeral() == old.is_ephemeral();
+            let Some(new) = snapshot.get(key).filter(is_alike) else { continue };
+            old.owner = new.owner;
+            if renumbered == Renumbered::Quiet {
+                old.version = new.version;
+            }
+        }
+    }
+
+    /// Moves to a snapshot taken after a gap: first the removals, then the writes in their order.
+    pub(super) fn resync(&mut self, snapshot: Snapshot) -> Vec<Event> {
+        let mut old = std::mem::replace(&mut self.0, snapshot);
+        let gone = old.extract_if(.., |key, _| !self.0.contains_key(key));
+        let mut events: Vec<_> = gone.map(|(_, entry)| Event::removed(entry, true)).collect();
+        let mut written: Vec<_> =
+            self.0.values().filter(|new| old.get(&new.key) != Some(new)).collect();
+        written.sort_by_key(|entry| entry.version);
+        for new in written {
+            events.extend(difference(old.remove(&new.key), Some(new.clone()), true));
+        }
+        if !events.is_empty() {
+            events.push(Event::Synced);
+        }
+        events
+    }
+}
+
+fn difference(old: Option<Entry>, new: Option<Entry>, resync: bool) -> impl Iterator<Item = Event> {
+    let events = match (old, new) {
+        (Some(old), Some(entry)) if old.owner == entry.owner => {
+            let has_changed = (old.version, &old.value) != (entry.version, &entry.value);
+            [has_changed.then_some(Event::updated(entry, resync)), None]
+        }
+        (old, new) => [
+            old.map(|entry| Event::removed(entry, resync)),
+            new.map(|entry| Event::added(entry, resync)),
+        ],
+    };
+    events.into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use rollkeep_api::{Key, SessionId, Version};
+
+    use super::*;
+
+    fn entry(key: &str, value: &'static str, version: u64) -> Entry {
+        Entry::new(Key::parse(key).unwrap(), value, Version::new(version))
+    }
+
+    fn snapshot(entries: &[Entry]) -> Snapshot {
+        entries.iter().map(|entry| (entry.key.clone(), entry.clone())).collect()
+    }
+
+    #[test]
+    fn a_resync_gives_exactly_the_difference() {
+        let [same, gone, restored, taken] = [
+            entry("/same", "", 1),
+            entry("/gone", "last", 2),
+            entry("/restored", "a", 3),
+            entry("/taken", "", 4),
+        ];
+        let (mut view, _) =
+            View::new(snapshot(&[same.clone(), gone.clone(), restored, taken.clone()]));
+        let restored = entry("/restored", "b", 3);
+        let retaken = entry("/taken", "", 5).with_owner(Some(SessionId::new(1)));
+        let added = entry("/added", "", 6);
+        let after = snapshot(&[same, restored.clone(), retaken.clone(), added.clone()]);
+        let expected = [
+            Event::removed(gone, true),
+            Event::updated(restored, true),
+            Event::removed(taken, true),
+            Event::added(retaken, true),
+            Event::added(added, true),
+            Event::Synced,
+        ];
+        assert_eq!(view.resync(after.clone()), expected);
+        assert_eq!(view.resync(after), []);
+    }
+}

@@ -1,0 +1,290 @@
+//! Several conditions and writes as one atomic step.
+
+use std::sync::Arc;
+
+use rollkeep_api::{
+    Bytes, Commit, Condition, Error, ErrorKind, IntoKey, Key, Outcome, Result, Version, Write,
+};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::{
+    Client, Fence,
+    input::{self, to_json},
+    session::{Access, Attempt, Connection},
+};
+
+/// Writes that are applied together, and only if all the conditions hold.
+///
+/// Conditions and tree rules are judged on the state before the transaction. It may write a key
+/// once, and nothing below a key that it deletes or makes ephemeral. A wrong key or value is
+/// reported by [`Client::commit`].
+///
+/// ```
+/// # use rollkeep::{Client, Transaction};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+/// # let client = Client::connect("memory:").await?;
+/// let version = client.put("/jobs/waiting/7", "build").await?;
+/// let start = Transaction::new()
+///     .if_version("/jobs/waiting/7", version)
+///     .delete("/jobs/waiting/7")
+///     .put("/jobs/running/7", "build");
+/// client.commit(start).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use = "a transaction does nothing until it is given to `Client::commit`"]
+pub struct Transaction {
+    /// Its first conditions are those of `fences`, so that a lost lock is the failure reported.
+    commit: Commit,
+    fences: Vec<Fence>,
+    error: Option<Error>,
+}
+
+impl Transaction {
+    /// A transaction with no conditions and no writes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Requires that the key has a value.
+    pub fn if_exists(self, key: impl IntoKey) -> Self {
+        self.require(input::key(key).map(Condition::Exists))
+    }
+
+    /// Requires that the key has no value.
+    pub fn if_absent(self, key: impl IntoKey) -> Self {
+        self.require(input::key(key).map(Condition::Absent))
+    }
+
+    /// Requires that the key exists and has this version.
+    pub fn if_version(self, key: impl IntoKey, version: Version) -> Self {
+        self.require(input::key(key).map(|key| Condition::Version(key, version)))
+    }
+
+    /// Requires that the key is an ephemeral key of the committing client's session.
+    pub fn if_owned(self, key: impl IntoKey) -> Self {
+        self.require(input::key(key).map(Condition::Owned))
+    }
+
+    /// Requires that a lock or a membership is still held, as the store sees it in the same atomic
+    /// step. Otherwise the commit fails as [`Lost`](ErrorKind::Lost).
+    pub fn fenced(mut self, fence: &Fence) -> Self {
+        self.commit.conditions.insert(self.fences.len(), fence.condition().clone());
+        self.fences.push(fence.clone());
+        self
+    }
+
+    /// Sets a value. An existing key keeps its owner; a new one is persistent.
+    pub fn put(self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Self {
+        self.store(Write::Put, key, Ok(value))
+    }
+
+    /// Sets a value, as JSON.
+    pub fn put_json(self, key: impl IntoKey, value: &(impl Serialize + ?Sized)) -> Self {
+        self.store(Write::Put, key, to_json(value))
+    }
+
+    /// Sets a value and makes the key end with the committing client's session, whoever had it
+    /// before. Unlike a [registration](Client::register), it is not published again in a new one.
+    pub fn put_ephemeral(self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Self {
+        self.store(Write::PutEphemeral, key, Ok(value))
+    }
+
+    /// Removes a key, if it exists.
+    pub fn delete(self, key: impl IntoKey) -> Self {
+        self.write(input::key(key).map(Write::Delete))
+    }
+
+    fn store(
+        self,
+        write: fn(Key, Bytes) -> Write,
+        key: impl IntoKey,
+        value: Result<impl AsRef<[u8]>>,
+    ) -> Self {
+        self.write(input::key(key).and_then(|key| {
+            let value = input::value(&key, value?.as_ref())?;
+            Ok(write(key, value))
+        }))
+    }
+
+    fn require(mut self, condition: Result<Condition>) -> Self {
+        match condition {
+            Ok(condition) => self.commit.conditions.push(condition),
+            Err(error) => self.error = self.error.or(Some(error)),
+        }
+        self
+    }
+
+    fn write(mut self, write: Result<Write>) -> Self {
+        match write {
+            Ok(write) => self.commit.writes.push(write),
+            Err(error) => self.error = self.error.or(Some(error)),
+        }
+        self
+    }
+
+    /// Adds a condition whose key is valid, and may be reserved.
+    pub(crate) fn requiring(self, condition: Condition) -> Self {
+        self.require(Ok(condition))
+    }
+
+    /// Adds a write whose key and value are valid. The key may be reserved.
+    pub(crate) fn writing(self, write: Write) -> Self {
+        self.write(Ok(write))
+    }
+
+    pub(crate) fn write_count(&self) -> usize {
+        self.commit.writes.len()
+    }
+
+    /// The size of its conditions.
+    pub(crate) fn size(&self) -> input::Size {
+        input::Size::of(&self.commit.conditions)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.error.clone().map_or_else(|| input::check_commit(&self.commit), Err)
+    }
+
+    /// One try, with a refusal turned into its error. The transaction has been checked.
+    pub(crate) async fn send(&self, attempt: &Attempt) -> Result<Version> {
+        self.check_fences()?;
+        let outcome = attempt.commit(&self.commit).await?;
+        let refusal = match outcome {
+            Outcome::Committed(version) => return Ok(version),
+            Outcome::ConditionFailed(index) => match self.fences.get(index) {
+                Some(fence) => Some(fence.refused()),
+                None => self.commit.conditions.get(index).map(condition_failed),
+            },
+            Outcome::TreeRule(index) => self.commit.writes.get(index).map(tree_rule_broken),
+        };
+        Err(refusal.unwrap_or_else(|| {
+            Error::new(ErrorKind::Store, format!("the back end answered {outcome:?}, past the end"))
+        }))
+    }
+
+    fn check_fences(&self) -> Result<()> {
+        self.fences.iter().try_for_each(Fence::check)
+    }
+
+    async fn run_in_task(self, connection: &Arc<Connection>) -> Result<Version> {
+        let shared = connection.clone();
+        connection.in_task(Access::Write, async move { self.run(&shared).await }).await
+    }
+
+    /// Sends the transaction until the store answers, for as long as that is safe.
+    async fn run(&self, connection: &Connection) -> Result<Version> {
+        self.check()?;
+        self.check_fences()?;
+        let deadline = connection.deadline();
+        loop {
+            let send = |attempt: Attempt| async move {
+                let floor = attempt.link.floor();
+                match self.send(&attempt).await {
+                    Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                        Ok(Err((error, floor, attempt.link.session_id())))
+                    }
+                    result => result.map(Ok),
+                }
+            };
+            let (unknown, floor, session) = match connection.retry_until(deadline, send).await? {
+                Ok(version) => return Ok(version),
+                Err(unanswered) => unanswered,
+            };
+            let read_back = |attempt: Attempt| async move {
+                attempt.fence().await?;
+                // In another session the store may have been restored, and versions prove nothing.
+                Ok(attempt.link.session_id() == session
+                    && self.left_no_trace(&attempt, floor).await?)
+            };
+            if !matches!(connection.retry_until(deadline, read_back).await, Ok(true)) {
+                return Err(unknown);
+            }
+        }
+    }
+
+    /// Whether the store proves that the transaction was not applied: one of the keys that it
+    /// writes still has a version from before it was sent. Finding its value proves nothing, as
+    /// another client may have written the same.
+    async fn left_no_trace(&self, attempt: &Attempt, floor: Version) -> Result<bool> {
+        for write in &self.commit.writes {
+            let Some(entry) = attempt.get(write.key()).await? else { continue };
+            let as_read = Condition::Version(entry.key, entry.version);
+            if entry.version <= floor || self.commit.conditions.contains(&as_read) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Client {
+    /// Applies a transaction, and returns the version of the keys that it put.
+    ///
+    /// Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) or [`Lost`](ErrorKind::Lost) for
+    /// the first condition that does not hold. Like every write it fails as
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) when the answer was lost and the store cannot
+    /// prove what happened; after any other error, nothing was or will be applied.
+    pub async fn commit(&self, transaction: Transaction) -> Result<Version> {
+        self.commit_as("commit", transaction).await
+    }
+
+    /// Commits a transaction whose effect nobody else can bring about, so that the conditions of
+    /// `receipt` tell whether an unanswered try was applied.
+    pub(crate) async fn commit_with_receipt(
+        &self,
+        operation: &'static str,
+        transaction: Transaction,
+        receipt: Transaction,
+    ) -> Result<()> {
+        let deadline = self.connection.deadline();
+        loop {
+            let unknown = match self.commit_as(operation, transaction.clone()).await {
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => error,
+                result => return result.map(drop),
+            };
+            match receipt.clone().run_in_task(&self.connection).await {
+                Ok(_) => return Ok(()),
+                Err(error)
+                    if error.kind() == ErrorKind::ConditionFailed && Instant::now() < deadline => {}
+                Err(_) => return Err(unknown),
+            }
+        }
+    }
+
+    pub(crate) async fn commit_as(
+        &self,
+        operation: &'static str,
+        transaction: Transaction,
+    ) -> Result<Version> {
+        let key = match &transaction.commit.writes[..] {
+            [write] if transaction.error.is_none() => Some(write.key().clone()),
+            _ => None,
+        };
+        self.connection
+            .observe(operation, key.as_ref(), transaction.run_in_task(&self.connection))
+            .await
+    }
+}
+
+fn condition_failed(condition: &Condition) -> Error {
+    let message = match condition {
+        Condition::Exists(_) => "the key does not exist".to_owned(),
+        Condition::Absent(_) => "the key already exists".to_owned(),
+        Condition::Version(_, version) => format!("the key does not have version {version}"),
+        Condition::Owned(_) => "the key does not belong to this session".to_owned(),
+    };
+    Error::new(ErrorKind::ConditionFailed, message).with_key(condition.key().clone())
+}
+
+fn tree_rule_broken(write: &Write) -> Error {
+    let message = match write {
+        Write::Put(..) => "nothing can be put below an ephemeral key",
+        Write::PutEphemeral(..) => {
+            "an ephemeral key can have no descendants and no ephemeral key above it"
+        }
+        Write::Delete(_) => "the key has descendants; delete them first, or the whole tree",
+    };
+    Error::new(ErrorKind::TreeRule, message).with_key(write.key().clone())
+}

@@ -1,0 +1,162 @@
+//! Turns the events of a group's keys into members that join, change and leave.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::Stream;
+use rollkeep_api::{Entry, Error, Event, Key, Result, Scope};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Group, Incarnation,
+    layout::{Card, record},
+};
+use crate::recipes::retry::retry_until_available;
+
+/// A member of a group, as others see it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Peer<M> {
+    /// The name that it joined under.
+    pub name: String,
+    /// What tells this stay from others under the same name.
+    pub incarnation: Incarnation,
+    /// What it last said of itself.
+    pub metadata: M,
+}
+
+/// How a member left. The list is closed: whatever is not clean is a crash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Departure {
+    /// By [`Member::leave`](super::Member::leave).
+    Clean,
+    /// In any other way. One that only lost its session may come back, as the same incarnation.
+    Crash,
+}
+
+/// A change in a group.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum GroupEvent<M> {
+    /// A member was there when the stream began, or has come. After a restart under the same
+    /// name, it follows `Left`.
+    #[non_exhaustive]
+    Joined {
+        /// The member.
+        peer: Arc<Peer<M>>,
+    },
+    /// A member has published its metadata again.
+    #[non_exhaustive]
+    Updated {
+        /// The member, with its new metadata.
+        peer: Arc<Peer<M>>,
+    },
+    /// A member is gone.
+    #[non_exhaustive]
+    Left {
+        /// The member, as it was last seen.
+        peer: Arc<Peer<M>>,
+        /// How it went.
+        departure: Departure,
+    },
+    /// A member's value is not the expected JSON. If it was readable before, the member stays with
+    /// its earlier metadata; otherwise it is left out until it is readable.
+    #[non_exhaustive]
+    Undecodable {
+        /// The member's name.
+        name: String,
+        /// What is wrong.
+        error: Error,
+    },
+    /// The events so far add up to the group, as with [`Event::Synced`].
+    Synced,
+}
+
+impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
+    /// The present members, [`GroupEvent::Synced`], then the changes.
+    ///
+    /// Like a [`Subscription`](crate::Subscription), the stream outlasts lost connections. Work
+    /// that every survivor must do hangs on its `Left`; for work that one must do, see
+    /// [`failovers`](Self::failovers).
+    pub async fn events(
+        &self,
+    ) -> Result<impl Stream<Item = Result<GroupEvent<M>>> + Send + Unpin + use<M>> {
+        let events = self.client.subscribe(&self.layout.members, Scope::Descendants).await?;
+        let (client, layout) = (self.client.clone(), self.layout.clone());
+        Ok(Box::pin(async_stream::try_stream! {
+            let mut roster = Roster::new(layout.members.clone());
+            for await event in events {
+                let (left, event) = roster.apply(event?);
+                if let Some(peer) = left {
+                    let mark = record(&layout.left, peer.incarnation)?;
+                    match retry_until_available(|| client.exists(&mark)).await? {
+                        Some(true) => yield GroupEvent::Left { peer, departure: Departure::Clean },
+                        Some(false) => yield GroupEvent::Left { peer, departure: Departure::Crash },
+                        // The client has ended, and the subscription is about to say why.
+                        None => continue,
+                    }
+                }
+                if let Some(event) = event {
+                    yield event;
+                }
+            }
+        }))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Roster<M> {
+    directory: Key,
+    pub(super) peers: BTreeMap<String, Arc<Peer<M>>>,
+    pub(super) undecodable: BTreeMap<String, Error>,
+}
+
+/// The member that an event has removed, and what else it means.
+type Steps<M> = (Option<Arc<Peer<M>>>, Option<GroupEvent<M>>);
+
+impl<M: DeserializeOwned> Roster<M> {
+    pub(super) fn new(directory: Key) -> Self {
+        Self { directory, peers: BTreeMap::new(), undecodable: BTreeMap::new() }
+    }
+
+    pub(super) fn apply(&mut self, event: Event) -> Steps<M> {
+        let Some(entry) = event.entry() else { return (None, Some(GroupEvent::Synced)) };
+        if !entry.key.is_child_of(&self.directory) {
+            return (None, None);
+        }
+        self.undecodable.remove(entry.key.name());
+        match event {
+            Event::Removed { .. } => (self.peers.remove(entry.key.name()), None),
+            _ => self.write(entry),
+        }
+    }
+
+    fn write(&mut self, entry: &Entry) -> Steps<M> {
+        let name = entry.key.name().to_owned();
+        let card = entry.json::<Card<M>>();
+        let incarnation = match &card {
+            Ok(card) => Some(card.incarnation),
+            Err(_) => Incarnation::of_member(entry),
+        };
+        let is_restart =
+            |known: &Arc<Peer<M>>| incarnation.is_some_and(|new| new != known.incarnation);
+        let left = if self.peers.get(&name).is_some_and(is_restart) {
+            self.peers.remove(&name)
+        } else {
+            None
+        };
+        let event = match card {
+            Ok(Card { incarnation, metadata, .. }) => {
+                let peer = Arc::new(Peer { name: name.clone(), incarnation, metadata });
+                match self.peers.insert(name, peer.clone()) {
+                    Some(_) => GroupEvent::Updated { peer },
+                    None => GroupEvent::Joined { peer },
+                }
+            }
+            Err(error) => {
+                self.undecodable.insert(name.clone(), error.clone());
+                GroupEvent::Undecodable { name, error }
+            }
+        };
+        (left, Some(event))
+    }
+}

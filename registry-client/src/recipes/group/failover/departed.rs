@@ -1,0 +1,96 @@
+//! Which of a group's incarnations are missing, and since when, as one survivor sees it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use rollkeep_api::{Event, Key};
+use tokio::time::Instant;
+
+use crate::recipes::group::{Incarnation, displacement, layout::Layout};
+
+#[derive(Debug)]
+pub(super) struct Casualties {
+    layout: Arc<Layout>,
+    present: HashMap<Key, Incarnation>,
+    /// The unclaimed records, and when this survivor last had reason to think each one alive.
+    joined: HashMap<Incarnation, Instant>,
+    /// The last record that left `joined`. A store may report that before the record's new place.
+    last_removed: Option<(Incarnation, Instant)>,
+    /// The other records. One that is displaced and unclaimed has the time that its grace began.
+    failing: HashMap<Incarnation, Option<Instant>>,
+    /// The tickets of the failovers' locks.
+    tickets: HashSet<Key>,
+}
+
+impl Casualties {
+    pub(super) fn new(layout: Arc<Layout>) -> Self {
+        let (present, joined, failing, tickets) = Default::default();
+        Self { layout, present, joined, last_removed: None, failing, tickets }
+    }
+
+    pub(super) fn apply(&mut self, event: Event) {
+        let Some(entry) = event.entry() else { return };
+        let (key, exists) = (&entry.key, !matches!(event, Event::Removed { .. }));
+        if key.is_child_of(&self.layout.members) {
+            let earlier = match Incarnation::of_member(entry).filter(|_| exists) {
+                Some(incarnation) => self.present.insert(key.clone(), incarnation),
+                None if exists => None,
+                None => self.present.remove(key),
+            };
+            if let Some(seen) = earlier.and_then(|earlier| self.joined.get_mut(&earlier)) {
+                *seen = Instant::now();
+            }
+        } else if key.is_below(&self.layout.claims) {
+            set_contains(&mut self.tickets, key.clone(), exists);
+        } else if let Some(incarnation) = Incarnation::of_key(key) {
+            if key.is_child_of(&self.layout.failing) && exists {
+                let since = displacement::is_unclaimed(entry).then(|| self.last_seen(incarnation));
+                self.failing.insert(incarnation, since);
+            } else if key.is_child_of(&self.layout.failing) {
+                self.failing.remove(&incarnation);
+            } else if key.is_child_of(&self.layout.joined) && exists {
+                self.joined.insert(incarnation, Instant::now());
+            } else if key.is_child_of(&self.layout.joined) {
+                self.last_removed = self.joined.remove_entry(&incarnation);
+            }
+        }
+    }
+
+    /// When this survivor last had reason to think an incarnation alive.
+    fn last_seen(&self, incarnation: Incarnation) -> Instant {
+        let removed = self.last_removed.filter(|(it, _)| *it == incarnation).map(|(_, seen)| seen);
+        let is_present = self.present.values().any(|it| *it == incarnation);
+        let seen = self.joined.get(&incarnation).copied().or(removed).filter(|_| !is_present);
+        seen.unwrap_or_else(Instant::now)
+    }
+
+    /// The incarnations that are missing and that nobody is working on, and when each is due.
+    pub(super) fn unattended(&self, grace: Duration) -> Vec<(Instant, Incarnation)> {
+        let now = Instant::now();
+        let present: HashSet<_> = self.present.values().collect();
+        let attended: HashSet<_> = self
+            .tickets
+            .iter()
+            .filter_map(|ticket| Incarnation::of_key(&ticket.parent()?))
+            .collect();
+        let missing = self.joined.iter().filter(|(incarnation, _)| !present.contains(incarnation));
+        missing
+            .filter_map(|(incarnation, seen)| Some((seen.checked_add(grace)?, *incarnation)))
+            .chain(self.failing.iter().filter_map(|(incarnation, since)| {
+                Some((since.map_or(Some(now), |since| since.checked_add(grace))?, *incarnation))
+            }))
+            .filter(|(_, incarnation)| !attended.contains(incarnation))
+            .collect()
+    }
+}
+
+fn set_contains<T: Eq + std::hash::Hash>(set: &mut HashSet<T>, item: T, contains: bool) {
+    if contains {
+        set.insert(item);
+    } else {
+        set.remove(&item);
+    }
+}

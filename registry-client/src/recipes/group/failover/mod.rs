@@ -1,0 +1,195 @@
+//! Taking over from a member that is gone.
+
+mod departed;
+
+use std::{collections::HashMap, fmt, time::Duration};
+
+use rollkeep_api::{Entry, ErrorKind, Result, Scope};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::{Instant, timeout_at};
+
+use self::departed::Casualties;
+use super::{
+    Group, Incarnation, displacement,
+    layout::{Card, record},
+};
+use crate::{Fence, LockGuard, Transaction, primitives::subscription::Follower};
+
+/// How long a survivor leaves an incarnation alone after trying to claim it.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// A survivor's queue of members to fail over.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use rollkeep::{Transaction, group::Group};
+/// # async fn example(workers: Group<()>) -> rollkeep::Result<()> {
+/// let mut failovers = workers.failovers(Duration::from_secs(30)).await?;
+/// loop {
+///     let dead = failovers.next().await?;
+///     let alert = format!("/alerts/{}", dead.incarnation());
+///     dead.complete(Transaction::new().put(alert, dead.name())).await?;
+/// }
+/// # }
+/// ```
+pub struct Failovers<M> {
+    group: Group<M>,
+    grace: Duration,
+    casualties: Follower<Casualties>,
+    not_before: HashMap<Incarnation, Instant>,
+}
+
+impl<M> Group<M> {
+    /// Offers this process as a survivor, for members that have been gone for `grace`.
+    ///
+    /// That includes members that died while no survivor was running; their grace counts from this
+    /// call. The process need not be a member itself.
+    pub async fn failovers(&self, grace: Duration) -> Result<Failovers<M>> {
+        let state = Casualties::new(self.layout.clone());
+        let casualties =
+            Follower::start(&self.client, self.key(), Scope::Descendants, state, Casualties::apply)
+                .await?;
+        Ok(Failovers { group: self.clone(), grace, casualties, not_before: HashMap::new() })
+    }
+}
+
+impl<M> Failovers<M> {
+    /// Waits, through lost connections, until this survivor has claimed a failover.
+    ///
+    /// # Cancel safety
+    ///
+    /// A claim that a dropped call has made goes to the next survivor that asks.
+    pub async fn next(&mut self) -> Result<Failover<M>> {
+        loop {
+            self.not_before.retain(|_, time| *time > Instant::now());
+            let unattended = self.casualties.read(|casualties| casualties.unattended(self.grace));
+            let postpone = |(due, who): (Instant, _)| {
+                (self.not_before.get(&who).map_or(due, |it| due.max(*it)), who)
+            };
+            let Some((due, incarnation)) = unattended.into_iter().map(postpone).min() else {
+                self.casualties.content_changed().await?;
+                continue;
+            };
+            if due > Instant::now() {
+                timeout_at(due, self.casualties.content_changed()).await.unwrap_or(Ok(()))?;
+                continue;
+            }
+            self.not_before.insert(incarnation, Instant::now() + RETRY_PAUSE);
+            match self.claim(incarnation).await {
+                Ok(Some(failover)) => return Ok(failover),
+                Ok(None) => {}
+                Err(error) => match error.kind() {
+                    ErrorKind::Unavailable
+                    | ErrorKind::OutcomeUnknown
+                    | ErrorKind::ConditionFailed
+                    | ErrorKind::Lost => tracing::debug!(%error, "a failover was not claimed"),
+                    ErrorKind::Decode => tracing::warn!(%error, "a member's record cannot be read"),
+                    _ => return Err(error),
+                },
+            }
+        }
+    }
+
+    /// `None` if another survivor is at it or done, or the member is back.
+    async fn claim(&self, incarnation: Incarnation) -> Result<Option<Failover<M>>> {
+        let Group { client, layout, .. } = &self.group;
+        let lock = client.lock(record(&layout.claims, incarnation)?);
+        let Some(guard) = lock.try_acquire().await? else { return Ok(None) };
+        let failing = record(&layout.failing, incarnation)?;
+        let joined = client.get(record(&layout.joined, incarnation)?).await?;
+        let Some(record) =
+            (if joined.is_some() { joined.clone() } else { client.get(&failing).await? })
+        else {
+            return Ok(None);
+        };
+        let name = record.json::<Card<IgnoredAny>>()?.name;
+        if let Some(joined) = joined {
+            let member = layout.member(&name)?;
+            let begin = Transaction::new().fenced(guard.fence()).if_exists(&joined.key);
+            let begin = match client.get(&member).await? {
+                None => begin.if_absent(member),
+                Some(entry)
+                    if Incarnation::of_member(&entry).is_none_or(|it| it == incarnation) =>
+                {
+                    return Ok(None);
+                }
+                Some(successor) => begin.if_version(member, successor.version),
+            };
+            // From here on the member can neither return nor make a fenced write.
+            client.commit(begin.delete(joined.key).put(failing, joined.value)).await?;
+        } else if displacement::is_unclaimed(&record) {
+            let begin = Transaction::new().fenced(guard.fence()).if_exists(&failing);
+            client.commit(begin.put(failing, displacement::marked(&record, false)?)).await?;
+        }
+        Ok(Some(Failover { group: self.group.clone(), guard, name, incarnation, record }))
+    }
+}
+
+/// The sole right to take over from one dead incarnation.
+///
+/// If it is dropped or lost before [`complete`](Self::complete), a survivor gets it again, so the
+/// work is done at least once and must be safe to repeat.
+#[must_use = "a failover that is dropped before it is completed is offered again"]
+pub struct Failover<M> {
+    group: Group<M>,
+    guard: LockGuard,
+    name: String,
+    incarnation: Incarnation,
+    record: Entry,
+}
+
+impl<M> Failover<M> {
+    /// The dead member's name, which a successor may be using by now.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The incarnation whose work is taken over.
+    pub fn incarnation(&self) -> Incarnation {
+        self.incarnation
+    }
+
+    /// The metadata that it joined with.
+    pub fn metadata(&self) -> Result<M>
+    where
+        M: DeserializeOwned,
+    {
+        self.record.json::<Card<M>>().map(|card| card.metadata)
+    }
+
+    /// What makes a [`Transaction`](Transaction::fenced) depend on this claim.
+    pub fn fence(&self) -> &Fence {
+        self.guard.fence()
+    }
+
+    /// Completes once the claim is lost, and may go to another survivor.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<M> {
+        self.guard.lost()
+    }
+
+    /// Ends the failover, committing `with` in the same step, which so happens exactly once.
+    ///
+    /// After an error the failover may still be open: call this again, or drop it.
+    pub async fn complete(&self, with: Transaction) -> Result<()> {
+        let failing = record(&self.group.layout.failing, self.incarnation)?;
+        let end = with.fenced(self.fence()).if_exists(&failing).delete(&failing);
+        // Only the holder of the claim removes the record.
+        let receipt = Transaction::new().fenced(self.fence()).if_absent(failing);
+        self.group.client.commit_with_receipt("complete", end, receipt).await
+    }
+}
+
+impl<M> fmt::Debug for Failovers<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failovers").field("group", &self.group).field("grace", &self.grace).finish()
+    }
+}
+
+impl<M> fmt::Debug for Failover<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failover")
+            .field("name", &self.name)
+            .field("incarnation", &self.incarnation)
+            .finish()
+    }
+}

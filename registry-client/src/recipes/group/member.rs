@@ -1,0 +1,258 @@
+//! This process as a member of a group.
+
+use std::{
+    cmp::Reverse,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use rollkeep_api::{Bytes, Condition, ErrorKind, Result};
+use serde::Serialize;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Group, Incarnation, displacement,
+    layout::{Card, record},
+};
+use crate::{
+    ConnectionState, Fence, Registration, Transaction,
+    input::{self, to_json},
+    primitives::fence::Holder,
+    recipes::retry::retry_until_available,
+};
+
+/// How many clean departures a group remembers. An observer that hears of an older one only now
+/// takes it for a crash.
+const DEPARTURES_KEPT: usize = 256;
+
+/// This process's stay in a [`Group`], which outlasts lost sessions until it is failed over.
+///
+/// Only [`leave`](Self::leave) is a clean departure. Dropping the member or closing its client
+/// removes it at once too, but counts as a crash: its work may be unfinished.
+#[must_use = "the member is removed from its group when it is dropped"]
+pub struct Member<M> {
+    group: Group<M>,
+    registration: Arc<Registration>,
+    incarnation: Incarnation,
+    fence: Fence,
+    /// Cancelled once the registration has ended and, if it was lost, the fence is revoked.
+    ended: CancellationToken,
+    refresh: Option<DropGuard>,
+}
+
+/// Why a [`Member`] is out of its group for good. It can only join again, as a new incarnation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Loss {
+    /// It was away for too long, and a survivor has claimed its work.
+    FailedOver,
+    /// Another process has joined under its name, or an operator has deleted its key.
+    Displaced,
+    /// Its client has ended.
+    Closed,
+}
+
+impl<M: Serialize> Group<M> {
+    /// Joins as a new incarnation, displacing any member with this name. When the call returns,
+    /// the displaced member's [fence](Member::fence) is refused.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, others may see the member join and crash.
+    pub async fn join(&self, name: &str, metadata: &M) -> Result<Member<M>> {
+        let key = self.client.connection.context("join", None, self.layout.member(name))?;
+        let incarnation = Incarnation::new();
+        let card = card(name, incarnation, metadata).and_then(|card| input::value(&key, &card));
+        let card = self.client.connection.context("join", Some(&key), card)?;
+        let record = record(&self.layout.joined, incarnation)?;
+        let (first, fence) = if self.has_failover {
+            (Transaction::new().put(&record, &card), Condition::Exists(record))
+        } else {
+            (Transaction::new(), Condition::Owned(key.clone()))
+        };
+        let return_fence = self.has_failover.then(|| Fence::new(fence.clone(), Holder::Unknown));
+        let registration = self.client.register_with(key, Ok(card), first, return_fence).await?;
+        let member = Member {
+            group: self.clone(),
+            fence: Fence::new(fence, Holder::Member(registration.loss())),
+            ended: self.revoke_on_loss(&registration, incarnation),
+            registration: registration.into(),
+            incarnation,
+            refresh: None,
+        };
+        let key = member.registration.key();
+        let revoked =
+            displacement::revoke_predecessors(&self.client, &self.layout, key, incarnation).await;
+        self.client.connection.context("join", Some(key), revoked).map(|()| member)
+    }
+
+    /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
+    /// client that does not revoke it. The token is cancelled when the task has ended.
+    fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
+        let (connection, layout) = (self.client.connection.clone(), self.layout.clone());
+        let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
+        let finished = CancellationToken::new();
+        let on_finish = finished.clone().drop_guard();
+        self.client.connection.spawn(async move {
+            let _on_finish = on_finish;
+            ended.await;
+            if has_record && loss.is_cancelled() {
+                let revoke = |attempt| displacement::revoke(attempt, &layout, incarnation);
+                let _ = connection.persist(revoke).await;
+            }
+        });
+        finished
+    }
+}
+
+impl<M: Serialize> Member<M> {
+    /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) once the member is.
+    pub async fn update(&self, metadata: &M) -> Result<()> {
+        self.registration.update(card(self.name(), self.incarnation, metadata)?).await
+    }
+
+    /// Publishes what `sample` gives after every `interval`, for as long as the member stays.
+    ///
+    /// It replaces an earlier timer. If a refresh fails or `sample` panics, that is logged, and the
+    /// next refresh is tried.
+    pub fn refresh_every(
+        &mut self,
+        interval: Duration,
+        mut sample: impl FnMut() -> M + Send + 'static,
+    ) {
+        let (registration, incarnation) = (self.registration.clone(), self.incarnation);
+        let refresh = async move {
+            while tokio::time::timeout(interval, registration.lost()).await.is_err() {
+                let sample_card = || card(registration.key().name(), incarnation, &sample());
+                let Ok(card) = catch_unwind(AssertUnwindSafe(sample_card)) else {
+                    tracing::warn!("a member's metadata was not refreshed: sampling it panicked");
+                    continue;
+                };
+                if let Err(error) = async { registration.update(card?).await }.await {
+                    tracing::warn!(%error, "a member's metadata was not refreshed");
+                }
+            }
+        };
+        let stop = CancellationToken::new();
+        self.group.client.connection.spawn(stop.clone().run_until_cancelled_owned(refresh));
+        self.refresh = Some(stop.drop_guard());
+    }
+}
+
+impl<M> Member<M> {
+    /// The name that it joined under.
+    pub fn name(&self) -> &str {
+        self.registration.key().name()
+    }
+
+    /// What tells this stay from others under the same name.
+    pub fn incarnation(&self) -> Incarnation {
+        self.incarnation
+    }
+
+    /// Makes a [`Transaction`](Transaction::fenced) fail once this incarnation is displaced or its
+    /// failover has begun, so that it cannot touch work that another process has taken. In a group
+    /// [without failover](Group::without_failover), it fails unless the session has the member's key.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// Whether it is in the group, and its last heartbeat was confirmed.
+    pub fn is_present(&self) -> bool {
+        self.registration.is_held() && self.group.client.state() == ConnectionState::Connected
+    }
+
+    /// Completes once the member is out of its group for good, and says why.
+    pub fn lost(&self) -> impl Future<Output = Loss> + Send + use<M> {
+        let (ended, incarnation) = (self.ended.clone(), self.incarnation);
+        let group = self.group.clone();
+        async move {
+            ended.cancelled().await;
+            match retry_until_available(|| group.was_claimed(incarnation)).await {
+                Ok(None) => Loss::Closed,
+                Ok(Some(true)) if group.has_failover => Loss::FailedOver,
+                _ => Loss::Displaced,
+            }
+        }
+    }
+
+    /// Leaves cleanly: others see a [`Departure::Clean`](super::Departure::Clean), and nobody
+    /// fails the member over. Fails as [`Lost`](crate::ErrorKind::Lost) if that has already begun.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, the member is removed all the same, perhaps as a crash.
+    pub async fn leave(mut self) -> Result<()> {
+        self.refresh = None;
+        self.mark_departure().await?;
+        self.registration.end().await?;
+        if let Err(error) = self.forget_old_departures().await {
+            tracing::debug!(%error, "old departures are left for the next member to remove");
+        }
+        Ok(())
+    }
+
+    async fn mark_departure(&self) -> Result<()> {
+        let client = &self.group.client;
+        let mark = record(&self.group.layout.left, self.incarnation)?;
+        let depart = Transaction::new().put(&mark, "");
+        let commit = |depart| {
+            client.commit_with_receipt("leave", depart, Transaction::new().if_exists(&mark))
+        };
+        if !self.group.has_failover {
+            return commit(depart).await;
+        }
+        let joined = self.fence.condition();
+        let has_record = Fence::new(joined.clone(), Holder::Unknown);
+        let lost = match commit(depart.clone().fenced(&has_record).delete(joined.key())).await {
+            Err(error) if error.kind() == ErrorKind::Lost => error,
+            result => return result,
+        };
+        // A displaced member can leave until it is claimed. The claim's lock keeps survivors off.
+        let layout = &self.group.layout;
+        let claim = client.lock(record(&layout.claims, self.incarnation)?).try_acquire().await?;
+        let failing = client.get(record(&layout.failing, self.incarnation)?).await?;
+        match claim.zip(failing.filter(displacement::is_unclaimed)) {
+            Some((claim, failing)) => {
+                commit(depart.fenced(claim.fence()).delete(failing.key)).await
+            }
+            None => Err(lost),
+        }
+    }
+
+    async fn forget_old_departures(&self) -> Result<()> {
+        let client = &self.group.client;
+        let mut marks = client.list(&self.group.layout.left).await?;
+        marks.sort_by_key(|mark| Reverse(mark.version));
+        for mark in marks.iter().skip(DEPARTURES_KEPT) {
+            client.delete(&mark.key).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<M> Group<M> {
+    /// Whether a survivor has begun or completed an incarnation's failover.
+    async fn was_claimed(&self, incarnation: Incarnation) -> Result<bool> {
+        if self.client.exists(record(&self.layout.joined, incarnation)?).await? {
+            return Ok(false);
+        }
+        let failing = self.client.get(record(&self.layout.failing, incarnation)?).await?;
+        Ok(!failing.is_some_and(|record| displacement::is_unclaimed(&record)))
+    }
+}
+
+impl<M> fmt::Debug for Member<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Member")
+            .field("key", self.registration.key())
+            .field("incarnation", &self.incarnation)
+            .finish_non_exhaustive()
+    }
+}
+
+fn card(name: &str, incarnation: Incarnation, metadata: &impl Serialize) -> Result<Bytes> {
+    to_json(&Card { name: name.to_owned(), incarnation, metadata, displaced: false })
+}

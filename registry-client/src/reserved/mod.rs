@@ -1,0 +1,141 @@
+//! The client's own keys under `/.registry`. Their names and JSON are a stored format.
+
+pub(crate) mod migration;
+
+use rollkeep_api::{Condition, Entry, Error, ErrorKind, Key, Result, Version};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use self::migration::Move;
+
+const DIRECTORY: &str = ".registry";
+/// First segments that applications can neither use nor see.
+const RESERVED: [&str; 2] = [DIRECTORY, "zookeeper"];
+/// The layout of `/.registry` that this release reads and writes.
+const FORMAT: u32 = 1;
+
+pub(crate) fn is_reserved(first_segment: &str) -> bool {
+    RESERVED.contains(&first_segment)
+}
+
+pub(crate) fn is_hidden(key: &Key) -> bool {
+    key.segments().next().is_some_and(is_reserved)
+}
+
+/// The namespace inside the caller's that has this key among its records.
+pub(crate) fn inner_namespace(key: &Key) -> Option<Key> {
+    key.ancestors().find(|it| it.name() == DIRECTORY)?.parent()
+}
+
+/// What holds for a whole namespace. While the key is absent, the default does.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NamespaceRecord {
+    format: u32,
+    /// Added to the store's revisions to give versions and tokens, since not every store's own
+    /// counter can be raised.
+    #[serde(default)]
+    pub(crate) offset: u64,
+    #[serde(default)]
+    pub(crate) state: State,
+    /// The latest move into or out of the namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_move: Option<Move>,
+    /// In a namespace that is receiving, the identity of the source. Only a move from there may
+    /// take it over, since an earlier one may have been decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<Uuid>,
+    /// In a namespace that has moved, the least offset of the one that it moved to.
+    #[serde(default)]
+    pub(crate) next_offset: u64,
+    /// The version of the record, as it was read.
+    #[serde(skip)]
+    revision: Option<Version>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum State {
+    #[default]
+    Open,
+    /// The target of a move that may not be decided yet.
+    Receiving,
+    Moved,
+}
+
+impl NamespaceRecord {
+    const ABSENT: Self = Self {
+        format: FORMAT,
+        offset: 0,
+        state: State::Open,
+        last_move: None,
+        source: None,
+        next_offset: 0,
+        revision: None,
+    };
+
+    pub(crate) fn key() -> Result<Key> {
+        Key::parse("/.registry/namespace")
+    }
+
+    pub(crate) fn read(entry: Option<Entry>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Some(entry) = entry else { return Ok(Self::ABSENT) };
+        let incompatible = |message| Error::new(ErrorKind::Incompatible, message);
+        let unreadable = |cause| {
+            incompatible("the namespace's record cannot be read".to_owned()).with_source(cause)
+        };
+        let Header { format } = entry.json().map_err(unreadable)?;
+        if format != FORMAT {
+            return Err(incompatible(format!(
+                "the namespace has format {format}, and this release knows only format {FORMAT}: \
+                 upgrade Rollkeep"
+            )));
+        }
+        Ok(Self { revision: Some(entry.version), ..entry.json().map_err(unreadable)? })
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.revision.is_some()
+    }
+
+    /// The record of an open namespace whose versions are all above `number`.
+    pub(crate) fn opened(&self, number: u64) -> Self {
+        Self { state: State::Open, offset: self.offset.max(number), ..self.clone() }
+    }
+
+    pub(crate) fn receiving(&self, id: Move, source: Option<Uuid>) -> Self {
+        Self { state: State::Receiving, last_move: Some(id), source, ..self.clone() }
+    }
+
+    pub(crate) fn moved(&self, id: Move, next_offset: u64) -> Self {
+        Self { state: State::Moved, last_move: Some(id), next_offset, ..self.clone() }
+    }
+
+    /// Holds while the record, stored under `key`, is still the one that was read.
+    pub(crate) fn unchanged(&self, key: Key) -> Condition {
+        match self.revision {
+            Some(revision) => Condition::Version(key, revision),
+            None => Condition::Absent(key),
+        }
+    }
+}
+
+/// The value of a client's record.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ClientRecord {
+    pub(crate) name: String,
+    pub(crate) timeout_ms: u64,
+    #[serde(default)]
+    pub(crate) has_next: bool,
+    #[serde(default)]
+    pub(crate) is_migrator: bool,
+}
+
+impl ClientRecord {
+    pub(crate) fn directory() -> Result<Key> {
+        Key::parse("/.registry/clients")
+    }
+}

@@ -1,0 +1,127 @@
+//! Keeps one session alive, and says how long it can be relied on.
+
+use std::{pin::pin, sync::OnceLock, time::Duration};
+
+use rollkeep_api::{Error, ErrorKind, Registry, Result};
+use tokio::{
+    sync::{SetOnce, watch},
+    time::{sleep, timeout},
+};
+
+use super::{clock::Moment, lease::Lease, request::Backoff};
+use crate::reserved::NamespaceRecord;
+
+/// The most by which the client gives up before the store can.
+const LONGEST_MARGIN: Duration = Duration::from_secs(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+
+/// A session with the store, from its opening to its end.
+pub(crate) struct OpenSession {
+    pub(crate) registry: Box<dyn Registry>,
+    pub(crate) pulse: watch::Sender<Pulse>,
+    /// Read once. When it changes, the client opens a new session.
+    pub(crate) namespace_record: OnceLock<NamespaceRecord>,
+    abandoned: SetOnce<Error>,
+    opened: Moment,
+    interval: Duration,
+}
+
+/// What the heartbeats have shown so far.
+#[derive(Clone)]
+pub(crate) struct Pulse {
+    pub(crate) lease: Lease,
+    /// Why the last heartbeat was not confirmed.
+    pub(crate) failure: Option<Error>,
+}
+
+impl OpenSession {
+    /// `opened` is when the request for the session was sent.
+    pub(crate) fn new(registry: Box<dyn Registry>, opened: Moment, interval: Duration) -> Self {
+        let granted = registry.session().timeout;
+        let pulse = Pulse { lease: Lease::until(deadline(opened, granted)), failure: None };
+        Self {
+            registry,
+            pulse: watch::Sender::new(pulse),
+            namespace_record: OnceLock::new(),
+            abandoned: SetOnce::new(),
+            opened,
+            interval: interval.min(granted / 3),
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.registry.session().timeout
+    }
+
+    pub(crate) fn lease(&self) -> Lease {
+        self.pulse.borrow().lease.clone()
+    }
+
+    /// Gives the session up, whether or not the store still has it.
+    pub(crate) fn abandon(&self, cause: Error) {
+        let _ = self.abandoned.set(cause);
+        self.lease().end();
+    }
+
+    /// Sends heartbeats until the session is over, and returns why it is.
+    pub(crate) async fn keep_alive(&self, on_confirmed: impl Fn(Moment)) -> Error {
+        let cause = tokio::select! {
+            biased;
+            cause = self.abandoned.wait() => cause.clone(),
+            cause = self.beat_until_expired(on_confirmed) => cause,
+        };
+        self.lease().end();
+        cause
+    }
+
+    async fn beat_until_expired(&self, on_confirmed: impl Fn(Moment)) -> Error {
+        let mut confirmed = self.opened;
+        loop {
+            on_confirmed(confirmed);
+            let _ = timeout(confirmed.plus(self.interval).remaining(), self.lease().ended()).await;
+            let mut backoff = Backoff::up_to(self.interval);
+            confirmed = loop {
+                let sent = Moment::now();
+                match self.beat().await {
+                    Ok(()) => break sent,
+                    Err(cause) if cause.kind() == ErrorKind::SessionExpired => return cause,
+                    Err(cause) => self.report(cause),
+                }
+                // The nearer the deadline, the more often it is worth trying.
+                let pause = match self.lease().remaining() {
+                    Duration::ZERO => backoff.next(),
+                    left => backoff.next().min(left / 4).max(SHORTEST_PAUSE),
+                };
+                sleep(pause).await;
+            };
+            let deadline = deadline(confirmed, self.timeout());
+            self.pulse.send_modify(|pulse| {
+                if !pulse.lease.extend(deadline) {
+                    pulse.lease = Lease::until(deadline);
+                }
+                pulse.failure = None;
+            });
+        }
+    }
+
+    /// One heartbeat. After an interval it counts as failed, but a slow store may still answer
+    /// within a third of the timeout; then the link is taken for dead.
+    async fn beat(&self) -> Result<()> {
+        let silence = || Error::new(ErrorKind::Unavailable, "a heartbeat was not answered");
+        let mut beat = pin!(self.registry.heartbeat());
+        if let Ok(answer) = timeout(self.interval, &mut beat).await {
+            return answer;
+        }
+        self.report(silence());
+        let grace = (self.timeout() / 3).saturating_sub(self.interval);
+        timeout(grace, beat).await.unwrap_or_else(|_| Err(silence()))
+    }
+
+    fn report(&self, failure: Error) {
+        self.pulse.send_modify(|pulse| pulse.failure = Some(failure));
+    }
+}
+
+fn deadline(sent: Moment, timeout: Duration) -> Moment {
+    sent.plus(timeout - (timeout / 4).min(LONGEST_MARGIN))
+}

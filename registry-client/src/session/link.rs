@@ -1,0 +1,122 @@
+//! One unbroken span of being connected, and the translation between its keys and the store's.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rollkeep_api::{
+    Condition, Entry, Error, ErrorKind, Key, Namespace, Registry, Result, SessionId, Version, Write,
+};
+
+use super::{heartbeat::OpenSession, lease::Lease, record_keys::Epochs};
+
+/// A session under one lease. What was acquired through a link is lost when its lease lapses.
+pub(crate) struct Link {
+    pub(crate) session: Arc<OpenSession>,
+    pub(crate) lease: Lease,
+    pub(crate) namespace: Namespace,
+    pub(super) client_name: String,
+    pub(super) is_migrator: bool,
+    /// Whether the client can follow a move from this store.
+    pub(super) has_next: bool,
+    /// Whether this store is the one that the client has followed a move to.
+    pub(crate) has_moved: bool,
+    /// Held for reading by each commit under way.
+    pub(super) writing: tokio::sync::RwLock<()>,
+    pub(super) epochs: Arc<tokio::sync::Mutex<Epochs>>,
+    /// The stored key of the record that commits are conditional on. `None` while a request sent
+    /// under the last one may still land.
+    pub(super) epoch: Mutex<Option<Key>>,
+    /// A revision that the store has reached, so any commit sent from now on gets a higher one.
+    pub(super) floor: Arc<AtomicU64>,
+}
+
+impl Link {
+    pub(crate) fn registry(&self) -> &dyn Registry {
+        &*self.session.registry
+    }
+
+    pub(crate) fn session_id(&self) -> SessionId {
+        self.registry().session().id
+    }
+
+    /// A version below that of any commit sent after this call.
+    pub(crate) fn floor(&self) -> Version {
+        self.version(Version::new(self.floor.load(Ordering::Acquire)))
+    }
+
+    /// Waits for the store's answer while the lease lasts, and at most `patience`.
+    /// Silence is an error of the kind `silence`.
+    pub(super) async fn answer<T>(
+        &self,
+        patience: Duration,
+        silence: ErrorKind,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let answer = tokio::select! {
+            biased;
+            answer = request => answer,
+            () = self.lease.ended() => Err(Error::new(silence, "the connection to the store was lost")),
+            () = tokio::time::sleep(patience) => Err(Error::new(silence, "the store did not answer")),
+        };
+        answer.map_err(|error| match error.kind() {
+            ErrorKind::SessionExpired => self.abandon("the session has expired"),
+            _ => error,
+        })
+    }
+
+    /// Makes the client open a new session. Returns the error for the call that found the cause.
+    pub(crate) fn abandon(&self, why: &str) -> Error {
+        let error = Error::new(ErrorKind::Unavailable, why);
+        self.session.abandon(error.clone());
+        error
+    }
+
+    fn offset(&self) -> u64 {
+        self.session.namespace_record.get().map_or(0, |record| record.offset)
+    }
+
+    /// The version that applications see for one of the store's revisions.
+    pub(super) fn version(&self, revision: Version) -> Version {
+        Version::new(revision.get().saturating_add(self.offset()))
+    }
+
+    /// The entry as applications see it; `None` if it is outside the namespace.
+    pub(super) fn entry_from_store(&self, mut entry: Entry) -> Option<Entry> {
+        entry.key = self.namespace.leave(&entry.key)?;
+        entry.version = self.version(entry.version);
+        entry.created = self.version(entry.created);
+        Some(entry)
+    }
+
+    pub(super) fn condition_to_store(&self, condition: &Condition) -> Condition {
+        let key = self.namespace.enter(condition.key());
+        match condition {
+            Condition::Exists(_) => Condition::Exists(key),
+            Condition::Absent(_) => Condition::Absent(key),
+            Condition::Owned(_) => Condition::Owned(key),
+            Condition::Version(_, version) => {
+                // Stores count from 1 in signed 64 bits, and some take 0 to mean "absent". A
+                // version outside that range becomes one that no key has.
+                const NEVER: u64 = i64::MAX.unsigned_abs();
+                let revision = version.get().checked_sub(self.offset());
+                let revision = revision.filter(|revision| (1..NEVER).contains(revision));
+                Condition::Version(key, Version::new(revision.unwrap_or(NEVER)))
+            }
+        }
+    }
+
+    pub(super) fn write_to_store(&self, write: &Write) -> Write {
+        let key = self.namespace.enter(write.key());
+        match write {
+            Write::Put(_, value) => Write::Put(key, value.clone()),
+            Write::PutEphemeral(_, value) => Write::PutEphemeral(key, value.clone()),
+            Write::Delete(_) => Write::Delete(key),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! One call to the store: its task, its deadline and its attempts.
+
+mod reads;
+mod retry;
+mod tasks;
+mod writes;
+
+pub(crate) use self::{
+    reads::{Feed, REWATCH_PAUSE, Snapshot},
+    retry::Attempt,
+    tasks::Access,
+    writes::unknown_is_unavailable,
+};
+pub(super) use self::{retry::Backoff, tasks::panicked, writes::frozen};

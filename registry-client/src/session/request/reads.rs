@@ -1,0 +1,144 @@
+//! One try at reading from the store.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_stream::try_stream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use rollkeep_api::{Change, Changes, Depth, Entry, Error, ErrorKind, Key, Result, Watch};
+
+use super::Attempt;
+use crate::{reserved, session::link::Link};
+
+/// The least time between two snapshots, so that a watch that keeps ending does not spin.
+pub(crate) const REWATCH_PAUSE: Duration = Duration::from_millis(50);
+
+/// The entries of a watch, by key.
+pub(crate) type Snapshot = BTreeMap<Key, Entry>;
+
+impl Attempt {
+    pub(crate) async fn get(&self, key: &Key) -> Result<Option<Entry>> {
+        Ok(self.get_stored(key).await?.and_then(|entry| self.link.entry_from_store(entry)))
+    }
+
+    /// The entry with the store's own key and revisions.
+    pub(in crate::session) async fn get_stored(&self, key: &Key) -> Result<Option<Entry>> {
+        self.read(self.link.registry().get(&self.link.namespace.enter(key))).await
+    }
+
+    pub(crate) async fn children(&self, under: &Key) -> Result<Vec<String>> {
+        let stored = self.link.namespace.enter(under);
+        // One answer, however wide the directory, so it gets all the time that the call has.
+        let names =
+            self.wait(ErrorKind::Unavailable, self.link.registry().children(&stored)).await?;
+        let is_visible = |name: &String| !(under.is_root() && reserved::is_reserved(name));
+        Ok(names.into_iter().filter(is_visible).collect())
+    }
+
+    /// The entries below a key, in any order. Reserved keys show only to those who name them.
+    pub(crate) fn pages(
+        &self,
+        under: &Key,
+        depth: Depth,
+    ) -> impl Stream<Item = Result<Vec<Entry>>> + use<> {
+        let (attempt, under) = (self.clone(), under.clone());
+        try_stream! {
+            let stored = attempt.link.namespace.enter(&under);
+            let mut pages = attempt.link.registry().list(&stored, depth);
+            let is_wanted = |entry: &Entry| {
+                let is_too_deep = depth == Depth::Children && !entry.key.is_child_of(&under);
+                let is_hidden = under.is_root() && reserved::is_hidden(&entry.key);
+                !is_too_deep && !is_hidden
+            };
+            while let Some(page) = attempt.read(pages.try_next()).await? {
+                let entries = page.into_iter().filter_map(|it| attempt.link.entry_from_store(it));
+                let page: Vec<_> = entries.filter(is_wanted).collect();
+                if !page.is_empty() {
+                    yield page;
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn list(&self, under: &Key, depth: Depth) -> Result<Vec<Entry>> {
+        self.pages(under, depth).try_concat().await
+    }
+
+    /// The present entries of a watch, and the changes after them.
+    pub(crate) async fn watch(&self, watch: &Watch) -> Result<(Snapshot, Feed)> {
+        let mut stored = watch.clone();
+        stored.key = self.link.namespace.enter(&watch.key);
+        let changes = self.read(self.link.registry().watch(stored)).await?;
+        let mut feed = Feed {
+            link: self.link.clone(),
+            changes,
+            shows_hidden: reserved::is_hidden(&watch.key),
+        };
+        let mut snapshot = Snapshot::new();
+        loop {
+            match self.read(feed.next_visible()).await? {
+                Change::Put(entry) => snapshot.insert(entry.key.clone(), entry),
+                Change::Delete(key) => snapshot.remove(&key),
+                Change::Synced => return Ok((snapshot, feed)),
+            };
+        }
+    }
+
+    async fn read<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.link.answer(self.read_patience, ErrorKind::Unavailable, request).await
+    }
+}
+
+/// The changes of a watch, with no gap for as long as it lasts.
+pub(crate) struct Feed {
+    link: Arc<Link>,
+    changes: Changes,
+    shows_hidden: bool,
+}
+
+impl Feed {
+    /// Whether it is from the store that the client has followed a move to.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.link.has_moved
+    }
+
+    /// The next change; `None` once one may have been missed.
+    pub(crate) async fn next(&mut self) -> Option<Change> {
+        self.try_next().await.ok()
+    }
+
+    /// The next change, or why one may have been missed.
+    pub(crate) async fn try_next(&mut self) -> Result<Change> {
+        let lease = self.link.lease.clone();
+        tokio::select! {
+            // What is still buffered may be the others leaving a store that has moved.
+            biased;
+            () = lease.ended() => {
+                Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"))
+            }
+            change = self.next_visible() => {
+                change.inspect_err(|cause| tracing::debug!(%cause, "a watch has ended"))
+            }
+        }
+    }
+
+    async fn next_visible(&mut self) -> Result<Change> {
+        loop {
+            let ended = || Error::new(ErrorKind::Unavailable, "the store ended the watch");
+            let is_visible = |key: &Key| self.shows_hidden || !reserved::is_hidden(key);
+            let change = match self.changes.next().await.ok_or_else(ended)?? {
+                Change::Put(entry) => self
+                    .link
+                    .entry_from_store(entry)
+                    .filter(|it| is_visible(&it.key))
+                    .map(Change::Put),
+                Change::Delete(key) => {
+                    self.link.namespace.leave(&key).filter(is_visible).map(Change::Delete)
+                }
+                Change::Synced => Some(Change::Synced),
+            };
+            if let Some(change) = change {
+                return Ok(change);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Deadlines and retries.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use rollkeep_api::{ErrorKind, Result};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::session::{link::Link, manager::Connection};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// One try at a call: the link to use, and how long to wait for the store.
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    pub(crate) link: Arc<Link>,
+    /// When a write is given up.
+    pub(crate) deadline: Instant,
+    /// How long one read, or one page, may take.
+    pub(in crate::session) read_patience: Duration,
+}
+
+impl Connection {
+    /// Tries `call` until it gives anything but `Unavailable`, or the request timeout is over.
+    pub(crate) async fn retry<T, F>(&self, call: impl FnMut(Attempt) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.retry_until(self.deadline(), call).await
+    }
+
+    pub(crate) async fn retry_until<T, F>(
+        &self,
+        deadline: Instant,
+        mut call: impl FnMut(Attempt) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        // The first read is given up early, since another connection may work where one hangs.
+        let mut longest_read = self.options().request_timeout / 3;
+        loop {
+            let link = timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??;
+            let read_patience =
+                deadline.saturating_duration_since(Instant::now()).min(longest_read);
+            let error = match call(Attempt { link, deadline, read_patience }).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => error,
+                result => return result,
+            };
+            let pause = backoff.next();
+            if Instant::now() + pause >= deadline {
+                return Err(error);
+            }
+            longest_read = Duration::MAX;
+            self.pause(pause).await;
+        }
+    }
+
+    /// For work in the background: tries `call` through every failure, until the client ends.
+    pub(crate) async fn persist<T, F>(&self, mut call: impl FnMut(Attempt) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut backoff = Backoff::up_to(self.options().request_timeout);
+        loop {
+            match self.retry(&mut call).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    self.pause(FIRST_PAUSE).await
+                }
+                Err(error) if error.kind() != ErrorKind::Closed => {
+                    tracing::warn!(%error, "the store refused a request; trying again");
+                    self.pause(backoff.next()).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Sleeps, but not past the end of the client, since `close` waits for calls to return.
+    async fn pause(&self, duration: Duration) {
+        let _ = timeout(duration, self.ending()).await;
+    }
+
+    /// When a call that starts now must end.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.options().request_timeout
+    }
+
+    /// A try on a given link, with a request timeout of its own.
+    pub(crate) fn attempt_on(&self, link: Arc<Link>) -> Attempt {
+        Attempt { link, deadline: self.deadline(), read_patience: self.options().request_timeout }
+    }
+}
+
+/// Pauses that double, with jitter so that clients do not return in step.
+pub(crate) struct Backoff(ExponentialBackoff);
+
+impl Backoff {
+    pub(crate) fn up_to(longest: Duration) -> Self {
+        // The jitter adds up to as much again.
+        let builder =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(longest / 2);
+        Self(builder.with_jitter().without_max_times().build())
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        self.0.next().unwrap_or(LONGEST_PAUSE)
+    }
+}

@@ -1,0 +1,244 @@
+//! One try at writing to the store, fenced so that a request without an answer cannot land late.
+
+use std::{collections::BTreeSet, sync::atomic::Ordering};
+
+use rollkeep_api::{
+    Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Ticket, Version, Write,
+};
+use tokio::time::Instant;
+
+use super::Attempt;
+use crate::{
+    input::to_json,
+    reserved::{ClientRecord, NamespaceRecord, migration::MoveKeys},
+    session::link::Link,
+};
+
+impl Attempt {
+    pub(crate) async fn commit(&self, commit: &Commit) -> Result<Outcome> {
+        let link = &self.link;
+        let send = |record| {
+            let conditions = commit.conditions.iter().map(|it| link.condition_to_store(it));
+            let writes = commit.writes.iter().map(|it| link.write_to_store(it));
+            link.registry().commit(Commit::new(std::iter::once(record).chain(conditions), writes))
+        };
+        let floor = link.floor.load(Ordering::Acquire);
+        let outcome = self.under_record(!commit.writes.is_empty(), send).await?;
+        if let Outcome::Committed(revision) = outcome
+            && commit.writes.iter().any(|write| write.value().is_some())
+        {
+            self.note_revision(floor, revision);
+        }
+        Ok(outcome.map(|revision| link.version(revision)))
+    }
+
+    /// Stores a ticket whose lock is named as applications name it.
+    pub(crate) async fn enqueue(&self, ticket: &Ticket) -> Result<Entry> {
+        let link = &self.link;
+        let mut stored = ticket.clone();
+        stored.lock = link.namespace.enter(&ticket.lock);
+        let send = |record| link.registry().enqueue(&stored, vec![record]);
+        let floor = link.floor.load(Ordering::Acquire);
+        let Outcome::Committed(entry) = self.under_record(true, send).await? else {
+            let message =
+                "a lock's tickets go below its key, so it cannot be at or below an ephemeral key";
+            return Err(Error::new(ErrorKind::TreeRule, message));
+        };
+        self.note_revision(floor, entry.created);
+        link.entry_from_store(entry).ok_or_else(|| {
+            Error::new(ErrorKind::Store, "the back end gave a ticket an invalid key")
+        })
+    }
+
+    /// Returns once no unanswered request of this client can land any more. The result is the
+    /// stored key of the record that is in force.
+    pub(crate) async fn fence(&self) -> Result<Key> {
+        let link = &self.link;
+        let in_force = || link.epoch.lock().clone();
+        if let Some(record) = in_force() {
+            return Ok(record);
+        }
+        let next_epoch = async {
+            let mut epochs = link.epochs.lock().await;
+            if let Some(record) = in_force() {
+                return Ok(record);
+            }
+            self.check_lease()?;
+            let (key, earlier) = epochs.propose(link.session_id())?;
+            let record = link.namespace.enter(&key);
+            self.replace_records(&earlier, record.clone()).await?;
+            epochs.confirm(key);
+            *link.epoch.lock() = Some(record.clone());
+            Ok(record)
+        };
+        // Whatever became of the record, the caller's own request has not been sent.
+        self.wait(ErrorKind::Unavailable, next_epoch).await.map_err(unknown_is_unavailable)
+    }
+
+    /// Gives the session up if someone has changed the namespace's record or removed the client's.
+    pub(crate) async fn check_records(&self) -> Result<()> {
+        let (link, key) = (&self.link, NamespaceRecord::key()?);
+        let unchanged = link.session.namespace_record.get().map(|read| read.unchanged(key.clone()));
+        let entry = self.get_stored(&key).await?;
+        if !link.is_migrator
+            && unchanged.is_some_and(|it| !it.holds(entry.as_ref(), link.session_id()))
+        {
+            return Err(link.abandon("the namespace's record has changed"));
+        }
+        let record = self.fence().await?;
+        match self.wait(ErrorKind::Unavailable, link.registry().get(&record)).await? {
+            Some(_) => Ok(()),
+            None => self.record_is_gone(&record),
+        }
+    }
+
+    /// Removes the client's records without making a new one, also those that late requests made.
+    pub(in crate::session) async fn remove_records(&self) -> Result<()> {
+        let mut records = BTreeSet::from_iter(self.link.epochs.lock().await.all());
+        let stored = self.list(&ClientRecord::directory()?, Depth::Children).await?;
+        let own = stored.into_iter().filter(|entry| entry.owner == Some(self.link.session_id()));
+        records.extend(own.map(|entry| entry.key));
+        for key in records {
+            let delete = Write::Delete(self.link.namespace.enter(&key));
+            self.commit_unfenced(Commit::new([], [delete])).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends a commit of stored keys that does no harm if it lands late or twice.
+    pub(in crate::session) async fn commit_unfenced(&self, commit: Commit) -> Result<()> {
+        let answer = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
+        answer.map(drop).map_err(unknown_is_unavailable)
+    }
+
+    async fn replace_records(&self, earlier: &[Key], record: Key) -> Result<()> {
+        let link = &self.link;
+        let unread =
+            || Error::new(ErrorKind::Unavailable, "the namespace's record is not read yet");
+        let namespace_record = link.session.namespace_record.get().ok_or_else(unread)?;
+        let unchanged = namespace_record.unchanged(link.namespace.enter(&NamespaceRecord::key()?));
+        let thawed = Condition::Absent(link.namespace.enter(&MoveKeys::new()?.freeze));
+        let value = to_json(&ClientRecord {
+            name: link.client_name.clone(),
+            timeout_ms: link.session.timeout().as_millis().try_into().unwrap_or(u64::MAX),
+            has_next: link.has_next,
+            is_migrator: link.is_migrator,
+        })?;
+        let deletes = earlier.iter().map(|key| Write::Delete(link.namespace.enter(key)));
+        let commit = Commit::new(
+            [unchanged].into_iter().chain((!link.is_migrator).then_some(thawed)),
+            deletes.chain([Write::PutEphemeral(record, value)]),
+        );
+        let floor = link.floor.load(Ordering::Acquire);
+        match link.registry().commit(commit).await? {
+            Outcome::Committed(revision) => {
+                self.note_revision(floor, revision);
+                Ok(())
+            }
+            Outcome::ConditionFailed(0) => Err(link.abandon("the namespace's record has changed")),
+            Outcome::ConditionFailed(_) => Err(frozen()),
+            Outcome::TreeRule(_) => {
+                let message =
+                    format!("the namespace {} is, or is below, an ephemeral key", link.namespace);
+                Err(Error::new(ErrorKind::Config, message))
+            }
+        }
+    }
+
+    /// Sends a request whose first condition is the client's record, and takes that condition out
+    /// of the outcome.
+    async fn under_record<T, F>(
+        &self,
+        writes: bool,
+        send: impl Fn(Condition) -> F,
+    ) -> Result<Outcome<T>>
+    where
+        F: Future<Output = Result<Outcome<T>>>,
+    {
+        let _writing = self.link.writing.read().await;
+        loop {
+            let record = self.fence().await?;
+            self.check_lease()?;
+            let mut in_flight = InFlight { link: &self.link, record: &record, may_land: writes };
+            let request = send(Condition::Exists(record.clone()));
+            let answer = self.wait(ErrorKind::OutcomeUnknown, request).await;
+            in_flight.may_land &=
+                answer.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
+            match answer
+                .map_err(|error| if writes { error } else { unknown_is_unavailable(error) })?
+            {
+                Outcome::ConditionFailed(0) => self.record_is_gone(&record)?,
+                Outcome::ConditionFailed(index) => return Ok(Outcome::ConditionFailed(index - 1)),
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// Fine if the client itself has moved on to another record.
+    fn record_is_gone(&self, record: &Key) -> Result<()> {
+        if self.link.epoch.lock().as_ref() != Some(record) {
+            return Ok(());
+        }
+        // Once the lease has lapsed, it is the next link that has replaced the record.
+        self.check_lease()?;
+        Err(self.link.abandon("the client's record is gone from the store"))
+    }
+
+    /// A restored store may hold keys that this session gave up long ago, such as a lock's
+    /// ticket. Only a new session is rid of them all.
+    fn note_revision(&self, floor_when_sent: u64, revision: Version) {
+        self.link.floor.store(revision.get(), Ordering::Release);
+        if revision.get() <= floor_when_sent {
+            self.link.abandon("the store's revision has gone back, as after a restore");
+        }
+    }
+
+    /// Nothing is sent through a link whose lease has lapsed: its successor is cleaning up.
+    fn check_lease(&self) -> Result<()> {
+        if !self.link.lease.is_live() {
+            return Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"));
+        }
+        if Instant::now() >= self.deadline {
+            return Err(Error::new(ErrorKind::Unavailable, "the store did not answer in time"));
+        }
+        Ok(())
+    }
+
+    pub(in crate::session) async fn wait<T>(
+        &self,
+        silence: ErrorKind,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let patience = self.deadline.saturating_duration_since(Instant::now());
+        self.link.answer(patience, silence, request).await
+    }
+}
+
+pub(in crate::session) fn frozen() -> Error {
+    Error::new(ErrorKind::Unavailable, "the registry is frozen for a move to another store")
+}
+
+/// For a write that may safely be sent again, since doing it twice is like doing it once.
+pub(crate) fn unknown_is_unavailable(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            Error::new(ErrorKind::Unavailable, "a request went unanswered").with_source(error)
+        }
+        _ => error,
+    }
+}
+
+/// Retires the record of a request that got no answer, also when its future is dropped.
+struct InFlight<'a> {
+    link: &'a Link,
+    record: &'a Key,
+    may_land: bool,
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        if self.may_land {
+            self.link.epoch.lock().take_if(|in_force| in_force == self.record);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The connection's states, as applications see them.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+use rollkeep_api::Error;
+use serde::{Serialize, Serializer};
+use tokio::sync::broadcast::error::RecvError;
+
+use crate::session::Connection;
+
+/// How far a [`Client`](crate::Client) can rely on its session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ConnectionState {
+    /// Heartbeats are being confirmed.
+    Connected,
+    /// A heartbeat failed. Locks and registrations are still held.
+    Suspended,
+    /// The deadline passed. Locks are lost, and nothing can be relied on until the client is back.
+    Disconnected,
+    /// The client has ended, for good.
+    Closed,
+}
+
+impl ConnectionState {
+    /// Whether the store certainly still has the session: connected or suspended.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Connected | Self::Suspended)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Connected => "connected",
+            Self::Suspended => "suspended",
+            Self::Disconnected => "disconnected",
+            Self::Closed => "closed",
+        }
+    }
+}
+
+impl fmt::Display for ConnectionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What a readiness probe needs to know, from [`Client::health`](crate::Client::health).
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// The state now.
+    pub state: ConnectionState,
+    /// The time since the last confirmed heartbeat was sent.
+    #[serde(rename = "heartbeat_age_seconds", serialize_with = "as_seconds")]
+    pub heartbeat_age: Duration,
+    /// How many subscriptions have lost their watch and have not caught up yet. Mirrors, views and
+    /// the recipes' streams count too. [`Mirror::stale_reason`](crate::Mirror::stale_reason) and
+    /// the log say why.
+    pub stale_subscriptions: usize,
+}
+
+pub(crate) fn as_seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_f64(time.as_secs_f64())
+}
+
+impl Health {
+    /// Whether the process should be given work. One failed heartbeat does not change that, so a
+    /// short outage of the store does not take a whole cluster out of service. Neither do
+    /// [stale subscriptions](Self::stale_subscriptions).
+    pub fn is_ready(&self) -> bool {
+        self.state.is_live()
+    }
+}
+
+/// A step from one [`ConnectionState`] to the next.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum StateChange {
+    /// A heartbeat failed. All is still held.
+    #[non_exhaustive]
+    Suspended {
+        /// Why it failed.
+        cause: Error,
+    },
+    /// The deadline passed or the session ended. Locks are lost.
+    #[non_exhaustive]
+    Disconnected {
+        /// The last failure.
+        cause: Error,
+    },
+    /// The client is connected again, and its registrations are published.
+    #[non_exhaustive]
+    Reconnected {
+        /// Whether it is the same session, so that nobody saw this client leave. Locks are
+        /// lost all the same if `Disconnected` came before.
+        session_kept: bool,
+    },
+    /// The client has ended. This is the last change.
+    #[non_exhaustive]
+    Closed {
+        /// Why it gave up; `None` if it was closed or dropped.
+        cause: Option<Error>,
+    },
+}
+
+impl StateChange {
+    /// The state that the change leads to.
+    pub fn state(&self) -> ConnectionState {
+        match self {
+            Self::Suspended { .. } => ConnectionState::Suspended,
+            Self::Disconnected { .. } => ConnectionState::Disconnected,
+            Self::Reconnected { .. } => ConnectionState::Connected,
+            Self::Closed { .. } => ConnectionState::Closed,
+        }
+    }
+}
+
+impl fmt::Display for StateChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Suspended { cause } => write!(f, "suspended, with all still held: {cause}"),
+            Self::Disconnected { cause } => write!(f, "disconnected, and locks are lost: {cause}"),
+            Self::Reconnected { session_kept: true } => {
+                f.write_str("connected, with the session kept")
+            }
+            Self::Reconnected { .. } => f.write_str("connected, with a new session"),
+            Self::Closed { cause: Some(cause) } => write!(f, "stopped: {cause}"),
+            Self::Closed { .. } => f.write_str("closed"),
+        }
+    }
+}
+
+/// The stream from [`Client::state_changes`](crate::Client::state_changes).
+#[must_use = "streams do nothing unless polled"]
+pub struct StateChanges(BoxStream<'static, StateChange>);
+
+impl StateChanges {
+    pub(crate) fn new(connection: &Connection) -> Self {
+        let mut changes = connection.state_changes();
+        let mut is_open = connection.state() != ConnectionState::Closed;
+        Self(Box::pin(async_stream::stream! {
+            while is_open {
+                match changes.recv().await {
+                    Ok(change) => {
+                        is_open = change.state() != ConnectionState::Closed;
+                        yield change;
+                    }
+                    Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => break,
+                }
+            }
+        }))
+    }
+}
+
+impl Stream for StateChanges {
+    type Item = StateChange;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<StateChange>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for StateChanges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StateChanges").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,163 @@
+//! Whether the client is connected, and telling those who wait for that to change.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use rollkeep_api::{Error, ErrorKind, Result, Session};
+use tokio::{sync::broadcast, time::Instant};
+
+use super::{link::Link, manager::Connection};
+use crate::{ConnectionState, Health, StateChange};
+
+pub(super) struct Status {
+    pub(super) phase: Phase,
+    /// The session of the latest link; `None` until the first.
+    pub(super) session: Option<Session>,
+}
+
+pub(super) enum Phase {
+    Up {
+        link: Arc<Link>,
+        /// Why the last heartbeat failed, if it did.
+        suspended: Option<Error>,
+    },
+    Down {
+        cause: Error,
+    },
+    Ended {
+        reason: Error,
+    },
+}
+
+impl Connection {
+    /// Waits for a link that is live. Fails only once the client has ended.
+    pub(crate) async fn link(&self) -> Result<Arc<Link>> {
+        let mut status = self.status.subscribe();
+        loop {
+            match &status.borrow_and_update().phase {
+                Phase::Up { link, .. } if link.lease.is_live() => return Ok(link.clone()),
+                Phase::Ended { reason } => return Err(reason.clone()),
+                _ => {}
+            }
+            let _ = status.changed().await;
+        }
+    }
+
+    pub(crate) fn state(&self) -> ConnectionState {
+        match &self.status.borrow().phase {
+            Phase::Up { link, .. } if !link.lease.is_live() => ConnectionState::Disconnected,
+            Phase::Up { suspended: Some(_), .. } => ConnectionState::Suspended,
+            Phase::Up { .. } => ConnectionState::Connected,
+            Phase::Down { .. } => ConnectionState::Disconnected,
+            Phase::Ended { .. } => ConnectionState::Closed,
+        }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        Health {
+            state: self.state(),
+            heartbeat_age: self.heartbeat.lock().elapsed(),
+            stale_subscriptions: self.stale_subscriptions.load(Ordering::Relaxed),
+        }
+    }
+
+    pub(crate) fn state_changes(&self) -> broadcast::Receiver<StateChange> {
+        self.changes.subscribe()
+    }
+
+    pub(crate) fn session(&self) -> Option<Session> {
+        self.status.borrow().session
+    }
+
+    /// Why the client is not in the state `Connected`; `None` if it is.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
+        match &self.status.borrow().phase {
+            Phase::Up { suspended: Some(cause), .. } | Phase::Down { cause } => {
+                Some(error.with_source(cause.clone()))
+            }
+            Phase::Up { link, .. } => (!link.lease.is_live()).then_some(error),
+            Phase::Ended { reason } => Some(reason.clone()),
+        }
+    }
+
+    /// Waits until the client is not in the state `Connected`, and returns why.
+    pub(crate) async fn next_failure(&self) -> Error {
+        let mut status = self.status.subscribe();
+        loop {
+            if let Some(failure) = self.failure() {
+                return failure;
+            }
+            let _ = status.changed().await;
+        }
+    }
+
+    /// The error for a call that found no link in time.
+    pub(crate) fn outage(&self) -> Error {
+        let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
+        match &self.status.borrow().phase {
+            Phase::Down { cause } => error.with_source(cause.clone()),
+            _ => error,
+        }
+    }
+
+    /// Waits for the client to end, and returns the error that calls then get.
+    pub(crate) async fn ending(&self) -> Error {
+        let mut status = self.status.subscribe();
+        loop {
+            if let Phase::Ended { reason } = &status.borrow_and_update().phase {
+                return reason.clone();
+            }
+            let _ = status.changed().await;
+        }
+    }
+
+    /// Whether the client ended because it was told to, and not by giving up.
+    pub(crate) fn was_closed(reason: &Error) -> bool {
+        reason.kind() == ErrorKind::Closed && std::error::Error::source(reason).is_none()
+    }
+
+    /// Ends the client: its locks are lost, and its calls fail. The first reason given counts.
+    pub(super) fn end(&self, mut reason: Error) {
+        self.update(|status| {
+            let mut cause = None;
+            if status.session.is_some() && !Self::was_closed(&reason) {
+                cause = Some(reason.clone());
+                reason =
+                    Error::new(ErrorKind::Closed, "the client has stopped").with_source(reason);
+            }
+            if let Phase::Up { link, .. } =
+                std::mem::replace(&mut status.phase, Phase::Ended { reason })
+            {
+                link.lease.end();
+            }
+            Some(StateChange::Closed { cause })
+        });
+        self.closing.cancel();
+    }
+
+    /// Changes the status, then tells listeners and the log of the change that results, if any.
+    /// The status of a client that has ended never changes.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Status) -> Option<StateChange>) {
+        let mut result = None;
+        self.status.send_if_modified(|status| {
+            let is_open = !matches!(status.phase, Phase::Ended { .. });
+            if is_open {
+                result = change(status);
+            }
+            is_open
+        });
+        self.set_gauges();
+        let Some(change) = result else { return };
+        match change {
+            StateChange::Closed { cause: None } => tracing::debug!("{change}"),
+            StateChange::Reconnected { .. } => tracing::info!("{change}"),
+            StateChange::Disconnected { .. }
+                if self.relocation.excused_until() > Instant::now() =>
+            {
+                tracing::info!("{change}")
+            }
+            _ => tracing::warn!("{change}"),
+        }
+        let _ = self.changes.send(change);
+    }
+}
