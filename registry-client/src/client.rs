@@ -7,7 +7,7 @@ use tokio_util::sync::DropGuard;
 
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    session::{Connection, Role},
+    session::{Role, SessionManager},
 };
 
 /// A session with a registry, kept alive and restored in the background.
@@ -34,7 +34,7 @@ use crate::{
 /// [`Closed`](ConnectionState::Closed), and its calls fail with the reason.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) connection: Arc<Connection>,
+    pub(crate) manager: Arc<SessionManager>,
     first_session: Session,
     _close_on_drop: Arc<DropGuard>,
 }
@@ -67,18 +67,18 @@ impl Client {
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
-        let connection = Connection::start(config, role);
-        let close_on_drop = Arc::new(connection.closing.clone().drop_guard());
-        let first_session = match connection.link().await {
+        let manager = SessionManager::start(config, role);
+        let close_on_drop = Arc::new(manager.closing.clone().drop_guard());
+        let first_session = match manager.link().await {
             Ok(link) => link.registry().session(),
             Err(error) => {
-                let _ = connection.close().await;
-                return connection.context("connect", None, Err(error));
+                let _ = manager.close().await;
+                return manager.context("connect", None, Err(error));
             }
         };
-        let (options, settings) = (connection.options(), connection.config().settings());
+        let (options, settings) = (manager.options(), manager.config().settings());
         tracing::info!(
-            backend = connection.backend(),
+            backend = manager.backend(),
             url = settings.url()?.map(tracing::field::display),
             namespace = %options.namespace,
             client_name = options.client_name,
@@ -88,32 +88,32 @@ impl Client {
             disconnect_strategy = settings.text(&Setting::DISCONNECT_STRATEGY),
             "connected to the registry",
         );
-        Ok(Self { connection, first_session, _close_on_drop: close_on_drop })
+        Ok(Self { manager, first_session, _close_on_drop: close_on_drop })
     }
 
     /// The back end and settings in effect: after a move, those of `registry.next`.
     pub fn config(&self) -> &Resolved {
-        self.connection.config()
+        self.manager.config()
     }
 
     /// The name that other clients see: `client-name`, or else `host:pid`.
     pub fn name(&self) -> &str {
-        &self.connection.options().client_name
+        &self.manager.options().client_name
     }
 
     /// The latest session: the owner of this client's ephemeral keys, and its granted timeout.
     pub fn session(&self) -> Session {
-        self.connection.session().unwrap_or(self.first_session)
+        self.manager.session().unwrap_or(self.first_session)
     }
 
     /// The state now. It reads the clock, so it is right even straight after a long pause.
     pub fn state(&self) -> ConnectionState {
-        self.connection.state()
+        self.manager.state()
     }
 
     /// The state and the age of the last heartbeat, with no call to the store.
     pub fn health(&self) -> Health {
-        self.connection.health()
+        self.manager.health()
     }
 
     /// The changes of state from now on, until the client ends.
@@ -135,7 +135,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn state_changes(&self) -> StateChanges {
-        StateChanges::new(&self.connection)
+        StateChanges::new(&self.manager)
     }
 
     /// Ends the session for every clone, removing its ephemeral keys and locks at once.
@@ -147,14 +147,14 @@ impl Client {
     ///
     /// Once polled, the closing goes on in the background.
     pub async fn close(&self) -> Result<()> {
-        self.connection.context("close", None, self.connection.close().await)
+        self.manager.context("close", None, self.manager.close().await)
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("backend", &self.connection.backend())
+            .field("backend", &self.manager.backend())
             .field("name", &self.name())
             .field("session", &self.session().id)
             .field("state", &self.state())

@@ -46,8 +46,7 @@ impl Client {
                 is_migrator,
             })
         };
-        let records =
-            self.connection.observe("clients", None, self.list_reserved(&directory)).await?;
+        let records = self.manager.observe("clients", None, self.list_reserved(&directory)).await?;
         let mut clients: Vec<_> = records.into_iter().filter_map(describe).collect();
         clients.sort_by(|a, b| (&a.name, a.session).cmp(&(&b.name, b.session)));
         clients.dedup();
@@ -62,8 +61,8 @@ impl Client {
     pub async fn raise_revision(&self, number: u64) -> Result<()> {
         let client = self.clone();
         let raise = async move { client.raise_offset(number).await };
-        let raise = self.connection.in_task(Access::Write, raise);
-        self.connection.observe("raise-revision", None, raise).await
+        let raise = self.manager.in_task(Access::Write, raise);
+        self.manager.observe("raise-revision", None, raise).await
     }
 
     async fn raise_offset(&self, number: u64) -> Result<()> {
@@ -84,24 +83,24 @@ impl Client {
                 }
             }
         };
-        self.connection.excuse();
-        self.connection.retry(write_record).await?;
+        self.manager.expect_disconnect();
+        self.manager.retry(write_record).await?;
         // A client whose record is gone can commit nothing until it has read the new offset.
         let expel = |attempt: Attempt| async move {
             let raised = attempt.get(key).await?.map(|entry| entry.version);
             for record in attempt.list(&ClientRecord::directory()?, Depth::Children).await? {
                 if Some(record.version) < raised && record.owner != Some(attempt.link.session_id())
                 {
-                    let attempt = self.connection.attempt_on(attempt.link.clone());
+                    let attempt = self.manager.attempt_on(attempt.link.clone());
                     let commit = Commit::new([], [Write::Delete(record.key)]);
                     attempt.commit(&commit).await.map_err(unknown_is_unavailable)?;
                 }
             }
-            self.connection.excuse();
+            self.manager.expect_disconnect();
             attempt.link.abandon("the revision was raised");
             Ok(())
         };
-        self.connection.retry(expel).await
+        self.manager.retry(expel).await
     }
 
     /// A version above every version and token that has been handed out in the namespace.
@@ -112,7 +111,7 @@ impl Client {
             let write = Transaction::new().writing(Write::PutEphemeral(key, Bytes::new()));
             write.send(&attempt).await.map_err(unknown_is_unavailable)
         };
-        self.connection.retry_in_task(Access::Write, mark).await
+        self.manager.retry_in_task(Access::Write, mark).await
     }
 
     pub(crate) async fn namespace_record(&self) -> Result<NamespaceRecord> {
@@ -125,13 +124,13 @@ impl Client {
             let key = key.clone();
             async move { attempt.get(&key).await }
         };
-        self.connection.retry_in_task(Access::Read, get).await
+        self.manager.retry_in_task(Access::Read, get).await
     }
 
     /// The entries directly below one of the client's own directories.
     pub(crate) async fn list_reserved(&self, directory: &Key) -> Result<Vec<Entry>> {
         let directory = directory.clone();
         let list = move |attempt: Attempt| attempt.pages(&directory, Depth::Children).try_concat();
-        self.connection.retry_in_task(Access::Read, list).await
+        self.manager.retry_in_task(Access::Read, list).await
     }
 }

@@ -65,7 +65,7 @@ impl Client {
             let transaction = transaction.clone();
             async move { transaction.send(&attempt).await.map_err(unknown_is_unavailable) }
         };
-        self.connection.retry_in_task(Access::Write, send).await.map(drop)
+        self.manager.retry_in_task(Access::Write, send).await.map(drop)
     }
 
     /// Deletes keys, deepest first, and returns how many they were.

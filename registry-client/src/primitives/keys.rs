@@ -34,7 +34,7 @@ impl Client {
     /// Reads a key's value as JSON.
     pub async fn get_json<T: DeserializeOwned>(&self, key: impl IntoKey) -> Result<Option<T>> {
         let value = self.get(key).await?.map(|entry| entry.json()).transpose();
-        self.connection.context("get", None, value)
+        self.manager.context("get", None, value)
     }
 
     /// Whether the key itself was put, whatever is below it.
@@ -68,15 +68,15 @@ impl Client {
         let (client, key) = (self.clone(), key.into_key());
         let start = |attempt: Attempt, key| next_page(attempt.pages(&key, Depth::All).boxed());
         Box::pin(async_stream::try_stream! {
-            let connection = &client.connection;
-            let key = connection.context("scan", None, key)?;
+            let manager = &client.manager;
+            let key = manager.context("scan", None, key)?;
             let mut next = client.read("scan", &key, start).await?;
             while let Some((page, rest)) = next {
                 for entry in page {
                     yield entry;
                 }
-                let read = connection.in_task(Access::Read, next_page(rest)).await;
-                next = connection.context("scan", Some(&key), read)?;
+                let read = manager.in_task(Access::Read, next_page(rest)).await;
+                next = manager.context("scan", Some(&key), read)?;
             }
         })
     }
@@ -98,7 +98,7 @@ impl Client {
 
     /// Puts a new key. Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) if it exists.
     pub async fn create(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
-        let key = self.connection.context("create", None, key.into_key())?;
+        let key = self.manager.context("create", None, key.into_key())?;
         self.commit_as("create", Transaction::new().if_absent(&key).put(key, value)).await
     }
 
@@ -121,7 +121,7 @@ impl Client {
         version: Version,
         value: impl AsRef<[u8]>,
     ) -> Result<Version> {
-        let key = self.connection.context("compare-and-set", None, key.into_key())?;
+        let key = self.manager.context("compare-and-set", None, key.into_key())?;
         let transaction = Transaction::new().if_version(&key, version).put(key, value);
         self.commit_as("compare-and-set", transaction).await
     }
@@ -140,7 +140,7 @@ impl Client {
     /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree holds another namespace that
     /// has a client, an offset or a move on record.
     pub async fn delete_tree(&self, key: impl IntoKey) -> Result<usize> {
-        let key = self.connection.context("delete-tree", None, input::path(key))?;
+        let key = self.manager.context("delete-tree", None, input::path(key))?;
         let delete = async {
             for _ in 1..DELETE_PASSES {
                 match self.delete_present(&key).await {
@@ -150,7 +150,7 @@ impl Client {
             }
             self.delete_present(&key).await
         };
-        self.connection.observe("delete-tree", Some(&key), delete).await
+        self.manager.observe("delete-tree", Some(&key), delete).await
     }
 
     async fn delete_present(&self, top: &Key) -> Result<usize> {
@@ -160,7 +160,7 @@ impl Client {
                 |page: Vec<Entry>| page.into_iter().map(|entry| entry.key).collect::<Vec<_>>();
             attempt.pages(&under, Depth::All).map_ok(keys).try_concat()
         };
-        let mut keys = self.connection.retry_in_task(Access::Read, list).await?;
+        let mut keys = self.manager.retry_in_task(Access::Read, list).await?;
         let mut namespaces = keys.iter().filter_map(reserved::inner_namespace);
         if let Some(inner) = namespaces.find(|inner| inner == top || inner.is_below(top)) {
             return Err(input::invalid(format!(
@@ -182,11 +182,11 @@ impl Client {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let key = self.connection.context(operation, None, input::path(key))?;
+        let key = self.manager.context(operation, None, input::path(key))?;
         let path = key.clone();
         let call = move |attempt| call(attempt, path.clone());
-        let read = self.connection.retry_in_task(Access::Read, call);
-        self.connection.observe(operation, Some(&key), read).await
+        let read = self.manager.retry_in_task(Access::Read, call);
+        self.manager.observe(operation, Some(&key), read).await
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::{
     Client, Fence,
     input::{self, to_json},
-    session::{Access, Attempt, Connection},
+    session::{Access, Attempt, SessionManager},
 };
 
 /// Writes that are applied together, and only if all the conditions hold.
@@ -168,16 +168,16 @@ impl Transaction {
         self.fences.iter().try_for_each(Fence::check)
     }
 
-    async fn run_in_task(self, connection: &Arc<Connection>) -> Result<Version> {
-        let shared = connection.clone();
-        connection.in_task(Access::Write, async move { self.run(&shared).await }).await
+    async fn run_in_task(self, manager: &Arc<SessionManager>) -> Result<Version> {
+        let shared = manager.clone();
+        manager.in_task(Access::Write, async move { self.run(&shared).await }).await
     }
 
     /// Sends the transaction until the store answers, for as long as that is safe.
-    async fn run(&self, connection: &Connection) -> Result<Version> {
+    async fn run(&self, manager: &SessionManager) -> Result<Version> {
         self.check()?;
         self.check_fences()?;
-        let deadline = connection.deadline();
+        let deadline = manager.deadline();
         loop {
             let send = |attempt: Attempt| async move {
                 let floor = attempt.link.floor();
@@ -188,17 +188,17 @@ impl Transaction {
                     result => result.map(Ok),
                 }
             };
-            let (unknown, floor, session) = match connection.retry_until(deadline, send).await? {
+            let (unknown, floor, session) = match manager.retry_until(deadline, send).await? {
                 Ok(version) => return Ok(version),
                 Err(unanswered) => unanswered,
             };
             let read_back = |attempt: Attempt| async move {
-                attempt.fence().await?;
+                attempt.block_late_requests().await?;
                 // In another session the store may have been restored, and versions prove nothing.
                 Ok(attempt.link.session_id() == session
-                    && self.left_no_trace(&attempt, floor).await?)
+                    && self.was_not_applied(&attempt, floor).await?)
             };
-            if !matches!(connection.retry_until(deadline, read_back).await, Ok(true)) {
+            if !matches!(manager.retry_until(deadline, read_back).await, Ok(true)) {
                 return Err(unknown);
             }
         }
@@ -207,7 +207,7 @@ impl Transaction {
     /// Whether the store proves that the transaction was not applied: one of the keys that it
     /// writes still has a version from before it was sent. Finding its value proves nothing, as
     /// another client may have written the same.
-    async fn left_no_trace(&self, attempt: &Attempt, floor: Version) -> Result<bool> {
+    async fn was_not_applied(&self, attempt: &Attempt, floor: Version) -> Result<bool> {
         for write in &self.commit.writes {
             let Some(entry) = attempt.get(write.key()).await? else { continue };
             let as_read = Condition::Version(entry.key, entry.version);
@@ -238,13 +238,13 @@ impl Client {
         transaction: Transaction,
         receipt: Transaction,
     ) -> Result<()> {
-        let deadline = self.connection.deadline();
+        let deadline = self.manager.deadline();
         loop {
             let unknown = match self.commit_as(operation, transaction.clone()).await {
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => error,
                 result => return result.map(drop),
             };
-            match receipt.clone().run_in_task(&self.connection).await {
+            match receipt.clone().run_in_task(&self.manager).await {
                 Ok(_) => return Ok(()),
                 Err(error)
                     if error.kind() == ErrorKind::ConditionFailed && Instant::now() < deadline => {}
@@ -262,9 +262,7 @@ impl Client {
             [write] if transaction.error.is_none() => Some(write.key().clone()),
             _ => None,
         };
-        self.connection
-            .observe(operation, key.as_ref(), transaction.run_in_task(&self.connection))
-            .await
+        self.manager.observe(operation, key.as_ref(), transaction.run_in_task(&self.manager)).await
     }
 }
 

@@ -7,47 +7,47 @@ use uuid::Uuid;
 /// Names one try at moving a namespace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Move(Uuid);
+pub(crate) struct MigrationId(Uuid);
 
-impl Move {
+impl MigrationId {
     pub(crate) fn new() -> Self {
         Self(Uuid::new_v4())
     }
 }
 
 /// The keys through which a migrator and the clients talk.
-pub(crate) struct MoveKeys {
+pub(crate) struct MigrationKeys {
     /// In the source, a random name that the first migrator gives it.
     pub(crate) identity: Key,
     /// In the source, the directory of `plan` and `freeze`.
-    pub(crate) orders: Key,
-    /// The migrator's ephemeral key that holds the [`Move`], or null until the target is marked.
+    pub(crate) instructions: Key,
+    /// The migrator's ephemeral key that holds the [`MigrationId`], or null until the target is marked.
     pub(crate) plan: Key,
     /// The migrator's ephemeral key during which no client gets a record.
     pub(crate) freeze: Key,
-    /// In the source, each session's ephemeral [`Answer`] to the latest plan.
-    pub(crate) answers: Key,
+    /// In the source, each session's ephemeral [`PlanReply`] to the latest plan.
+    pub(crate) replies: Key,
     /// In the target, a key for each client that has yet to arrive.
     pub(crate) awaited: Key,
 }
 
-impl MoveKeys {
+impl MigrationKeys {
     pub(crate) fn new() -> Result<Self> {
-        let orders = Key::parse("/.registry/move")?;
+        let instructions = Key::parse("/.registry/move")?;
         Ok(Self {
             identity: Key::parse("/.registry/identity")?,
-            plan: orders.join("plan")?,
-            freeze: orders.join("freeze")?,
-            answers: Key::parse("/.registry/answers")?,
+            plan: instructions.join("plan")?,
+            freeze: instructions.join("freeze")?,
+            replies: Key::parse("/.registry/answers")?,
             awaited: Key::parse("/.registry/awaited")?,
-            orders,
+            instructions,
         })
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Answer {
-    pub(crate) id: Move,
+pub(crate) struct PlanReply {
+    pub(crate) id: MigrationId,
     /// The name that the client will arrive under.
     pub(crate) client: Uuid,
     pub(crate) obstacle: Option<Obstacle>,

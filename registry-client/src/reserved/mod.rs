@@ -6,7 +6,7 @@ use rollkeep_api::{Condition, Entry, Error, ErrorKind, Key, Result, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use self::migration::Move;
+use self::migration::MigrationId;
 
 const DIRECTORY: &str = ".registry";
 /// First segments that applications can neither use nor see.
@@ -36,10 +36,10 @@ pub(crate) struct NamespaceRecord {
     #[serde(default)]
     pub(crate) offset: u64,
     #[serde(default)]
-    pub(crate) state: State,
+    pub(crate) state: NamespaceState,
     /// The latest move into or out of the namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) last_move: Option<Move>,
+    pub(crate) last_move: Option<MigrationId>,
     /// In a namespace that is receiving, the identity of the source. Only a move from there may
     /// take it over, since an earlier one may have been decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,7 +54,7 @@ pub(crate) struct NamespaceRecord {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum State {
+pub(crate) enum NamespaceState {
     #[default]
     Open,
     /// The target of a move that may not be decided yet.
@@ -66,7 +66,7 @@ impl NamespaceRecord {
     const ABSENT: Self = Self {
         format: FORMAT,
         offset: 0,
-        state: State::Open,
+        state: NamespaceState::Open,
         last_move: None,
         source: None,
         next_offset: 0,
@@ -103,15 +103,15 @@ impl NamespaceRecord {
 
     /// The record of an open namespace whose versions are all above `number`.
     pub(crate) fn opened(&self, number: u64) -> Self {
-        Self { state: State::Open, offset: self.offset.max(number), ..self.clone() }
+        Self { state: NamespaceState::Open, offset: self.offset.max(number), ..self.clone() }
     }
 
-    pub(crate) fn receiving(&self, id: Move, source: Option<Uuid>) -> Self {
-        Self { state: State::Receiving, last_move: Some(id), source, ..self.clone() }
+    pub(crate) fn receiving(&self, id: MigrationId, source: Option<Uuid>) -> Self {
+        Self { state: NamespaceState::Receiving, last_move: Some(id), source, ..self.clone() }
     }
 
-    pub(crate) fn moved(&self, id: Move, next_offset: u64) -> Self {
-        Self { state: State::Moved, last_move: Some(id), next_offset, ..self.clone() }
+    pub(crate) fn moved(&self, id: MigrationId, next_offset: u64) -> Self {
+        Self { state: NamespaceState::Moved, last_move: Some(id), next_offset, ..self.clone() }
     }
 
     /// Holds while the record, stored under `key`, is still the one that was read.

@@ -18,7 +18,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 /// A session with the store, from its opening to its end.
 pub(crate) struct OpenSession {
     pub(crate) registry: Box<dyn Registry>,
-    pub(crate) pulse: watch::Sender<Pulse>,
+    pub(crate) heartbeats: watch::Sender<HeartbeatStatus>,
     /// Read once. When it changes, the client opens a new session.
     pub(crate) namespace_record: OnceLock<NamespaceRecord>,
     abandoned: SetOnce<Error>,
@@ -28,7 +28,7 @@ pub(crate) struct OpenSession {
 
 /// What the heartbeats have shown so far.
 #[derive(Clone)]
-pub(crate) struct Pulse {
+pub(crate) struct HeartbeatStatus {
     pub(crate) lease: Lease,
     /// Why the last heartbeat was not confirmed.
     pub(crate) failure: Option<Error>,
@@ -38,10 +38,11 @@ impl OpenSession {
     /// `opened` is when the request for the session was sent.
     pub(crate) fn new(registry: Box<dyn Registry>, opened: Moment, interval: Duration) -> Self {
         let granted = registry.session().timeout;
-        let pulse = Pulse { lease: Lease::until(deadline(opened, granted)), failure: None };
+        let heartbeats =
+            HeartbeatStatus { lease: Lease::until(deadline(opened, granted)), failure: None };
         Self {
             registry,
-            pulse: watch::Sender::new(pulse),
+            heartbeats: watch::Sender::new(heartbeats),
             namespace_record: OnceLock::new(),
             abandoned: SetOnce::new(),
             opened,
@@ -54,7 +55,7 @@ impl OpenSession {
     }
 
     pub(crate) fn lease(&self) -> Lease {
-        self.pulse.borrow().lease.clone()
+        self.heartbeats.borrow().lease.clone()
     }
 
     /// Gives the session up, whether or not the store still has it.
@@ -68,13 +69,13 @@ impl OpenSession {
         let cause = tokio::select! {
             biased;
             cause = self.abandoned.wait() => cause.clone(),
-            cause = self.beat_until_expired(on_confirmed) => cause,
+            cause = self.send_heartbeats(on_confirmed) => cause,
         };
         self.lease().end();
         cause
     }
 
-    async fn beat_until_expired(&self, on_confirmed: impl Fn(Moment)) -> Error {
+    async fn send_heartbeats(&self, on_confirmed: impl Fn(Moment)) -> Error {
         let mut confirmed = self.opened;
         loop {
             on_confirmed(confirmed);
@@ -82,7 +83,7 @@ impl OpenSession {
             let mut backoff = Backoff::up_to(self.interval);
             confirmed = loop {
                 let sent = Moment::now();
-                match self.beat().await {
+                match self.send_heartbeat().await {
                     Ok(()) => break sent,
                     Err(cause) if cause.kind() == ErrorKind::SessionExpired => return cause,
                     Err(cause) => self.report(cause),
@@ -95,30 +96,30 @@ impl OpenSession {
                 sleep(pause).await;
             };
             let deadline = deadline(confirmed, self.timeout());
-            self.pulse.send_modify(|pulse| {
-                if !pulse.lease.extend(deadline) {
-                    pulse.lease = Lease::until(deadline);
+            self.heartbeats.send_modify(|heartbeats| {
+                if !heartbeats.lease.extend(deadline) {
+                    heartbeats.lease = Lease::until(deadline);
                 }
-                pulse.failure = None;
+                heartbeats.failure = None;
             });
         }
     }
 
     /// One heartbeat. After an interval it counts as failed, but a slow store may still answer
     /// within a third of the timeout; then the link is taken for dead.
-    async fn beat(&self) -> Result<()> {
-        let silence = || Error::new(ErrorKind::Unavailable, "a heartbeat was not answered");
-        let mut beat = pin!(self.registry.heartbeat());
-        if let Ok(answer) = timeout(self.interval, &mut beat).await {
-            return answer;
+    async fn send_heartbeat(&self) -> Result<()> {
+        let unanswered = || Error::new(ErrorKind::Unavailable, "a heartbeat was not answered");
+        let mut request = pin!(self.registry.heartbeat());
+        if let Ok(reply) = timeout(self.interval, &mut request).await {
+            return reply;
         }
-        self.report(silence());
+        self.report(unanswered());
         let grace = (self.timeout() / 3).saturating_sub(self.interval);
-        timeout(grace, beat).await.unwrap_or_else(|_| Err(silence()))
+        timeout(grace, request).await.unwrap_or_else(|_| Err(unanswered()))
     }
 
     fn report(&self, failure: Error) {
-        self.pulse.send_modify(|pulse| pulse.failure = Some(failure));
+        self.heartbeats.send_modify(|heartbeats| heartbeats.failure = Some(failure));
     }
 }
 

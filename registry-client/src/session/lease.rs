@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::clock::Moment;
 
 /// tokio's timers stop during a suspend, so a wait looks at the clock at least this often.
-const LONGEST_NAP: Duration = Duration::from_millis(500);
+const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 /// Lasts until its deadline, which heartbeats push on, or until it is ended. Once it is seen to
 /// have lapsed it never lives again; a session that turns out to be kept gets a new lease.
@@ -59,8 +59,8 @@ impl Lease {
     /// Completes at the deadline or the end, relying on no other task.
     pub(crate) async fn lapsed(&self) {
         while self.is_live() {
-            let nap = self.remaining().min(LONGEST_NAP);
-            let _ = tokio::time::timeout(nap, self.ended()).await;
+            let delay = self.remaining().min(LONGEST_SLEEP);
+            let _ = tokio::time::timeout(delay, self.ended()).await;
         }
         self.end();
     }

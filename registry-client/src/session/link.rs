@@ -13,7 +13,7 @@ use rollkeep_api::{
     Condition, Entry, Error, ErrorKind, Key, Namespace, Registry, Result, SessionId, Version, Write,
 };
 
-use super::{heartbeat::OpenSession, lease::Lease, record_keys::Epochs};
+use super::{heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys};
 
 /// A session under one lease. What was acquired through a link is lost when its lease lapses.
 pub(crate) struct Link {
@@ -28,10 +28,10 @@ pub(crate) struct Link {
     pub(crate) has_moved: bool,
     /// Held for reading by each commit under way.
     pub(super) writing: tokio::sync::RwLock<()>,
-    pub(super) epochs: Arc<tokio::sync::Mutex<Epochs>>,
+    pub(super) record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
     /// The stored key of the record that commits are conditional on. `None` while a request sent
     /// under the last one may still land.
-    pub(super) epoch: Mutex<Option<Key>>,
+    pub(super) current_record: Mutex<Option<Key>>,
     /// A revision that the store has reached, so any commit sent from now on gets a higher one.
     pub(super) floor: Arc<AtomicU64>,
 }
@@ -52,19 +52,19 @@ impl Link {
 
     /// Waits for the store's answer while the lease lasts, and at most `patience`.
     /// Silence is an error of the kind `silence`.
-    pub(super) async fn answer<T>(
+    pub(super) async fn await_reply<T>(
         &self,
-        patience: Duration,
-        silence: ErrorKind,
+        time_limit: Duration,
+        kind_without_reply: ErrorKind,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let answer = tokio::select! {
+        let reply = tokio::select! {
             biased;
-            answer = request => answer,
-            () = self.lease.ended() => Err(Error::new(silence, "the connection to the store was lost")),
-            () = tokio::time::sleep(patience) => Err(Error::new(silence, "the store did not answer")),
+            reply = request => reply,
+            () = self.lease.ended() => Err(Error::new(kind_without_reply, "the connection to the store was lost")),
+            () = tokio::time::sleep(time_limit) => Err(Error::new(kind_without_reply, "the store did not answer")),
         };
-        answer.map_err(|error| match error.kind() {
+        reply.map_err(|error| match error.kind() {
             ErrorKind::SessionExpired => self.abandon("the session has expired"),
             _ => error,
         })

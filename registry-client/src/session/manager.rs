@@ -18,18 +18,18 @@ use super::{
 use crate::{
     Resolved, StateChange,
     config::Options,
-    primitives::{lock::Tickets, registration::Slots},
+    primitives::{lock::Tickets, registration::RegisteredKeys},
     session::telemetry::GaugeLabel,
 };
 
 /// How many state changes a listener may fall behind before it misses the oldest.
 const STATE_CHANGE_BUFFER: usize = 64;
 
-pub(crate) struct Connection {
+pub(crate) struct SessionManager {
     config: Resolved,
     pub(super) role: Role,
-    pub(crate) relocation: cutover::Relocation,
-    pub(crate) registrations: Slots,
+    pub(crate) cutover: cutover::Cutover,
+    pub(crate) registrations: RegisteredKeys,
     pub(crate) tickets: Tickets,
     /// Cancelled when the client ends, for whatever reason.
     pub(crate) closing: CancellationToken,
@@ -42,7 +42,7 @@ pub(crate) struct Connection {
     /// When the last confirmed heartbeat was sent.
     pub(super) heartbeat: Mutex<clock::Moment>,
     /// What the store said when the last session was closed.
-    pub(super) farewell: OnceLock<Result<()>>,
+    pub(super) close_result: OnceLock<Result<()>>,
     pub(super) tasks: TaskTracker,
     pub(super) runtime: Handle,
 }
@@ -54,34 +54,37 @@ pub(crate) enum Role {
     Migrator,
 }
 
-impl Connection {
+impl SessionManager {
     /// Starts connecting. The connection runs until [`Self::closing`] is cancelled.
     pub(crate) fn start(config: Resolved, role: Role) -> Arc<Self> {
         let cause = Error::new(ErrorKind::Unavailable, "the store did not answer");
-        let connection = Arc::new(Self {
+        let manager = Arc::new(Self {
             gauge_label: Some(GaugeLabel::new(&config.options().client_name)).into(),
             stale_subscriptions: AtomicUsize::new(0),
             config,
             role,
-            relocation: cutover::Relocation::new(),
-            registrations: Slots::default(),
+            cutover: cutover::Cutover::new(),
+            registrations: RegisteredKeys::default(),
             tickets: Tickets::default(),
             closing: CancellationToken::new(),
-            status: watch::Sender::new(Status { phase: Phase::Down { cause }, session: None }),
+            status: watch::Sender::new(Status {
+                phase: Phase::Disconnected { cause },
+                session: None,
+            }),
             changes: broadcast::Sender::new(STATE_CHANGE_BUFFER),
             heartbeat: clock::Moment::now().into(),
-            farewell: OnceLock::new(),
+            close_result: OnceLock::new(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
         });
-        connection.tasks.spawn(supervisor::run(connection.clone()));
-        connection.tasks.close();
-        connection
+        manager.tasks.spawn(supervisor::run(manager.clone()));
+        manager.tasks.close();
+        manager
     }
 
     /// The configuration of the store that the client is on.
     pub(crate) fn config(&self) -> &Resolved {
-        self.config.next().filter(|_| self.relocation.has_moved()).unwrap_or(&self.config)
+        self.config.next().filter(|_| self.cutover.has_moved()).unwrap_or(&self.config)
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -95,8 +98,8 @@ impl Connection {
     /// Ends the client, and waits until its session and tasks are gone.
     pub(crate) async fn close(&self) -> Result<()> {
         self.closing.cancel();
-        self.ending().await;
+        self.await_closed().await;
         self.tasks.wait().await;
-        self.farewell.get().cloned().unwrap_or(Ok(()))
+        self.close_result.get().cloned().unwrap_or(Ok(()))
     }
 }

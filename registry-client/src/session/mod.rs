@@ -21,7 +21,7 @@ pub use self::state::{ConnectionState, Health, StateChange, StateChanges};
 pub(crate) use self::{
     lease::Lease,
     link::Link,
-    manager::{Connection, Role},
-    request::{Access, Attempt, Feed, REWATCH_PAUSE, Snapshot, unknown_is_unavailable},
+    manager::{Role, SessionManager},
+    request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot, unknown_is_unavailable},
     state::as_seconds,
 };

@@ -15,13 +15,13 @@ const UNANSWERED_KEPT: usize = 8;
 /// landing late. An epoch is used only once the one request that creates it was answered; a late
 /// request can therefore bring back no record that a write depends on.
 #[derive(Debug, Default)]
-pub(crate) struct Epochs {
+pub(crate) struct RecordKeys {
     last: u64,
     used: Option<Key>,
     unanswered: VecDeque<Key>,
 }
 
-impl Epochs {
+impl RecordKeys {
     /// The key of a new record, and the earlier ones that go in the same commit.
     pub(crate) fn propose(&mut self, session: SessionId) -> Result<(Key, Vec<Key>)> {
         self.last += 1;

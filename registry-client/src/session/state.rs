@@ -12,7 +12,7 @@ use rollkeep_api::Error;
 use serde::{Serialize, Serializer};
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::session::Connection;
+use crate::session::SessionManager;
 
 /// How far a [`Client`](crate::Client) can rely on its session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -142,9 +142,9 @@ impl fmt::Display for StateChange {
 pub struct StateChanges(BoxStream<'static, StateChange>);
 
 impl StateChanges {
-    pub(crate) fn new(connection: &Connection) -> Self {
-        let mut changes = connection.state_changes();
-        let mut is_open = connection.state() != ConnectionState::Closed;
+    pub(crate) fn new(manager: &SessionManager) -> Self {
+        let mut changes = manager.state_changes();
+        let mut is_open = manager.state() != ConnectionState::Closed;
         Self(Box::pin(async_stream::stream! {
             while is_open {
                 match changes.recv().await {

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use rollkeep_api::{Error, ErrorKind, Result, Session};
 use tokio::{sync::broadcast, time::Instant};
 
-use super::{link::Link, manager::Connection};
+use super::{link::Link, manager::SessionManager};
 use crate::{ConnectionState, Health, StateChange};
 
 pub(super) struct Status {
@@ -15,27 +15,27 @@ pub(super) struct Status {
 }
 
 pub(super) enum Phase {
-    Up {
+    Connected {
         link: Arc<Link>,
         /// Why the last heartbeat failed, if it did.
         suspended: Option<Error>,
     },
-    Down {
+    Disconnected {
         cause: Error,
     },
-    Ended {
+    Closed {
         reason: Error,
     },
 }
 
-impl Connection {
+impl SessionManager {
     /// Waits for a link that is live. Fails only once the client has ended.
     pub(crate) async fn link(&self) -> Result<Arc<Link>> {
         let mut status = self.status.subscribe();
         loop {
             match &status.borrow_and_update().phase {
-                Phase::Up { link, .. } if link.lease.is_live() => return Ok(link.clone()),
-                Phase::Ended { reason } => return Err(reason.clone()),
+                Phase::Connected { link, .. } if link.lease.is_live() => return Ok(link.clone()),
+                Phase::Closed { reason } => return Err(reason.clone()),
                 _ => {}
             }
             let _ = status.changed().await;
@@ -44,11 +44,11 @@ impl Connection {
 
     pub(crate) fn state(&self) -> ConnectionState {
         match &self.status.borrow().phase {
-            Phase::Up { link, .. } if !link.lease.is_live() => ConnectionState::Disconnected,
-            Phase::Up { suspended: Some(_), .. } => ConnectionState::Suspended,
-            Phase::Up { .. } => ConnectionState::Connected,
-            Phase::Down { .. } => ConnectionState::Disconnected,
-            Phase::Ended { .. } => ConnectionState::Closed,
+            Phase::Connected { link, .. } if !link.lease.is_live() => ConnectionState::Disconnected,
+            Phase::Connected { suspended: Some(_), .. } => ConnectionState::Suspended,
+            Phase::Connected { .. } => ConnectionState::Connected,
+            Phase::Disconnected { .. } => ConnectionState::Disconnected,
+            Phase::Closed { .. } => ConnectionState::Closed,
         }
     }
 
@@ -72,11 +72,11 @@ impl Connection {
     pub(crate) fn failure(&self) -> Option<Error> {
         let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
         match &self.status.borrow().phase {
-            Phase::Up { suspended: Some(cause), .. } | Phase::Down { cause } => {
+            Phase::Connected { suspended: Some(cause), .. } | Phase::Disconnected { cause } => {
                 Some(error.with_source(cause.clone()))
             }
-            Phase::Up { link, .. } => (!link.lease.is_live()).then_some(error),
-            Phase::Ended { reason } => Some(reason.clone()),
+            Phase::Connected { link, .. } => (!link.lease.is_live()).then_some(error),
+            Phase::Closed { reason } => Some(reason.clone()),
         }
     }
 
@@ -95,16 +95,16 @@ impl Connection {
     pub(crate) fn outage(&self) -> Error {
         let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
         match &self.status.borrow().phase {
-            Phase::Down { cause } => error.with_source(cause.clone()),
+            Phase::Disconnected { cause } => error.with_source(cause.clone()),
             _ => error,
         }
     }
 
     /// Waits for the client to end, and returns the error that calls then get.
-    pub(crate) async fn ending(&self) -> Error {
+    pub(crate) async fn await_closed(&self) -> Error {
         let mut status = self.status.subscribe();
         loop {
-            if let Phase::Ended { reason } = &status.borrow_and_update().phase {
+            if let Phase::Closed { reason } = &status.borrow_and_update().phase {
                 return reason.clone();
             }
             let _ = status.changed().await;
@@ -112,7 +112,7 @@ impl Connection {
     }
 
     /// Whether the client ended because it was told to, and not by giving up.
-    pub(crate) fn was_closed(reason: &Error) -> bool {
+    pub(crate) fn was_closed_by_application(reason: &Error) -> bool {
         reason.kind() == ErrorKind::Closed && std::error::Error::source(reason).is_none()
     }
 
@@ -120,13 +120,13 @@ impl Connection {
     pub(super) fn end(&self, mut reason: Error) {
         self.update(|status| {
             let mut cause = None;
-            if status.session.is_some() && !Self::was_closed(&reason) {
+            if status.session.is_some() && !Self::was_closed_by_application(&reason) {
                 cause = Some(reason.clone());
                 reason =
                     Error::new(ErrorKind::Closed, "the client has stopped").with_source(reason);
             }
-            if let Phase::Up { link, .. } =
-                std::mem::replace(&mut status.phase, Phase::Ended { reason })
+            if let Phase::Connected { link, .. } =
+                std::mem::replace(&mut status.phase, Phase::Closed { reason })
             {
                 link.lease.end();
             }
@@ -140,7 +140,7 @@ impl Connection {
     pub(super) fn update(&self, change: impl FnOnce(&mut Status) -> Option<StateChange>) {
         let mut result = None;
         self.status.send_if_modified(|status| {
-            let is_open = !matches!(status.phase, Phase::Ended { .. });
+            let is_open = !matches!(status.phase, Phase::Closed { .. });
             if is_open {
                 result = change(status);
             }
@@ -152,7 +152,7 @@ impl Connection {
             StateChange::Closed { cause: None } => tracing::debug!("{change}"),
             StateChange::Reconnected { .. } => tracing::info!("{change}"),
             StateChange::Disconnected { .. }
-                if self.relocation.excused_until() > Instant::now() =>
+                if self.cutover.disconnect_expected_until() > Instant::now() =>
             {
                 tracing::info!("{change}")
             }

@@ -16,21 +16,21 @@ use super::{
     heartbeat::OpenSession,
     lease::Lease,
     link::Link,
-    manager::{Connection, Role},
-    record_keys::Epochs,
+    manager::{Role, SessionManager},
+    record_keys::RecordKeys,
     request::{Backoff, frozen, panicked},
     status::{Phase, Status},
 };
 use crate::StateChange;
 
 /// How long the store may take to confirm the end of a session. It expires there in any case.
-const LONGEST_FAREWELL: Duration = Duration::from_secs(3);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The supervisor's task. The client ends when this future does, even if it is never polled.
-pub(super) fn run(connection: Arc<Connection>) -> impl Future<Output = ()> {
-    let supervisor = Supervisor { connection, epochs: Arc::default(), session: Mutex::default() };
+pub(super) fn run(manager: Arc<SessionManager>) -> impl Future<Output = ()> {
+    let supervisor = Supervisor { manager, record_keys: Arc::default(), session: Mutex::default() };
     async move {
-        let connection = &supervisor.connection;
+        let manager = &supervisor.manager;
         let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
         let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
         // Holders hear that they hold nothing before the store can hand anything on.
@@ -38,16 +38,16 @@ pub(super) fn run(connection: Arc<Connection>) -> impl Future<Output = ()> {
         if let Some(session) = &session {
             session.lease().end();
         }
-        connection.end(reason);
+        manager.end(reason);
         if let Some(session) = session {
-            let _ = connection.farewell.set(close(&session).await);
+            let _ = manager.close_result.set(close(&session).await);
         }
     }
 }
 
 struct Supervisor {
-    connection: Arc<Connection>,
-    epochs: Arc<tokio::sync::Mutex<Epochs>>,
+    manager: Arc<SessionManager>,
+    record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
     /// The session to close when the client ends.
     session: Mutex<Option<Arc<OpenSession>>>,
 }
@@ -57,10 +57,10 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         let cause = "the tokio runtime on which it connected has shut down";
         let reason = Error::new(ErrorKind::Closed, "the client's tasks cannot run");
-        self.connection.end(reason.with_source(cause));
+        self.manager.end(reason.with_source(cause));
         if let Some(session) = self.session.get_mut() {
             session.lease().end();
-            let _ = self.connection.farewell.set(Err(unconfirmed_close()));
+            let _ = self.manager.close_result.set(Err(unconfirmed_close()));
         }
     }
 }
@@ -68,18 +68,18 @@ impl Drop for Supervisor {
 impl Supervisor {
     /// Keeps the client connected until it has to end, and returns why it has to.
     async fn supervise(&self) -> Error {
-        let closed = self.connection.closing.cancelled();
+        let closed = self.manager.closing.cancelled();
         tokio::select! {
             biased;
             () = closed => Error::new(ErrorKind::Closed, "the client is closed"),
-            reason = self.serve() => reason,
+            reason = self.open_sessions() => reason,
             reason = self.give_up() => reason,
-            never = self.connection.keep_gauges() => match never {},
+            never = self.manager.refresh_gauges() => match never {},
         }
     }
 
     /// Opens one session after another. Returns only a failure that waiting cannot mend.
-    async fn serve(&self) -> Error {
+    async fn open_sessions(&self) -> Error {
         let mut backoff = self.backoff();
         loop {
             let began = Instant::now();
@@ -87,10 +87,10 @@ impl Supervisor {
                 Ok(session) => {
                     let cause = tokio::select! {
                         biased;
-                        cause = session.keep_alive(|sent| *self.connection.heartbeat.lock() = sent) => cause,
-                        fatal = self.tend(&session) => return fatal,
+                        cause = session.keep_alive(|sent| *self.manager.heartbeat.lock() = sent) => cause,
+                        fatal = self.maintain_session(&session) => return fatal,
                     };
-                    self.go_down(cause.clone());
+                    self.set_disconnected(cause.clone());
                     let _ = close(&session).await;
                     self.session.lock().take();
                     cause
@@ -100,7 +100,7 @@ impl Supervisor {
             if let Err(fatal) = self.note_failure(cause) {
                 return fatal;
             }
-            if began.elapsed() > self.connection.options().heartbeat_interval {
+            if began.elapsed() > self.manager.options().heartbeat_interval {
                 backoff = self.backoff();
             }
             sleep(backoff.next()).await;
@@ -108,7 +108,7 @@ impl Supervisor {
     }
 
     async fn open(&self) -> Result<Arc<OpenSession>> {
-        let (config, options) = (self.connection.config(), self.connection.options());
+        let (config, options) = (self.manager.config(), self.manager.options());
         let sent = Moment::now();
         let registry = timeout(options.connection_timeout, config.plugin().open(config.settings()))
             .await
@@ -123,12 +123,12 @@ impl Supervisor {
     }
 
     /// Makes a link of each lease that the session's heartbeats earn.
-    async fn tend(&self, session: &Arc<OpenSession>) -> Error {
-        let mut pulse = session.pulse.subscribe();
+    async fn maintain_session(&self, session: &Arc<OpenSession>) -> Error {
+        let mut heartbeats = session.heartbeats.subscribe();
         let mut backoff = self.backoff();
         let floor = Arc::default();
         loop {
-            let _ = pulse.wait_for(|pulse| pulse.lease.is_live()).await;
+            let _ = heartbeats.wait_for(|heartbeats| heartbeats.lease.is_live()).await;
             let link = self.link(session, session.lease(), &floor);
             let restored = tokio::select! {
                 biased;
@@ -143,62 +143,62 @@ impl Supervisor {
                 continue;
             }
             backoff = self.backoff();
-            self.go_up(&link);
+            self.set_connected(&link);
             let cause = tokio::select! {
                 biased;
-                () = link.lease.lapsed() => session.pulse.borrow().failure.clone(),
+                () = link.lease.lapsed() => session.heartbeats.borrow().failure.clone(),
                 () = self.report_suspensions(session) => None,
                 () = self.check_records(&link) => None,
-                () = self.connection.attend_moves(&link) => Some(frozen()),
+                () = self.manager.take_part_in_migrations(&link) => Some(frozen()),
             };
-            let silence =
+            let unanswered =
                 || Error::new(ErrorKind::Unavailable, "no heartbeat was confirmed in time");
-            self.go_down(cause.unwrap_or_else(silence));
+            self.set_disconnected(cause.unwrap_or_else(unanswered));
             // Lets `give_up` see even a disconnection that could be mended at once.
             tokio::task::yield_now().await;
         }
     }
 
     fn link(&self, session: &Arc<OpenSession>, lease: Lease, floor: &Arc<AtomicU64>) -> Arc<Link> {
-        let options = self.connection.options();
-        let has_moved = self.connection.relocation.has_moved();
-        let is_migrator = self.connection.role == Role::Migrator;
+        let options = self.manager.options();
+        let has_moved = self.manager.cutover.has_moved();
+        let is_migrator = self.manager.role == Role::Migrator;
         Arc::new(Link {
             is_migrator,
-            has_next: !is_migrator && !has_moved && self.connection.config().next().is_some(),
+            has_next: !is_migrator && !has_moved && self.manager.config().next().is_some(),
             has_moved,
             writing: tokio::sync::RwLock::default(),
             session: session.clone(),
             lease,
             namespace: options.namespace.clone(),
             client_name: options.client_name.clone(),
-            epochs: self.epochs.clone(),
-            epoch: Mutex::default(),
+            record_keys: self.record_keys.clone(),
+            current_record: Mutex::default(),
             floor: floor.clone(),
         })
     }
 
     /// Makes the store hold what the client wants, before any call may use the link.
     async fn restore(&self, link: &Arc<Link>) -> Result<()> {
-        let connection = &self.connection;
-        let attempt = || connection.attempt_on(link.clone());
-        connection.admit(&attempt()).await?;
-        while let Err(error) = attempt().fence().await {
-            self.go_down(error.clone());
-            if !connection.sit_out_freeze(&attempt()).await.unwrap_or(false) {
+        let manager = &self.manager;
+        let attempt = || manager.attempt_on(link.clone());
+        manager.check_namespace(&attempt()).await?;
+        while let Err(error) = attempt().block_late_requests().await {
+            self.set_disconnected(error.clone());
+            if !manager.wait_out_freeze(&attempt()).await.unwrap_or(false) {
                 return Err(error);
             }
         }
-        connection.tickets.discard_all(attempt).await?;
-        connection.registrations.settle_all(attempt).await
+        manager.tickets.discard_all(attempt).await?;
+        manager.registrations.reconcile_all(attempt).await
     }
 
     async fn report_suspensions(&self, session: &OpenSession) {
-        let mut pulse = session.pulse.subscribe();
+        let mut heartbeats = session.heartbeats.subscribe();
         loop {
-            let failure = pulse.borrow_and_update().failure.clone();
-            self.connection.update(|status| match &mut status.phase {
-                Phase::Up { link, suspended }
+            let failure = heartbeats.borrow_and_update().failure.clone();
+            self.manager.update(|status| match &mut status.phase {
+                Phase::Connected { link, suspended }
                     if suspended.is_some() != failure.is_some() && link.lease.is_live() =>
                 {
                     suspended.clone_from(&failure);
@@ -209,7 +209,7 @@ impl Supervisor {
                 }
                 _ => None,
             });
-            let _ = pulse.changed().await;
+            let _ = heartbeats.changed().await;
         }
     }
 
@@ -217,21 +217,21 @@ impl Supervisor {
     async fn check_records(&self, link: &Arc<Link>) {
         loop {
             sleep(link.session.timeout()).await;
-            let _ = self.connection.attempt_on(link.clone()).check_records().await;
+            let _ = self.manager.attempt_on(link.clone()).check_records().await;
         }
     }
 
     /// Completes when the client has been without a link for as long as it may.
     async fn give_up(&self) -> Error {
-        let options = self.connection.options();
-        let mut status = self.connection.status.subscribe();
-        let is_up = |status: &Status| matches!(status.phase, Phase::Up { .. });
+        let options = self.manager.options();
+        let mut status = self.manager.status.subscribe();
+        let is_connected = |status: &Status| matches!(status.phase, Phase::Connected { .. });
         let (mut longest, mut setting) = (options.connection_timeout, "connection-timeout");
         let mut deadline = Instant::now() + longest;
         loop {
-            if timeout_at(deadline, status.wait_for(is_up)).await.is_err() {
-                deadline = self.connection.relocation.excused_until();
-                if deadline > Instant::now() && self.connection.session().is_some() {
+            if timeout_at(deadline, status.wait_for(is_connected)).await.is_err() {
+                deadline = self.manager.cutover.disconnect_expected_until();
+                if deadline > Instant::now() && self.manager.session().is_some() {
                     continue;
                 }
                 break;
@@ -239,10 +239,10 @@ impl Supervisor {
             let Some(max_waiting_time) = options.max_waiting_time else {
                 return std::future::pending().await;
             };
-            let _ = status.wait_for(|status| !is_up(status)).await;
+            let _ = status.wait_for(|status| !is_connected(status)).await;
             (longest, setting) = (max_waiting_time, "max-waiting-time");
             deadline = Instant::now() + longest;
-            if longest.is_zero() && self.connection.relocation.excused_until() <= deadline {
+            if longest.is_zero() && self.manager.cutover.disconnect_expected_until() <= deadline {
                 break;
             }
         }
@@ -253,14 +253,14 @@ impl Supervisor {
         };
         let error = Error::new(ErrorKind::Unavailable, message);
         match &status.borrow().phase {
-            Phase::Down { cause } => error.with_source(cause.clone()),
+            Phase::Disconnected { cause } => error.with_source(cause.clone()),
             _ => error,
         }
     }
 
     /// Keeps the cause for calls that time out, or returns it if trying again is no use.
     fn note_failure(&self, cause: Error) -> Result<()> {
-        let is_starting = self.connection.session().is_none();
+        let is_starting = self.manager.session().is_none();
         match cause.kind() {
             ErrorKind::Unavailable | ErrorKind::SessionExpired => {
                 tracing::debug!(%cause, "no connection to the store yet");
@@ -269,37 +269,37 @@ impl Supervisor {
             _ if is_starting => return Err(cause),
             _ => tracing::warn!(%cause, "the store refused the connection; trying again"),
         }
-        self.go_down(cause);
+        self.set_disconnected(cause);
         Ok(())
     }
 
-    fn go_up(&self, link: &Arc<Link>) {
-        self.connection.update(|status| {
-            status.phase = Phase::Up { link: link.clone(), suspended: None };
-            self.connection.relocation.end_excuse();
+    fn set_connected(&self, link: &Arc<Link>) {
+        self.manager.update(|status| {
+            status.phase = Phase::Connected { link: link.clone(), suspended: None };
+            self.manager.cutover.stop_expecting_disconnect();
             let earlier = status.session.replace(link.registry().session())?;
             Some(StateChange::Reconnected { session_kept: earlier.id == link.session_id() })
         });
     }
 
-    fn go_down(&self, cause: Error) {
-        self.connection.update(|status| {
+    fn set_disconnected(&self, cause: Error) {
+        self.manager.update(|status| {
             let earlier =
-                std::mem::replace(&mut status.phase, Phase::Down { cause: cause.clone() });
-            let Phase::Up { link, .. } = earlier else { return None };
+                std::mem::replace(&mut status.phase, Phase::Disconnected { cause: cause.clone() });
+            let Phase::Connected { link, .. } = earlier else { return None };
             link.lease.end();
             Some(StateChange::Disconnected { cause })
         });
     }
 
     fn backoff(&self) -> Backoff {
-        Backoff::up_to(self.connection.options().heartbeat_interval)
+        Backoff::up_to(self.manager.options().heartbeat_interval)
     }
 }
 
 async fn close(session: &OpenSession) -> Result<()> {
-    let patience = LONGEST_FAREWELL.min(session.timeout() / 3);
-    match timeout(patience, session.registry.close()).await {
+    let time_limit = CLOSE_TIMEOUT.min(session.timeout() / 3);
+    match timeout(time_limit, session.registry.close()).await {
         Ok(Err(error)) if error.kind() != ErrorKind::SessionExpired => {
             Err(unconfirmed_close().with_source(error))
         }

@@ -8,7 +8,7 @@ use rollkeep_api::{Error, Key, Result};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::{ConnectionState, session::Connection};
+use crate::{ConnectionState, session::SessionManager};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,7 +38,7 @@ impl Drop for GaugeLabel {
     }
 }
 
-impl Connection {
+impl SessionManager {
     /// Runs a call in a span, times it, and labels its error.
     pub(crate) async fn observe<T>(
         &self,
@@ -83,7 +83,7 @@ impl Connection {
     }
 
     /// Keeps the gauges current. It never returns.
-    pub(crate) async fn keep_gauges(&self) -> std::convert::Infallible {
+    pub(crate) async fn refresh_gauges(&self) -> std::convert::Infallible {
         loop {
             self.set_gauges();
             tokio::time::sleep(GAUGE_INTERVAL).await;

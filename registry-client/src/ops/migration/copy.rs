@@ -15,7 +15,7 @@ use crate::{Client, Transaction, primitives::batch::Batches};
 const IN_FLIGHT: usize = 4;
 
 /// The target as a copy of the source. It keeps the keys in memory, but no value.
-pub(super) struct Replica<'a> {
+pub(super) struct TargetCopy<'a> {
     source: &'a Client,
     target: &'a Client,
     /// The condition of every write to the target.
@@ -35,7 +35,7 @@ struct Copied {
     pass: u32,
 }
 
-impl<'a> Replica<'a> {
+impl<'a> TargetCopy<'a> {
     pub(super) async fn new(
         source: &'a Client,
         target: &'a Client,
@@ -121,20 +121,20 @@ impl<'a> Replica<'a> {
     async fn delete_stale(&mut self) -> Result<bool> {
         let is_stale =
             |copied: &Option<Copied>| copied.as_ref().is_none_or(|copied| copied.pass != self.pass);
-        let mut doomed: Vec<Key> =
+        let mut to_delete: Vec<Key> =
             self.keys.extract_if(.., |_, copied| is_stale(copied)).map(|(key, _)| key).collect();
-        let stale = doomed.len();
+        let stale = to_delete.len();
         for index in 0..stale {
-            let prefix = doomed[index].prefix();
+            let prefix = to_delete[index].prefix();
             let from_prefix =
                 self.keys.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
             let below =
                 from_prefix.map(|(key, _)| key).take_while(|key| key.as_str().starts_with(&prefix));
             for key in below.cloned().collect::<Vec<_>>() {
                 self.keys.remove(&key);
-                doomed.push(key);
+                to_delete.push(key);
             }
         }
-        Ok(self.target.delete_keys(doomed, &self.guard).await? > stale)
+        Ok(self.target.delete_keys(to_delete, &self.guard).await? > stale)
     }
 }

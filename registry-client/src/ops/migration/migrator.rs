@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::{
     Step,
-    copy::Replica,
-    readiness::{self, Roll},
+    copy::TargetCopy,
+    readiness::{self, ReadyClients},
     refusal,
 };
 use crate::{
@@ -16,28 +16,28 @@ use crate::{
     input::to_json,
     primitives::batch::Batches,
     reserved::{
-        NamespaceRecord, State,
-        migration::{Move, MoveKeys},
+        NamespaceRecord, NamespaceState,
+        migration::{MigrationId, MigrationKeys},
     },
 };
 
 pub(super) struct Migrator<'a> {
     source: &'a Client,
     target: &'a Client,
-    id: Move,
+    id: MigrationId,
 }
 
 impl<'a> Migrator<'a> {
     pub(super) fn new(source: &'a Client, target: &'a Client) -> Self {
-        Self { source, target, id: Move::new() }
+        Self { source, target, id: MigrationId::new() }
     }
 
     pub(super) fn steps(self, is_dry_run: bool) -> impl Stream<Item = Result<Step>> + Send + 'a {
         async_stream::try_stream! {
             let Self { source, target, id } = self;
-            let keys = MoveKeys::new()?;
+            let keys = MigrationKeys::new()?;
             let (at_source, at_target) = (source.namespace_record().await?, target.namespace_record().await?);
-            if at_source.state == State::Moved {
+            if at_source.state == NamespaceState::Moved {
                 if at_target.last_move != at_source.last_move {
                     Err(refusal("the registry has already moved, to another store"))?;
                 }
@@ -58,39 +58,39 @@ impl<'a> Migrator<'a> {
                     .requiring(Condition::Absent(keys.identity.clone()))
                     .writing(Write::Put(keys.identity.clone(), to_json(&identity)?));
             }
-            let planned = self.order(&keys.plan, None, first).await?;
+            let planned = self.instruct_clients(&keys.plan, None, first).await?;
             let marked = self.mark_target(&at_target, identity).await?;
-            let roll = async {
+            let ready = async {
                 // One may have connected just before the mark.
                 self.refuse_clients_of_target().await?;
-                let _ = self.order(&keys.plan, Some(id), planned.clone()).await?;
-                readiness::await_answers(source, id).await
+                let _ = self.instruct_clients(&keys.plan, Some(id), planned.clone()).await?;
+                readiness::await_replies(source, id).await
             };
-            let roll = roll.await;
-            if is_dry_run || roll.is_err() {
+            let ready = ready.await;
+            if is_dry_run || ready.is_err() {
                 self.unmark_target(&at_target, &marked).await?;
             }
-            let roll = roll?;
-            yield Step::Checked { clients: roll.len() };
+            let ready = ready?;
+            yield Step::Checked { clients: ready.len() };
             if is_dry_run {
                 return;
             }
 
-            let mut replica = Replica::new(source, target, marked.clone()).await?;
-            yield Step::Copied { entries: replica.catch_up().await? };
+            let mut copy = TargetCopy::new(source, target, marked.clone()).await?;
+            yield Step::Copied { entries: copy.catch_up().await? };
             // Clients have come and gone during the copy.
-            let roll = readiness::await_answers(source, id).await?;
+            let ready = readiness::await_replies(source, id).await?;
 
             let began = Instant::now();
-            let frozen = self.order(&keys.freeze, Some(id), planned).await?;
+            let frozen = self.instruct_clients(&keys.freeze, Some(id), planned).await?;
             yield Step::Frozen;
-            readiness::await_silence(source, &roll).await?;
+            readiness::await_clients_stopped(source, &ready).await?;
             yield Step::Acknowledged;
-            replica.catch_up().await?;
-            readiness::refuse_latecomers(replica.owners(), &roll)?;
-            yield Step::Verified { entries: replica.verify().await? };
+            copy.catch_up().await?;
+            readiness::refuse_latecomers(copy.owners(), &ready)?;
+            yield Step::Verified { entries: copy.verify().await? };
 
-            self.announce(&keys, &roll, &marked).await?;
+            self.announce(&keys, &ready, &marked).await?;
             let offset = source.latest_version().await?;
             self.decide(&at_source, offset, frozen, &keys).await?;
             yield Step::Decided;
@@ -105,28 +105,30 @@ impl<'a> Migrator<'a> {
         at_target: &NamespaceRecord,
         identity: Option<Uuid>,
     ) -> Result<()> {
-        if at_source.state == State::Receiving {
+        if at_source.state == NamespaceState::Receiving {
             return Err(refusal("the source is itself the target of a move that has not finished"));
         }
         self.refuse_clients_of_target().await?;
         match at_target.state {
-            State::Moved => {
+            NamespaceState::Moved => {
                 return Err(refusal(
                     "the target is a namespace that was moved away: use a new one",
                 ));
             }
-            State::Receiving if at_target.source.is_some() && at_target.source != identity => {
+            NamespaceState::Receiving
+                if at_target.source.is_some() && at_target.source != identity =>
+            {
                 return Err(refusal("the target holds an unfinished move from another source"));
             }
             // What an earlier try has left is brought in line with the source.
-            State::Receiving => {}
-            State::Open => {
+            NamespaceState::Receiving => {}
+            NamespaceState::Open => {
                 if let Some(entry) = self.target.scan("/").try_next().await? {
                     return Err(refusal(format!("the target is not empty: it has {}", entry.key)));
                 }
             }
         }
-        readiness::refuse_strangers(self.source).await
+        readiness::refuse_foreign_sessions(self.source).await
     }
 
     async fn refuse_clients_of_target(&self) -> Result<()> {
@@ -142,7 +144,12 @@ impl<'a> Migrator<'a> {
 
     /// Writes an order to the clients, which lasts as long as this migrator's session. Returns the
     /// condition that it still stands.
-    async fn order(&self, key: &Key, id: Option<Move>, given: Transaction) -> Result<Transaction> {
+    async fn instruct_clients(
+        &self,
+        key: &Key,
+        id: Option<MigrationId>,
+        given: Transaction,
+    ) -> Result<Transaction> {
         let given =
             if id.is_none() { given.requiring(Condition::Absent(key.clone())) } else { given };
         let write = given.writing(Write::PutEphemeral(key.clone(), to_json(&id)?));
@@ -184,14 +191,19 @@ impl<'a> Migrator<'a> {
     }
 
     /// Tells the clients that arrive in the target whom they are waiting for.
-    async fn announce(&self, keys: &MoveKeys, roll: &Roll, marked: &Transaction) -> Result<()> {
+    async fn announce(
+        &self,
+        keys: &MigrationKeys,
+        ready: &ReadyClients,
+        marked: &Transaction,
+    ) -> Result<()> {
         let awaited = &keys.awaited;
         let earlier = self.target.list_reserved(awaited).await?.into_iter().map(|entry| entry.key);
         self.target.delete_keys(earlier.collect(), marked).await?;
         let mut batches = Batches::new(marked.clone());
         // An answer goes with its session, so nobody waits for a client that has ended meanwhile.
-        let answers = self.source.list_reserved(&keys.answers).await?;
-        for client in answers.iter().filter_map(|answer| roll.get(&answer.owner?)) {
+        let replies = self.source.list_reserved(&keys.replies).await?;
+        for client in replies.iter().filter_map(|reply| ready.get(&reply.owner?)) {
             let write = Write::Put(awaited.join(&client.to_string())?, Bytes::new());
             if let Some(full) = batches.push(write) {
                 self.target.commit_repeatable(&full).await?;
@@ -208,12 +220,14 @@ impl<'a> Migrator<'a> {
         record: &NamespaceRecord,
         offset: Version,
         frozen: Transaction,
-        keys: &MoveKeys,
+        keys: &MigrationKeys,
     ) -> Result<()> {
-        let thaw = frozen
+        let unfreeze = frozen
             .writing(Write::Delete(keys.freeze.clone()))
             .writing(Write::Delete(keys.plan.clone()));
-        match write_record(self.source, record, &record.moved(self.id, offset.get()), thaw).await {
+        match write_record(self.source, record, &record.moved(self.id, offset.get()), unfreeze)
+            .await
+        {
             Ok(_) => Ok(()),
             Err(error) if error.kind() == ErrorKind::ConditionFailed => Err(lapsed()),
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
@@ -230,12 +244,12 @@ impl<'a> Migrator<'a> {
     }
 
     /// Opens the target, unless a client has.
-    async fn open_target(&self, id: Option<Move>, offset: u64) -> Result<()> {
+    async fn open_target(&self, id: Option<MigrationId>, offset: u64) -> Result<()> {
         let record = self.target.namespace_record().await?;
         if record.last_move != id {
             return Err(Error::new(ErrorKind::Store, "the target no longer has this move's mark"));
         }
-        if record.state != State::Receiving {
+        if record.state != NamespaceState::Receiving {
             return Ok(());
         }
         match write_record(self.target, &record, &record.opened(offset), Transaction::new()).await {

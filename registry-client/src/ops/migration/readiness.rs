@@ -13,19 +13,19 @@ use uuid::Uuid;
 use super::refusal;
 use crate::{
     Client, ClientInfo,
-    reserved::migration::{Answer, Move, MoveKeys, Obstacle},
+    reserved::migration::{MigrationId, MigrationKeys, Obstacle, PlanReply},
 };
 
 const LATE: &str = "came after the check";
 const POLL: Duration = Duration::from_millis(20);
 /// How long a client has to answer a plan, beyond the time that connecting may take.
-const ANSWER_TIME: Duration = Duration::from_secs(5);
+const REPLY_TIME: Duration = Duration::from_secs(5);
 
 /// The sessions that can follow a move, and the names that their clients will arrive under.
-pub(super) type Roll = HashMap<SessionId, Uuid>;
+pub(super) type ReadyClients = HashMap<SessionId, Uuid>;
 
 /// Refuses while the source has an ephemeral key that no Rollkeep client owns.
-pub(super) async fn refuse_strangers(source: &Client) -> Result<()> {
+pub(super) async fn refuse_foreign_sessions(source: &Client) -> Result<()> {
     let mut samples = HashMap::new();
     let mut entries = source.scan("/");
     while let Some(entry) = entries.try_next().await? {
@@ -46,29 +46,30 @@ pub(super) async fn refuse_strangers(source: &Client) -> Result<()> {
 }
 
 /// Waits until every client has found the move's mark in its `registry.next`.
-pub(super) async fn await_answers(source: &Client, id: Move) -> Result<Roll> {
-    let deadline = Instant::now() + source.connection.options().connection_timeout + ANSWER_TIME;
+pub(super) async fn await_replies(source: &Client, id: MigrationId) -> Result<ReadyClients> {
+    let deadline = Instant::now() + source.manager.options().connection_timeout + REPLY_TIME;
     loop {
-        let entries = source.list_reserved(&MoveKeys::new()?.answers).await?;
-        let answers =
-            entries.iter().filter_map(|entry| Some((entry.owner?, entry.json::<Answer>().ok()?)));
-        let answers: HashMap<_, _> = answers.filter(|(_, answer)| answer.id == id).collect();
-        let (mut ready, mut problems, mut is_waiting) = (Roll::new(), Vec::new(), false);
+        let entries = source.list_reserved(&MigrationKeys::new()?.replies).await?;
+        let replies = entries
+            .iter()
+            .filter_map(|entry| Some((entry.owner?, entry.json::<PlanReply>().ok()?)));
+        let replies: HashMap<_, _> = replies.filter(|(_, reply)| reply.id == id).collect();
+        let (mut ready, mut problems, mut is_waiting) = (ReadyClients::new(), Vec::new(), false);
         for client in others(source).await? {
-            let problem = match answers.get(&client.session) {
+            let problem = match replies.get(&client.session) {
                 None if !client.has_next => "has no registry.next",
                 None => {
                     is_waiting = true;
                     "does not answer"
                 }
-                Some(Answer { obstacle: Some(Obstacle::Unreachable), .. }) => {
+                Some(PlanReply { obstacle: Some(Obstacle::Unreachable), .. }) => {
                     "cannot reach its registry.next (see its log)"
                 }
-                Some(Answer { obstacle: Some(Obstacle::OtherStore), .. }) => {
+                Some(PlanReply { obstacle: Some(Obstacle::OtherStore), .. }) => {
                     "has another store or namespace as registry.next"
                 }
-                Some(answer) => {
-                    ready.insert(client.session, answer.client);
+                Some(reply) => {
+                    ready.insert(client.session, reply.client);
                     continue;
                 }
             };
@@ -85,17 +86,17 @@ pub(super) async fn await_answers(source: &Client, id: Move) -> Result<Roll> {
 }
 
 /// Waits until no other client has a record, so that none can write or believes it holds a lock.
-pub(super) async fn await_silence(source: &Client, roll: &Roll) -> Result<()> {
+pub(super) async fn await_clients_stopped(source: &Client, ready: &ReadyClients) -> Result<()> {
     let began = Instant::now();
     loop {
         let clients = others(source).await?;
         if clients.is_empty() {
             return Ok(());
         }
-        let problem = |client: &ClientInfo| match roll.contains_key(&client.session) {
+        let problem = |client: &ClientInfo| match ready.contains_key(&client.session) {
             false => Some(describe(client, LATE)),
             // By then a silent client's session would have ended.
-            true if began.elapsed() > client.timeout * 2 + ANSWER_TIME => {
+            true if began.elapsed() > client.timeout * 2 + REPLY_TIME => {
                 Some(describe(client, "does not stop"))
             }
             true => None,
@@ -110,8 +111,11 @@ pub(super) async fn await_silence(source: &Client, roll: &Roll) -> Result<()> {
 
 /// Refuses if the frozen source has an ephemeral key, perhaps a lock's ticket, whose owner has not
 /// been asked to follow.
-pub(super) fn refuse_latecomers(owners: &HashMap<SessionId, Key>, roll: &Roll) -> Result<()> {
-    match owners.iter().find(|(owner, _)| !roll.contains_key(owner)) {
+pub(super) fn refuse_latecomers(
+    owners: &HashMap<SessionId, Key>,
+    ready: &ReadyClients,
+) -> Result<()> {
+    match owners.iter().find(|(owner, _)| !ready.contains_key(owner)) {
         Some((owner, key)) => {
             Err(not_ready(&[format!("session {owner}, which owns {key}, {LATE}")]))
         }

@@ -5,15 +5,15 @@ use std::{fmt, slice, sync::Arc, time::Duration};
 use rollkeep_api::{Condition, Entry, FencingToken, Key, Result};
 use tokio::time::sleep;
 
-use super::{queue, tickets::Place};
+use super::{queue, tickets::QueuedTicket};
 use crate::{
     Client, Fence,
     primitives::fence::Holder,
-    session::{Access, Attempt, Connection, REWATCH_PAUSE},
+    session::{Access, Attempt, REWATCH_PAUSE, SessionManager},
 };
 
 /// How long a lock is held before its ticket is watched. Most are released sooner, at no cost.
-const UNWATCHED: Duration = Duration::from_millis(100);
+const WATCH_DELAY: Duration = Duration::from_millis(100);
 
 /// A held lock. Dropping the guard releases the lock in the background.
 ///
@@ -26,25 +26,25 @@ pub struct LockGuard(Arc<Held>);
 
 struct Held {
     client: Client,
-    place: Place,
+    queued: QueuedTicket,
     lock: Key,
     token: FencingToken,
     fence: Fence,
 }
 
 impl LockGuard {
-    pub(super) fn new(client: Client, lock: Key, place: Place, ticket: Entry) -> Self {
-        let lease = place.lease().clone();
+    pub(super) fn new(client: Client, lock: Key, queued: QueuedTicket, ticket: Entry) -> Self {
+        let lease = queued.lease().clone();
         let fence = Fence::new(Condition::Exists(ticket.key.clone()), Holder::Lock(lease.clone()));
         let token = queue::token(&ticket);
-        let removal = await_removal(client.connection.clone(), lock.clone(), ticket.key);
-        client.connection.spawn(async move {
+        let removal = await_removal(client.manager.clone(), lock.clone(), ticket.key);
+        client.manager.spawn(async move {
             tokio::select! {
                 () = lease.ended() => {}
                 _ = removal => lease.end(),
             }
         });
-        Self(Arc::new(Held { client, place, lock, token, fence }))
+        Self(Arc::new(Held { client, queued, lock, token, fence }))
     }
 
     /// The lock's key.
@@ -70,7 +70,7 @@ impl LockGuard {
     /// Whether the lock is still held. It reads the clock, so it is already false in the first
     /// instruction after a long pause.
     pub fn is_held(&self) -> bool {
-        self.0.place.lease().is_live()
+        self.0.queued.lease().is_live()
     }
 
     /// Completes once the lock is lost or released.
@@ -78,7 +78,7 @@ impl LockGuard {
     /// While the process runs, that is before the store can hand the lock on by expiry, and soon
     /// after an operator has deleted the ticket.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
-        let lease = self.0.place.lease().clone();
+        let lease = self.0.queued.lease().clone();
         async move { lease.lapsed().await }
     }
 
@@ -95,9 +95,11 @@ impl LockGuard {
     ///
     /// If the call is dropped or fails, the lock is released in the background.
     pub async fn release(self) -> Result<()> {
-        let Some(Held { client, place, lock, .. }) = Arc::into_inner(self.0) else { return Ok(()) };
-        let release = client.connection.in_task(Access::Write, place.leave());
-        client.connection.observe("release", Some(&lock), release).await
+        let Some(Held { client, queued, lock, .. }) = Arc::into_inner(self.0) else {
+            return Ok(());
+        };
+        let release = client.manager.in_task(Access::Write, queued.leave());
+        client.manager.observe("release", Some(&lock), release).await
     }
 }
 
@@ -111,12 +113,13 @@ impl fmt::Debug for LockGuard {
     }
 }
 
-async fn await_removal(connection: Arc<Connection>, lock: Key, ticket: Key) -> Result<()> {
-    sleep(UNWATCHED).await;
+async fn await_removal(manager: Arc<SessionManager>, lock: Key, ticket: Key) -> Result<()> {
+    sleep(WATCH_DELAY).await;
     let (lock, tickets) = (&lock, slice::from_ref(&ticket));
-    let watch =
-        |attempt: Attempt| async move { queue::one_goes(&attempt, lock, tickets, false).await };
-    while !connection.persist(watch).await? {
+    let watch = |attempt: Attempt| async move {
+        queue::await_any_removal(&attempt, lock, tickets, false).await
+    };
+    while !manager.retry_forever(watch).await? {
         sleep(REWATCH_PAUSE).await;
     }
     Ok(())

@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::tickets::Place;
+use self::tickets::QueuedTicket;
 pub(crate) use self::tickets::Tickets;
 pub use self::{guard::LockGuard, queue::Contender};
 use crate::{
@@ -92,7 +92,7 @@ impl Client {
 }
 
 /// Where a ticket stands after a look at the queue.
-enum Standing {
+enum QueuePosition {
     Holds,
     Behind(Vec<Key>),
     Gone,
@@ -152,7 +152,7 @@ impl Lock {
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.client.connection.in_task(Access::Read, call).await
+        self.client.manager.in_task(Access::Read, call).await
     }
 
     async fn wait_until_held(&self, found_taken: &SetOnce<()>) -> Result<LockGuard> {
@@ -160,7 +160,7 @@ impl Lock {
         loop {
             match self.contend(Some(found_taken)).await {
                 Ok(Some(guard)) => {
-                    self.client.connection.record_lock_wait(began.elapsed());
+                    self.client.manager.record_lock_wait(began.elapsed());
                     return Ok(guard);
                 }
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
@@ -172,12 +172,12 @@ impl Lock {
     /// Succeeds once the time is over and the store has shown another contender ahead. Fails if
     /// the time is over and the store cannot be asked.
     async fn give_up_after(&self, timeout: Duration, found_taken: &SetOnce<()>) -> Result<()> {
-        let connection = &self.client.connection;
-        let answer_due = connection.deadline();
+        let manager = &self.client.manager;
+        let answer_due = manager.deadline();
         sleep(timeout).await;
         self.context(tokio::select! {
             biased;
-            failure = connection.next_failure() => Err(failure),
+            failure = manager.next_failure() => Err(failure),
             _ = found_taken.wait() => Ok(()),
             () = sleep_until(answer_due) => {
                 Err(Error::new(ErrorKind::Unavailable, "the store did not answer in time"))
@@ -188,29 +188,29 @@ impl Lock {
     /// With `found_taken`, waits for the lock, and sets it when another contender is ahead.
     /// Without, returns `None` in that case.
     async fn contend(&self, found_taken: Option<&SetOnce<()>>) -> Result<Option<LockGuard>> {
-        let connection = &self.client.connection;
+        let manager = &self.client.manager;
         let key = &self.context(self.key.clone())?;
         let value = &self.context(self.value.clone())?;
         let try_once = |attempt: Attempt| async move {
-            connection.tickets.discard_unwanted(key, &attempt).await?;
+            manager.tickets.discard_unwanted(key, &attempt).await?;
             let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
             if let Some(permits) = self.stored_permits() {
                 ticket = ticket.with_permits(permits);
             }
-            let (place, ticket) = Place::take(connection, attempt.clone(), ticket).await?;
-            match self.await_turn(&attempt, key, &place, &ticket, found_taken).await {
+            let (queued, ticket) = QueuedTicket::take(manager, attempt.clone(), ticket).await?;
+            match self.await_turn(&attempt, key, &queued, &ticket, found_taken).await {
                 Ok(true) => {
-                    Ok(Some(LockGuard::new(self.client.clone(), key.clone(), place, ticket)))
+                    Ok(Some(LockGuard::new(self.client.clone(), key.clone(), queued, ticket)))
                 }
-                Ok(false) => place.leave().await.map(|()| None),
+                Ok(false) => queued.leave().await.map(|()| None),
                 // Until it is gone, a ticket with the wrong count could fail other contenders.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                    place.leave().await.and(Err(error))
+                    queued.leave().await.and(Err(error))
                 }
                 Err(error) => Err(error),
             }
         };
-        connection.observe("lock", Some(key), connection.retry(try_once)).await
+        manager.observe("lock", Some(key), manager.retry(try_once)).await
     }
 
     /// Whether the ticket holds. Fails as `Unavailable` if the ticket is lost.
@@ -218,23 +218,23 @@ impl Lock {
         &self,
         attempt: &Attempt,
         lock: &Key,
-        place: &Place,
+        queued: &QueuedTicket,
         ticket: &Entry,
         found_taken: Option<&SetOnce<()>>,
     ) -> Result<bool> {
         let wait = found_taken.is_some();
         loop {
             // A waiter outlasts its first attempt, which may have had only a moment left.
-            let renewed = self.client.connection.attempt_on(attempt.link.clone());
+            let renewed = self.client.manager.attempt_on(attempt.link.clone());
             let attempt = if wait { &renewed } else { attempt };
-            let moved = match self.standing(attempt, lock, ticket).await {
-                Ok(Standing::Gone) => break,
-                _ if !place.lease().is_live() => break,
-                Ok(Standing::Holds) => return Ok(true),
-                Ok(Standing::Behind(blockers)) => {
+            let moved = match self.position_in_queue(attempt, lock, ticket).await {
+                Ok(QueuePosition::Gone) => break,
+                _ if !queued.lease().is_live() => break,
+                Ok(QueuePosition::Holds) => return Ok(true),
+                Ok(QueuePosition::Behind(blockers)) => {
                     let Some(found_taken) = found_taken else { return Ok(false) };
                     let _ = found_taken.set(());
-                    queue::one_goes(attempt, lock, &blockers, true).await
+                    queue::await_any_removal(attempt, lock, &blockers, true).await
                 }
                 Err(error) => Err(error),
             };
@@ -248,17 +248,22 @@ impl Lock {
         Err(Error::new(ErrorKind::Unavailable, "the ticket was lost before its turn"))
     }
 
-    async fn standing(&self, attempt: &Attempt, lock: &Key, ticket: &Entry) -> Result<Standing> {
+    async fn position_in_queue(
+        &self,
+        attempt: &Attempt,
+        lock: &Key,
+        ticket: &Entry,
+    ) -> Result<QueuePosition> {
         let queue = queue::read(attempt, lock).await?;
         let Some(position) = queue.iter().position(|other| other.ticket == ticket.key) else {
-            return Ok(Standing::Gone);
+            return Ok(QueuePosition::Gone);
         };
         let ahead = &queue[..position];
         if let Some(permits) = self.stored_permits() {
             queue::check_permits(ahead, permits)?;
         }
         let blockers = queue::blockers(ahead, self.kind, self.permits.map_or(1, NonZeroUsize::get));
-        Ok(blockers.map_or(Standing::Holds, Standing::Behind))
+        Ok(blockers.map_or(QueuePosition::Holds, QueuePosition::Behind))
     }
 
     /// The count in a semaphore's tickets. Counts too large for a ticket are all taken as equal.
@@ -267,7 +272,7 @@ impl Lock {
     }
 
     fn context<T>(&self, result: Result<T>) -> Result<T> {
-        self.client.connection.context("lock", self.key.as_ref().ok(), result)
+        self.client.manager.context("lock", self.key.as_ref().ok(), result)
     }
 }
 

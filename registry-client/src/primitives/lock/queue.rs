@@ -78,7 +78,7 @@ pub(super) fn check_permits(ahead: &[Contender], permits: NonZeroU32) -> Result<
 }
 
 /// Waits until one of a lock's tickets is gone, and returns true; false if the watch ended first.
-pub(super) async fn one_goes(
+pub(super) async fn await_any_removal(
     attempt: &Attempt,
     lock: &Key,
     tickets: &[Key],
@@ -90,11 +90,11 @@ pub(super) async fn one_goes(
         _ => Watch::new(lock.clone(), Scope::Descendants),
     };
     watch.urgent = urgent;
-    let (snapshot, mut feed) = attempt.watch(&watch).await?;
+    let (snapshot, mut stream) = attempt.watch(&watch).await?;
     if !tickets.iter().all(|ticket| snapshot.contains_key(ticket)) {
         return Ok(true);
     }
-    while let Some(change) = feed.next().await {
+    while let Some(change) = stream.next().await {
         if matches!(change, Change::Delete(key) if tickets.contains(&key)) {
             return Ok(true);
         }

@@ -9,16 +9,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{Commit, Depth, Entry, Key, Result, Ticket, Write};
 
-use crate::session::{Attempt, Connection, Lease, Link, unknown_is_unavailable};
+use crate::session::{Attempt, Lease, Link, SessionManager, unknown_is_unavailable};
 
 /// How many tickets are removed at once after a reconnection.
 const DISCARDED_AT_ONCE: usize = 32;
 
 /// Every ticket that may be in the store, by name.
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<HashMap<String, Arc<Sent>>>);
+pub(crate) struct Tickets(Mutex<HashMap<String, Arc<SentTicket>>>);
 
-struct Sent {
+struct SentTicket {
     ticket: Ticket,
     /// Unset while the store has not said where it put the ticket, or whether it did.
     key: OnceLock<Key>,
@@ -37,7 +37,8 @@ impl Tickets {
     /// Removes now this client's tickets for a lock that are on their way out in the background,
     /// so that dropping a guard and trying again finds the lock free.
     pub(super) async fn discard_unwanted(&self, lock: &Key, attempt: &Attempt) -> Result<()> {
-        let is_unwanted = |sent: &&Arc<Sent>| sent.ticket.lock == *lock && !sent.lease.is_live();
+        let is_unwanted =
+            |sent: &&Arc<SentTicket>| sent.ticket.lock == *lock && !sent.lease.is_live();
         let unwanted: Vec<_> = self.0.lock().values().filter(is_unwanted).cloned().collect();
         for sent in unwanted {
             self.discard(sent, attempt.clone()).await?;
@@ -45,7 +46,7 @@ impl Tickets {
         Ok(())
     }
 
-    async fn discard(&self, sent: Arc<Sent>, attempt: Attempt) -> Result<()> {
+    async fn discard(&self, sent: Arc<SentTicket>, attempt: Attempt) -> Result<()> {
         let name = &sent.ticket.name;
         if !self.0.lock().contains_key(name) {
             return Ok(());
@@ -53,7 +54,7 @@ impl Tickets {
         let key = match sent.key.get() {
             Some(key) => Some(key.clone()),
             None => {
-                attempt.fence().await?;
+                attempt.block_late_requests().await?;
                 let below = attempt.list(&sent.ticket.lock, Depth::Children).await?;
                 below.into_iter().map(|entry| entry.key).find(|key| key.name().contains(name))
             }
@@ -69,26 +70,29 @@ impl Tickets {
 }
 
 /// A ticket in a queue. Dropping it removes the ticket in the background.
-pub(super) struct Place {
-    connection: Arc<Connection>,
-    sent: Arc<Sent>,
+pub(super) struct QueuedTicket {
+    manager: Arc<SessionManager>,
+    sent: Arc<SentTicket>,
     link: Arc<Link>,
 }
 
-impl Place {
+impl QueuedTicket {
     /// Stores a ticket. If that fails or is dropped, whatever it may have stored is removed.
     pub(super) async fn take(
-        connection: &Arc<Connection>,
+        manager: &Arc<SessionManager>,
         attempt: Attempt,
         ticket: Ticket,
     ) -> Result<(Self, Entry)> {
-        let sent =
-            Arc::new(Sent { ticket, key: OnceLock::new(), lease: attempt.link.lease.child() });
-        connection.tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
-        let place = Self { connection: connection.clone(), sent, link: attempt.link.clone() };
-        let entry = attempt.enqueue(&place.sent.ticket).await.map_err(unknown_is_unavailable)?;
-        let _ = place.sent.key.set(entry.key.clone());
-        Ok((place, entry))
+        let sent = Arc::new(SentTicket {
+            ticket,
+            key: OnceLock::new(),
+            lease: attempt.link.lease.child(),
+        });
+        manager.tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
+        let queued = Self { manager: manager.clone(), sent, link: attempt.link.clone() };
+        let entry = attempt.enqueue(&queued.sent.ticket).await.map_err(unknown_is_unavailable)?;
+        let _ = queued.sent.key.set(entry.key.clone());
+        Ok((queued, entry))
     }
 
     /// Lasts while the ticket is wanted and certainly in the store.
@@ -100,23 +104,23 @@ impl Place {
     /// the next link, or the session's end, removes it.
     pub(super) async fn leave(self) -> Result<()> {
         self.sent.lease.end();
-        let discard = |attempt| self.connection.tickets.discard(self.sent.clone(), attempt);
+        let discard = |attempt| self.manager.tickets.discard(self.sent.clone(), attempt);
         tokio::select! {
             biased;
             () = self.link.lease.ended() => Ok(()),
-            result = self.connection.retry(discard) => result,
+            result = self.manager.retry(discard) => result,
         }
     }
 }
 
-impl Drop for Place {
+impl Drop for QueuedTicket {
     fn drop(&mut self) {
         self.sent.lease.end();
-        if self.connection.tickets.0.lock().contains_key(&self.sent.ticket.name) {
-            let (connection, sent) = (self.connection.clone(), self.sent.clone());
-            self.connection.spawn(async move {
-                connection
-                    .persist(|attempt| connection.tickets.discard(sent.clone(), attempt))
+        if self.manager.tickets.0.lock().contains_key(&self.sent.ticket.name) {
+            let (manager, sent) = (self.manager.clone(), self.sent.clone());
+            self.manager.spawn(async move {
+                manager
+                    .retry_forever(|attempt| manager.tickets.discard(sent.clone(), attempt))
                     .await
             });
         }

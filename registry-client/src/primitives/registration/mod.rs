@@ -10,16 +10,16 @@ use rollkeep_api::{Bytes, Error, ErrorKind, IntoKey, Key, Result};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::registered_keys::Slots;
+pub(crate) use self::registered_keys::RegisteredKeys;
 use self::{
-    publication::{Claim, PendingUpdate, Signals},
-    registered_keys::Slot,
-    unconfirmed::Doubt,
+    publication::{PendingUpdate, Publication, Signals},
+    registered_keys::RegisteredKey,
+    unconfirmed::UnconfirmedWrite,
 };
 use crate::{
     Client, Fence, Transaction,
     input::{self, to_json},
-    session::{Access, Attempt, Connection},
+    session::{Access, Attempt, SessionManager},
 };
 
 /// An ephemeral key that is published again in each new session. Dropping it withdraws the key.
@@ -31,7 +31,7 @@ use crate::{
 #[must_use = "the key is withdrawn when the registration is dropped"]
 pub struct Registration {
     client: Client,
-    slot: Arc<Slot>,
+    registered: Arc<RegisteredKey>,
     signals: Signals,
 }
 
@@ -56,7 +56,7 @@ impl Client {
         key: impl IntoKey,
         value: impl AsRef<[u8]>,
     ) -> Result<Registration> {
-        let key = self.connection.context("register", None, input::key(key))?;
+        let key = self.manager.context("register", None, input::key(key))?;
         let value = input::value(&key, value.as_ref());
         self.register_with(key, value, Transaction::new(), None).await
     }
@@ -67,7 +67,7 @@ impl Client {
         key: impl IntoKey,
         value: &(impl Serialize + ?Sized),
     ) -> Result<Registration> {
-        self.register(key, self.connection.context("register", None, to_json(value))?).await
+        self.register(key, self.manager.context("register", None, to_json(value))?).await
     }
 
     /// Commits `first` together with the first publication. Later
@@ -79,37 +79,37 @@ impl Client {
         first: Transaction,
         fence: Option<Fence>,
     ) -> Result<Registration> {
-        let (client, slot) = (self.clone(), self.connection.registrations.slot(&key));
-        let (sender, registered) = tokio::sync::oneshot::channel();
+        let (client, registered) = (self.clone(), self.manager.registrations.registered(&key));
+        let (sender, receiver) = tokio::sync::oneshot::channel();
         // In a task, so that a registration that nobody waits for any more is dropped.
-        self.connection.spawn(async move {
-            let ended = client.connection.closing.child_token();
+        self.manager.spawn(async move {
+            let ended = client.manager.closing.child_token();
             let signals = Signals { ended, lost: CancellationToken::new() };
-            let registration = Registration { client, slot, signals };
+            let registration = Registration { client, registered, signals };
             let result = async { registration.publish(value?, first, fence).await }.await;
-            let connection = &registration.client.connection;
-            connection.spawn(
+            let manager = &registration.client.manager;
+            manager.spawn(
                 registration
-                    .slot
+                    .registered
                     .clone()
-                    .tend(connection.clone(), registration.signals.ended.clone()),
+                    .maintain(manager.clone(), registration.signals.ended.clone()),
             );
             let _ = sender.send(result.map(|()| registration));
         });
-        let registered = async {
-            match registered.await {
+        let published = async {
+            match receiver.await {
                 Ok(result) => result,
-                Err(_) => Err(self.connection.ending().await),
+                Err(_) => Err(self.manager.await_closed().await),
             }
         };
-        self.connection.observe("register", Some(&key), registered).await
+        self.manager.observe("register", Some(&key), published).await
     }
 }
 
 impl Registration {
     /// The key.
     pub fn key(&self) -> &Key {
-        &self.slot.key
+        &self.registered.key
     }
 
     /// Sets the value, which is also the one that a new session publishes.
@@ -124,19 +124,16 @@ impl Registration {
     /// session publishes `value`.
     pub async fn update(&self, value: impl AsRef<[u8]>) -> Result<()> {
         let value = input::value(self.key(), value.as_ref());
-        let connection = &self.client.connection;
-        let (shared, slot, ended) =
-            (connection.clone(), self.slot.clone(), self.signals.ended.clone());
-        let update = async move { update(&shared, &slot, &ended, value?).await };
-        connection
-            .observe("update", Some(self.key()), connection.in_task(Access::Write, update))
-            .await
+        let manager = &self.client.manager;
+        let (shared, registered, ended) =
+            (manager.clone(), self.registered.clone(), self.signals.ended.clone());
+        let update = async move { update(&shared, &registered, &ended, value?).await };
+        manager.observe("update", Some(self.key()), manager.in_task(Access::Write, update)).await
     }
 
     /// Like [`update`](Self::update), with the value as JSON.
     pub async fn update_json(&self, value: &(impl Serialize + ?Sized)) -> Result<()> {
-        self.update(self.client.connection.context("update", Some(self.key()), to_json(value))?)
-            .await
+        self.update(self.client.manager.context("update", Some(self.key()), to_json(value))?).await
     }
 
     /// Removes the key, if it is still this registration's.
@@ -150,16 +147,16 @@ impl Registration {
 
     pub(crate) async fn end(&self) -> Result<()> {
         self.signals.ended.cancel();
-        let connection = &self.client.connection;
-        let slot = self.slot.clone();
-        let settle = move |attempt| slot.clone().settle(attempt);
+        let manager = &self.client.manager;
+        let registered = self.registered.clone();
+        let reconcile = move |attempt| registered.clone().reconcile(attempt);
         let withdraw = async {
-            match connection.retry_in_task(Access::Write, settle).await {
+            match manager.retry_in_task(Access::Write, reconcile).await {
                 Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
                 result => result,
             }
         };
-        connection.observe("withdraw", Some(self.key()), withdraw).await
+        manager.observe("withdraw", Some(self.key()), withdraw).await
     }
 
     /// Whether the key is published, as far as the client knows: not lost, and not disconnected.
@@ -181,40 +178,41 @@ impl Registration {
     async fn publish(&self, value: Bytes, first: Transaction, fence: Option<Fence>) -> Result<()> {
         let publish = &first.put_ephemeral(self.key(), &value);
         publish.check()?;
-        let (value, fence, doubt) = (&value, &fence, &Doubt::default());
+        let (value, fence, unconfirmed) = (&value, &fence, &UnconfirmedWrite::default());
         let send = |attempt: Attempt| async move {
-            let mut claim = self.slot.claim.lock().await;
-            let result = doubt.send(publish, self.key(), value, &attempt).await;
-            if result.is_ok() || doubt.is_raised() {
+            let mut publication = self.registered.publication.lock().await;
+            let result = unconfirmed.send(publish, self.key(), value, &attempt).await;
+            if result.is_ok() || unconfirmed.exists() {
                 // A try without a reply leaves a claim that is due to be withdrawn.
                 let signals = if result.is_ok() { self.signals.clone() } else { Signals::ended() };
                 let session = attempt.link.session_id();
-                let earlier = claim.take();
-                *claim = Some(Claim::new(value.clone(), session, fence.clone(), signals, earlier));
+                let earlier = publication.take();
+                *publication =
+                    Some(Publication::new(value.clone(), session, fence.clone(), signals, earlier));
             }
             result
         };
-        doubt.conclude(self.client.connection.retry(send).await)
+        unconfirmed.conclude(self.client.manager.retry(send).await)
     }
 }
 
 async fn update(
-    connection: &Connection,
-    slot: &Slot,
+    manager: &SessionManager,
+    registered: &RegisteredKey,
     ended: &CancellationToken,
     value: Bytes,
 ) -> Result<()> {
     let lost = || Error::new(ErrorKind::Lost, "the key was taken over or deleted");
-    let write = &Transaction::new().if_owned(&slot.key).put(&slot.key, &value);
-    let (value, doubt) = (&value, &Doubt::default());
+    let write = &Transaction::new().if_owned(&registered.key).put(&registered.key, &value);
+    let (value, unconfirmed) = (&value, &UnconfirmedWrite::default());
     let send = |attempt: Attempt| async move {
-        let mut current = slot.claim.lock().await;
-        let claim = current.as_mut().filter(|_| !ended.is_cancelled()).ok_or_else(lost)?;
-        let update = PendingUpdate::new(claim, value.clone(), &slot.needs_check);
-        let result = doubt.send(write, &slot.key, value, &attempt).await;
+        let mut current = registered.publication.lock().await;
+        let publication = current.as_mut().filter(|_| !ended.is_cancelled()).ok_or_else(lost)?;
+        let update = PendingUpdate::new(publication, value.clone(), &registered.needs_check);
+        let result = unconfirmed.send(write, &registered.key, value, &attempt).await;
         match &result {
             Ok(()) => update.confirm(),
-            Err(_) if !doubt.is_raised() => update.undo(),
+            Err(_) if !unconfirmed.exists() => update.undo(),
             Err(_) => drop(update),
         }
         match result {
@@ -225,7 +223,7 @@ async fn update(
             result => result,
         }
     };
-    doubt.conclude(connection.retry(send).await)
+    unconfirmed.conclude(manager.retry(send).await)
 }
 
 impl Drop for Registration {

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{Fence, Transaction, session::Attempt};
 
 /// The state of the registration that has a key at present.
-pub(super) struct Claim {
+pub(super) struct Publication {
     value: Bytes,
     /// False while it is unknown whether the update to `value` was applied.
     is_value_confirmed: bool,
@@ -36,7 +36,7 @@ impl Signals {
     }
 }
 
-impl Claim {
+impl Publication {
     /// The claim of a key that `session` has published, or has tried to. It replaces `earlier`.
     pub(super) fn new(
         value: Bytes,
@@ -45,13 +45,13 @@ impl Claim {
         signals: Signals,
         earlier: Option<Self>,
     ) -> Self {
-        let mut claim =
+        let mut publication =
             Self { value, is_value_confirmed: true, owners: Vec::new(), fence, signals };
-        if let Some(mut earlier) = earlier.filter(|_| !claim.is_wanted()) {
-            claim.owners = std::mem::take(&mut earlier.owners);
+        if let Some(mut earlier) = earlier.filter(|_| !publication.is_wanted()) {
+            publication.owners = std::mem::take(&mut earlier.owners);
         }
-        claim.add_owner(session);
-        claim
+        publication.add_owner(session);
+        publication
     }
 
     pub(super) fn is_wanted(&self) -> bool {
@@ -119,7 +119,7 @@ impl Claim {
     /// The key's entry, if one of the client's sessions owns it. That entry also shows whether an
     /// unconfirmed update was applied.
     async fn read_back(&mut self, key: &Key, attempt: &Attempt) -> Result<Option<Entry>> {
-        attempt.fence().await?;
+        attempt.block_late_requests().await?;
         let is_own = |entry: &Entry| entry.owner.is_some_and(|it| self.owners.contains(&it));
         let entry = attempt.get(key).await?.filter(is_own);
         if let Some(entry) = entry.as_ref().filter(|_| !self.is_value_confirmed) {
@@ -135,7 +135,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Publication {
     /// A claim that goes while its registration still wants the key is a lost one.
     fn drop(&mut self) {
         if self.is_wanted() {
@@ -148,33 +148,38 @@ impl Drop for Claim {
 /// An update whose write is about to be sent. If it is dropped with no known outcome, it asks the
 /// registration's task to read the key back.
 pub(super) struct PendingUpdate<'a> {
-    claim: &'a mut Claim,
+    publication: &'a mut Publication,
     /// The claim's value before, and whether that was confirmed.
     earlier: (Bytes, bool),
     needs_check: &'a Notify,
 }
 
 impl<'a> PendingUpdate<'a> {
-    pub(super) fn new(claim: &'a mut Claim, value: Bytes, needs_check: &'a Notify) -> Self {
-        let earlier = (std::mem::replace(&mut claim.value, value), claim.is_value_confirmed);
-        claim.is_value_confirmed = false;
-        Self { claim, earlier, needs_check }
+    pub(super) fn new(
+        publication: &'a mut Publication,
+        value: Bytes,
+        needs_check: &'a Notify,
+    ) -> Self {
+        let earlier =
+            (std::mem::replace(&mut publication.value, value), publication.is_value_confirmed);
+        publication.is_value_confirmed = false;
+        Self { publication, earlier, needs_check }
     }
 
     /// The write was applied.
     pub(super) fn confirm(self) {
-        self.claim.is_value_confirmed = true;
+        self.publication.is_value_confirmed = true;
     }
 
     /// The write was not applied.
     pub(super) fn undo(self) {
-        (self.claim.value, self.claim.is_value_confirmed) = self.earlier.clone();
+        (self.publication.value, self.publication.is_value_confirmed) = self.earlier.clone();
     }
 }
 
 impl Drop for PendingUpdate<'_> {
     fn drop(&mut self) {
-        if !self.claim.is_value_confirmed {
+        if !self.publication.is_value_confirmed {
             self.needs_check.notify_one();
         }
     }

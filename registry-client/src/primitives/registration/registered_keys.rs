@@ -11,55 +11,57 @@ use rollkeep_api::{Change, ErrorKind, Key, Result, Scope, Watch};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::publication::Claim;
-use crate::session::{Attempt, Connection, REWATCH_PAUSE, unknown_is_unavailable};
+use super::publication::Publication;
+use crate::session::{Attempt, REWATCH_PAUSE, SessionManager, unknown_is_unavailable};
 
 /// How many registrations are published again at once.
-const SETTLED_AT_ONCE: usize = 32;
+const RECONCILED_AT_ONCE: usize = 32;
 
 /// The keys that the client has registered, or still has to withdraw.
 #[derive(Default)]
-pub(crate) struct Slots(Arc<Mutex<HashMap<Key, Weak<Slot>>>>);
+pub(crate) struct RegisteredKeys(Arc<Mutex<HashMap<Key, Weak<RegisteredKey>>>>);
 
-impl Slots {
-    pub(super) fn slot(&self, key: &Key) -> Arc<Slot> {
-        let mut slots = self.0.lock();
-        slots.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::new(Slot {
+impl RegisteredKeys {
+    pub(super) fn registered(&self, key: &Key) -> Arc<RegisteredKey> {
+        let mut keys = self.0.lock();
+        keys.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let registered = Arc::new(RegisteredKey {
                 key: key.clone(),
-                claim: None.into(),
+                publication: None.into(),
                 needs_check: Notify::new(),
-                slots: Self(self.0.clone()),
+                keys: Self(self.0.clone()),
             });
-            slots.insert(key.clone(), Arc::downgrade(&slot));
-            slot
+            keys.insert(key.clone(), Arc::downgrade(&registered));
+            registered
         })
     }
 
-    pub(crate) async fn settle_all(&self, attempt: impl Fn() -> Attempt) -> Result<()> {
-        let slots: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        let settle = |slot: Arc<Slot>| slot.settle(attempt());
-        stream::iter(slots).map(Ok).try_for_each_concurrent(SETTLED_AT_ONCE, settle).await
+    pub(crate) async fn reconcile_all(&self, attempt: impl Fn() -> Attempt) -> Result<()> {
+        let keys: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
+        let reconcile = |registered: Arc<RegisteredKey>| registered.reconcile(attempt());
+        stream::iter(keys).map(Ok).try_for_each_concurrent(RECONCILED_AT_ONCE, reconcile).await
     }
 }
 
 /// One key. All of the client's registrations of it take turns here, so that an earlier one's
 /// withdrawal cannot remove a later one's key.
-pub(super) struct Slot {
+pub(super) struct RegisteredKey {
     pub(super) key: Key,
-    pub(super) claim: tokio::sync::Mutex<Option<Claim>>,
+    pub(super) publication: tokio::sync::Mutex<Option<Publication>>,
     /// Notified after an update whose outcome is unknown.
     pub(super) needs_check: Notify,
-    slots: Slots,
+    keys: RegisteredKeys,
 }
 
-impl Slot {
+impl RegisteredKey {
     /// Withdraws the key, publishes it again or finds it lost, whichever is due.
-    pub(super) async fn settle(self: Arc<Self>, attempt: Attempt) -> Result<()> {
-        let mut current = self.claim.lock().await;
-        let Some(claim) = current.as_mut() else { return Ok(()) };
-        if claim.is_wanted() {
-            let Err(cause) = claim.keep_published(&self.key, &attempt).await else { return Ok(()) };
+    pub(super) async fn reconcile(self: Arc<Self>, attempt: Attempt) -> Result<()> {
+        let mut current = self.publication.lock().await;
+        let Some(publication) = current.as_mut() else { return Ok(()) };
+        if publication.is_wanted() {
+            let Err(cause) = publication.keep_published(&self.key, &attempt).await else {
+                return Ok(());
+            };
             match cause.kind() {
                 ErrorKind::ConditionFailed | ErrorKind::TreeRule | ErrorKind::Lost => {
                     tracing::warn!(key = %self.key, %cause, "a registration is lost");
@@ -67,16 +69,16 @@ impl Slot {
                 _ => return Err(unknown_is_unavailable(cause)),
             }
         } else {
-            claim.withdraw(&self.key, &attempt).await.map_err(unknown_is_unavailable)?;
+            publication.withdraw(&self.key, &attempt).await.map_err(unknown_is_unavailable)?;
         }
         *current = None;
         Ok(())
     }
 
     /// A registration's task: watches the key until the registration ends, then withdraws it.
-    pub(super) async fn tend(
+    pub(super) async fn maintain(
         self: Arc<Self>,
-        connection: Arc<Connection>,
+        manager: Arc<SessionManager>,
         ended: CancellationToken,
     ) -> Result<()> {
         loop {
@@ -84,10 +86,10 @@ impl Slot {
                 biased;
                 () = ended.cancelled() => {}
                 () = self.needs_check.notified() => {}
-                changed = self.await_doubt(&connection) => changed?,
+                changed = self.await_possible_loss(&manager) => changed?,
             }
             let is_last = ended.is_cancelled();
-            connection.persist(|attempt| self.clone().settle(attempt)).await?;
+            manager.retry_forever(|attempt| self.clone().reconcile(attempt)).await?;
             if is_last {
                 return Ok(());
             }
@@ -95,18 +97,18 @@ impl Slot {
     }
 
     /// Completes when a watch shows the key absent, or in other hands.
-    async fn await_doubt(&self, connection: &Connection) -> Result<()> {
+    async fn await_possible_loss(&self, manager: &SessionManager) -> Result<()> {
         let watch = &Watch::new(self.key.clone(), Scope::Key);
         loop {
             tokio::time::sleep(REWATCH_PAUSE).await;
             let open = |attempt: Attempt| async move {
                 Ok((Some(attempt.link.session_id()), attempt.watch(watch).await?))
             };
-            let (owner, (snapshot, mut feed)) = connection.persist(open).await?;
+            let (owner, (snapshot, mut stream)) = manager.retry_forever(open).await?;
             if snapshot.get(&self.key).is_none_or(|entry| entry.owner != owner) {
                 return Ok(());
             }
-            while let Some(change) = feed.next().await {
+            while let Some(change) = stream.next().await {
                 if !matches!(change, Change::Put(entry) if entry.owner == owner) {
                     return Ok(());
                 }
@@ -115,11 +117,11 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for RegisteredKey {
     fn drop(&mut self) {
-        let mut slots = self.slots.0.lock();
-        if slots.get(&self.key).is_some_and(|slot| slot.strong_count() == 0) {
-            slots.remove(&self.key);
+        let mut keys = self.keys.0.lock();
+        if keys.get(&self.key).is_some_and(|registered| registered.strong_count() == 0) {
+            keys.remove(&self.key);
         }
     }
 }

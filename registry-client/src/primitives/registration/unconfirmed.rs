@@ -12,10 +12,10 @@ use crate::{
 /// The floor and the session of the first try that went unanswered, if one has. Only this client
 /// writes the key as its owner, so reading it back mostly tells what happened.
 #[derive(Default)]
-pub(super) struct Doubt(OnceLock<(Version, SessionId)>);
+pub(super) struct UnconfirmedWrite(OnceLock<(Version, SessionId)>);
 
-impl Doubt {
-    pub(super) fn is_raised(&self) -> bool {
+impl UnconfirmedWrite {
+    pub(super) fn exists(&self) -> bool {
         self.0.get().is_some()
     }
 
@@ -30,7 +30,7 @@ impl Doubt {
         let (mut write, session) = (write.clone(), attempt.link.session_id());
         let mut was_read_as_own = false;
         if let Some(&(floor, first_session)) = self.0.get() {
-            attempt.fence().await?;
+            attempt.block_late_requests().await?;
             write = match attempt.get(key).await? {
                 Some(entry) if entry.owner == Some(session) && entry.value == value => {
                     return Ok(());
@@ -72,7 +72,7 @@ impl Doubt {
     /// After an unanswered try, a failure is no longer a definite one.
     pub(super) fn conclude(&self, result: Result<()>) -> Result<()> {
         result.map_err(|error| {
-            if self.is_raised() && error.kind() != ErrorKind::Lost {
+            if self.exists() && error.kind() != ErrorKind::Lost {
                 Error::new(ErrorKind::OutcomeUnknown, "the write may have been applied")
                     .with_source(error)
             } else {

@@ -15,7 +15,7 @@ const BATCH: usize = 1024;
 
 /// Clones share the state and the task, which ends with the last of them.
 #[derive(Debug)]
-pub(crate) struct Follower<S> {
+pub(crate) struct LocalCopy<S> {
     client: Client,
     /// Marked as changed when the content, its staleness or the client's state changes.
     shared: watch::Receiver<Shared<S>>,
@@ -34,7 +34,7 @@ struct Shared<S> {
     stale_cause: Option<Error>,
 }
 
-impl<S: Send + Sync + 'static> Follower<S> {
+impl<S: Send + Sync + 'static> LocalCopy<S> {
     /// Returns once `apply` has been given the present entries.
     pub(crate) async fn start(
         client: &Client,
@@ -51,7 +51,7 @@ impl<S: Send + Sync + 'static> Follower<S> {
         let (sender, shared) = watch::channel(Shared { content, batches: 0, stale_cause: None });
         let stop = CancellationToken::new();
         let task = keep_current(events, states, sender, apply);
-        client.connection.spawn(stop.clone().run_until_cancelled_owned(task));
+        client.manager.spawn(stop.clone().run_until_cancelled_owned(task));
         let _stop_on_drop = Arc::new(stop.drop_guard());
         Ok(Self { client: client.clone(), shared, batches_reported: 0, _stop_on_drop })
     }
@@ -90,14 +90,14 @@ async fn keep_current<S>(
     }
 }
 
-impl<S> Follower<S> {
+impl<S> LocalCopy<S> {
     pub(crate) fn read<T>(&self, read: impl FnOnce(&S) -> T) -> T {
         read(&self.shared.borrow().content)
     }
 
     /// Why the content may be out of date; `None` while changes are arriving.
     pub(crate) fn stale_reason(&self) -> Option<Error> {
-        self.client.connection.failure().or_else(|| self.shared.borrow().stale_cause.clone())
+        self.client.manager.failure().or_else(|| self.shared.borrow().stale_cause.clone())
     }
 
     /// Waits until there is a [`Self::stale_reason`].
@@ -117,7 +117,7 @@ impl<S> Follower<S> {
     pub(crate) async fn changed(&mut self) -> Result<()> {
         match self.shared.changed().await {
             Ok(()) => Ok(()),
-            Err(_) => Err(self.client.connection.ending().await),
+            Err(_) => Err(self.client.manager.await_closed().await),
         }
     }
 
@@ -133,7 +133,7 @@ impl<S> Follower<S> {
     }
 }
 
-impl<S> Clone for Follower<S> {
+impl<S> Clone for LocalCopy<S> {
     fn clone(&self) -> Self {
         Self {
             client: self.client.clone(),

@@ -2,7 +2,7 @@
 
 use rollkeep_api::{Entry, Error, Event, IntoKey, Result, Scope};
 
-use super::Follower;
+use super::LocalCopy;
 use crate::{Client, session::Snapshot};
 
 /// A local copy of a key and all below it, kept current in the background.
@@ -14,7 +14,7 @@ use crate::{Client, session::Snapshot};
 /// some of a transaction's writes before the others. Keep values that must change together in one
 /// key.
 #[derive(Debug, Clone)]
-pub struct Mirror(Follower<Snapshot>);
+pub struct Mirror(LocalCopy<Snapshot>);
 
 impl Client {
     /// Mirrors a key and all below it. It returns once the copy is complete.
@@ -36,7 +36,7 @@ impl Client {
             Event::Removed { entry, .. } => drop(entries.remove(&entry.key)),
             _ => {}
         };
-        Ok(Mirror(Follower::start(self, key, Scope::Tree, Snapshot::new(), apply).await?))
+        Ok(Mirror(LocalCopy::start(self, key, Scope::Tree, Snapshot::new(), apply).await?))
     }
 }
 

@@ -19,15 +19,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-pub(crate) use self::local_copy::Follower;
+pub(crate) use self::local_copy::LocalCopy;
 pub use self::mirror::Mirror;
 use self::{
-    reported::{Renumbered, View},
+    reported::{Renumbered, ReportedEntries},
     staleness::Staleness,
 };
 use crate::{
     Client, input,
-    session::{Access, Attempt, Connection, Feed, REWATCH_PAUSE, Snapshot},
+    session::{Access, Attempt, ChangeStream, REWATCH_PAUSE, SessionManager, Snapshot},
 };
 
 /// The stream from [`Client::subscribe`]: the present entries, [`Event::Synced`], then the changes.
@@ -74,15 +74,15 @@ impl Client {
         renumbered: Renumbered,
     ) -> Result<Subscription> {
         let key = if scope == Scope::Key { input::key(key) } else { input::path(key) };
-        let key = self.connection.context("subscribe", None, key)?;
+        let key = self.manager.context("subscribe", None, key)?;
         let watch = Watch::new(key.clone(), if key.is_root() { Scope::Descendants } else { scope });
-        let (connection, wanted) = (self.connection.clone(), watch.clone());
-        let open = move |attempt| open(connection.clone(), attempt, wanted.clone());
-        let first = self.connection.retry_in_task(Access::Read, open);
-        let first = self.connection.observe("subscribe", Some(&key), first).await?;
-        let staleness = Arc::new(Staleness::new(self.connection.clone()));
+        let (manager, wanted) = (self.manager.clone(), watch.clone());
+        let open = move |attempt| open(manager.clone(), attempt, wanted.clone());
+        let first = self.manager.retry_in_task(Access::Read, open);
+        let first = self.manager.observe("subscribe", Some(&key), first).await?;
+        let staleness = Arc::new(Staleness::new(self.manager.clone()));
         let stale_cause = staleness.subscribe();
-        let events = events(self.connection.clone(), watch.clone(), first, renumbered, staleness);
+        let events = events(self.manager.clone(), watch.clone(), first, renumbered, staleness);
         Ok(Subscription { watch, events: events.fuse().boxed(), stale_cause, client: self.clone() })
     }
 }
@@ -94,20 +94,20 @@ impl Subscription {
     /// refused the watch. The stream finds out about the second when it is polled, and then keeps
     /// trying to watch again.
     pub fn stale_reason(&self) -> Option<Error> {
-        self.client.connection.failure().or_else(|| self.stale_cause.borrow().clone())
+        self.client.manager.failure().or_else(|| self.stale_cause.borrow().clone())
     }
 }
 
 async fn open(
-    connection: Arc<Connection>,
+    manager: Arc<SessionManager>,
     attempt: Attempt,
     watch: Watch,
-) -> Result<(Snapshot, Feed)> {
+) -> Result<(Snapshot, ChangeStream)> {
     if attempt.link.has_moved {
         // Or else the clients that are still on their way would be seen to leave.
         tokio::select! {
-            () = connection.relocation.gathered.cancelled() => {}
-            () = attempt.link.lease.ended() => return Err(connection.outage()),
+            () = manager.cutover.gathered.cancelled() => {}
+            () = attempt.link.lease.ended() => return Err(manager.outage()),
         }
     }
     attempt.watch(&watch).await
@@ -115,59 +115,59 @@ async fn open(
 
 /// Watches again, through every failure, and notes each one as the cause of staleness.
 async fn reopen(
-    connection: Arc<Connection>,
+    manager: Arc<SessionManager>,
     watch: Watch,
     staleness: Arc<Staleness>,
-) -> Result<(Snapshot, Feed)> {
+) -> Result<(Snapshot, ChangeStream)> {
     let try_once = |attempt| {
-        open(connection.clone(), attempt, watch.clone())
+        open(manager.clone(), attempt, watch.clone())
             .inspect_err(|cause| staleness.set(Some(cause.clone())))
     };
-    connection.persist(try_once).await
+    manager.retry_forever(try_once).await
 }
 
 fn events(
-    connection: Arc<Connection>,
+    manager: Arc<SessionManager>,
     watch: Watch,
-    first: (Snapshot, Feed),
+    first: (Snapshot, ChangeStream),
     renumbered: Renumbered,
     staleness: Arc<Staleness>,
 ) -> impl Stream<Item = Result<Event>> {
     async_stream::stream! {
-        let (snapshot, mut feed) = first;
-        let (mut view, mut backlog) = View::new(snapshot);
+        let (snapshot, mut stream) = first;
+        let (mut reported, mut backlog) = ReportedEntries::new(snapshot);
         loop {
-            let (opened, had_moved) = (Instant::now(), feed.has_moved());
+            let (opened, had_moved) = (Instant::now(), stream.has_moved());
             for event in backlog {
                 yield Ok(event);
             }
             staleness.set(None);
             let cause = loop {
-                match feed.try_next().await {
-                    Ok(change) => for event in view.apply(change) {
+                match stream.try_next().await {
+                    Ok(change) => for event in reported.apply(change) {
                         yield Ok(event);
                     },
                     Err(cause) => break cause,
                 }
             };
             staleness.set(Some(cause));
-            drop(feed);
+            drop(stream);
             sleep_until(opened + REWATCH_PAUSE).await;
-            let reopen = reopen(connection.clone(), watch.clone(), staleness.clone());
+            let reopen = reopen(manager.clone(), watch.clone(), staleness.clone());
             let snapshot;
-            (snapshot, feed) = match connection.in_task(Access::Read, reopen).await {
+            (snapshot, stream) = match manager.in_task(Access::Read, reopen).await {
                 Ok(opened) => opened,
-                Err(reason) if Connection::was_closed(&reason) => return,
+                Err(reason) if SessionManager::was_closed_by_application(&reason) => return,
                 Err(reason) => {
-                    yield connection.context("subscribe", Some(&watch.key), Err(reason));
+                    yield manager.context("subscribe", Some(&watch.key), Err(reason));
                     return;
                 }
             };
-            connection.count_resync();
-            if feed.has_moved() && !had_moved {
-                view.renumber(&snapshot, renumbered);
+            manager.count_resync();
+            if stream.has_moved() && !had_moved {
+                reported.renumber(&snapshot, renumbered);
             }
-            backlog = view.resync(snapshot);
+            backlog = reported.resync(snapshot);
         }
     }
 }

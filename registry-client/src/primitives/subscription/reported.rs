@@ -13,9 +13,9 @@ pub(super) enum Renumbered {
 }
 
 /// The entries that a subscriber has been told of.
-pub(super) struct View(Snapshot);
+pub(super) struct ReportedEntries(Snapshot);
 
-impl View {
+impl ReportedEntries {
     /// The view of a first snapshot, and the events that announce it.
     pub(super) fn new(snapshot: Snapshot) -> (Self, Vec<Event>) {
         let added = snapshot.values().cloned().map(|entry| Event::added(entry, false));
@@ -99,8 +99,8 @@ mod tests {
             entry("/restored", "a", 3),
             entry("/taken", "", 4),
         ];
-        let (mut view, _) =
-            View::new(snapshot(&[same.clone(), gone.clone(), restored, taken.clone()]));
+        let (mut reported, _) =
+            ReportedEntries::new(snapshot(&[same.clone(), gone.clone(), restored, taken.clone()]));
         let restored = entry("/restored", "b", 3);
         let retaken = entry("/taken", "", 5).with_owner(Some(SessionId::new(1)));
         let added = entry("/added", "", 6);
@@ -113,7 +113,7 @@ mod tests {
             Event::added(added, true),
             Event::Synced,
         ];
-        assert_eq!(view.resync(after.clone()), expected);
-        assert_eq!(view.resync(after), []);
+        assert_eq!(reported.resync(after.clone()), expected);
+        assert_eq!(reported.resync(after), []);
     }
 }

@@ -5,18 +5,18 @@ use std::sync::{Arc, atomic::Ordering};
 use rollkeep_api::Error;
 use tokio::sync::watch;
 
-use crate::session::Connection;
+use crate::session::SessionManager;
 
 /// Holds a cause from the moment a subscription loses its watch until it has caught up. For that
 /// time, the subscription counts in the client's [`Health`](crate::Health).
 pub(super) struct Staleness {
-    connection: Arc<Connection>,
+    manager: Arc<SessionManager>,
     cause: watch::Sender<Option<Error>>,
 }
 
 impl Staleness {
-    pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, cause: watch::Sender::new(None) }
+    pub(super) fn new(manager: Arc<SessionManager>) -> Self {
+        Self { manager, cause: watch::Sender::new(None) }
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<Option<Error>> {
@@ -24,7 +24,7 @@ impl Staleness {
     }
 
     pub(super) fn set(&self, cause: Option<Error>) {
-        let count = &self.connection.stale_subscriptions;
+        let count = &self.manager.stale_subscriptions;
         self.cause.send_modify(|current| {
             match (current.is_some(), cause.is_some()) {
                 (false, true) => _ = count.fetch_add(1, Ordering::Relaxed),

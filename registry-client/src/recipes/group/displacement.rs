@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Incarnation,
-    layout::{Card, Layout, record},
+    layout::{Layout, MemberRecord, record},
 };
 use crate::{
     Client, Transaction,
@@ -37,8 +37,10 @@ pub(super) async fn revoke_predecessors(
 ) -> Result<()> {
     let records = client.list(&layout.joined).await?;
     let is_predecessor = |entry: &&Entry| {
-        let card = entry.json::<Card<IgnoredAny>>();
-        card.is_ok_and(|card| card.name == member.name() && card.incarnation != incarnation)
+        let decoded = entry.json::<MemberRecord<IgnoredAny>>();
+        decoded.is_ok_and(|decoded| {
+            decoded.name == member.name() && decoded.incarnation != incarnation
+        })
     };
     let predecessors: Vec<_> = records.iter().filter(is_predecessor).collect();
     // Read after the listing: while the key is this member's, no record in it is a successor's.
@@ -64,13 +66,13 @@ pub(super) async fn revoke(attempt: Attempt, layout: &Layout, member: Incarnatio
 
 /// Whether a record under `failing` is that of a displaced member that nobody has claimed.
 pub(super) fn is_unclaimed(record: &Entry) -> bool {
-    record.json::<Card<IgnoredAny>>().is_ok_and(|card| card.displaced)
+    record.json::<MemberRecord<IgnoredAny>>().is_ok_and(|decoded| decoded.displaced)
 }
 
 /// A record's value, with or without the mark. The metadata is kept byte for byte.
 pub(super) fn marked(record: &Entry, displaced: bool) -> Result<Bytes> {
-    let card = Card::<Box<RawValue>> { displaced, ..record.json()? };
-    input::value(&record.key, &to_json(&card)?)
+    let decoded = MemberRecord::<Box<RawValue>> { displaced, ..record.json()? };
+    input::value(&record.key, &to_json(&decoded)?)
 }
 
 fn revocation(layout: &Layout, joined: &Entry) -> Result<Transaction> {

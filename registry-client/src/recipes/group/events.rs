@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Group, Incarnation,
-    layout::{Card, record},
+    layout::{MemberRecord, record},
 };
 use crate::recipes::retry::retry_until_available;
 
@@ -83,9 +83,9 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
         let events = self.client.subscribe(&self.layout.members, Scope::Descendants).await?;
         let (client, layout) = (self.client.clone(), self.layout.clone());
         Ok(Box::pin(async_stream::try_stream! {
-            let mut roster = Roster::new(layout.members.clone());
+            let mut list = MemberList::new(layout.members.clone());
             for await event in events {
-                let (left, event) = roster.apply(event?);
+                let (left, event) = list.apply(event?);
                 if let Some(peer) = left {
                     let mark = record(&layout.left, peer.incarnation)?;
                     match retry_until_available(|| client.exists(&mark)).await? {
@@ -104,7 +104,7 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
 }
 
 #[derive(Debug)]
-pub(super) struct Roster<M> {
+pub(super) struct MemberList<M> {
     directory: Key,
     pub(super) peers: BTreeMap<String, Arc<Peer<M>>>,
     pub(super) undecodable: BTreeMap<String, Error>,
@@ -113,7 +113,7 @@ pub(super) struct Roster<M> {
 /// The member that an event has removed, and what else it means.
 type Steps<M> = (Option<Arc<Peer<M>>>, Option<GroupEvent<M>>);
 
-impl<M: DeserializeOwned> Roster<M> {
+impl<M: DeserializeOwned> MemberList<M> {
     pub(super) fn new(directory: Key) -> Self {
         Self { directory, peers: BTreeMap::new(), undecodable: BTreeMap::new() }
     }
@@ -132,9 +132,9 @@ impl<M: DeserializeOwned> Roster<M> {
 
     fn write(&mut self, entry: &Entry) -> Steps<M> {
         let name = entry.key.name().to_owned();
-        let card = entry.json::<Card<M>>();
-        let incarnation = match &card {
-            Ok(card) => Some(card.incarnation),
+        let decoded = entry.json::<MemberRecord<M>>();
+        let incarnation = match &decoded {
+            Ok(decoded) => Some(decoded.incarnation),
             Err(_) => Incarnation::of_member(entry),
         };
         let is_restart =
@@ -144,8 +144,8 @@ impl<M: DeserializeOwned> Roster<M> {
         } else {
             None
         };
-        let event = match card {
-            Ok(Card { incarnation, metadata, .. }) => {
+        let event = match decoded {
+            Ok(MemberRecord { incarnation, metadata, .. }) => {
                 let peer = Arc::new(Peer { name: name.clone(), incarnation, metadata });
                 match self.peers.insert(name, peer.clone()) {
                     Some(_) => GroupEvent::Updated { peer },

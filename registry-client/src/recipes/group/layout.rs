@@ -25,7 +25,7 @@ impl Incarnation {
 
     /// The incarnation in a member's value, whether or not its metadata can be read.
     pub(super) fn of_member(entry: &Entry) -> Option<Self> {
-        entry.json::<Card<serde::de::IgnoredAny>>().ok().map(|card| card.incarnation)
+        entry.json::<MemberRecord<serde::de::IgnoredAny>>().ok().map(|decoded| decoded.incarnation)
     }
 }
 
@@ -37,7 +37,7 @@ impl fmt::Display for Incarnation {
 
 /// The value of a member's key, and of its record.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Card<M> {
+pub(super) struct MemberRecord<M> {
     pub(super) name: String,
     pub(super) incarnation: Incarnation,
     pub(super) metadata: M,

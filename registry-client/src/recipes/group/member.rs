@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Group, Incarnation, displacement,
-    layout::{Card, record},
+    layout::{MemberRecord, record},
 };
 use crate::{
     ConnectionState, Fence, Registration, Transaction,
@@ -62,18 +62,19 @@ impl<M: Serialize> Group<M> {
     ///
     /// If the call is dropped or fails, others may see the member join and crash.
     pub async fn join(&self, name: &str, metadata: &M) -> Result<Member<M>> {
-        let key = self.client.connection.context("join", None, self.layout.member(name))?;
+        let key = self.client.manager.context("join", None, self.layout.member(name))?;
         let incarnation = Incarnation::new();
-        let card = card(name, incarnation, metadata).and_then(|card| input::value(&key, &card));
-        let card = self.client.connection.context("join", Some(&key), card)?;
+        let value =
+            encode(name, incarnation, metadata).and_then(|value| input::value(&key, &value));
+        let value = self.client.manager.context("join", Some(&key), value)?;
         let record = record(&self.layout.joined, incarnation)?;
         let (first, fence) = if self.has_failover {
-            (Transaction::new().put(&record, &card), Condition::Exists(record))
+            (Transaction::new().put(&record, &value), Condition::Exists(record))
         } else {
             (Transaction::new(), Condition::Owned(key.clone()))
         };
         let return_fence = self.has_failover.then(|| Fence::new(fence.clone(), Holder::Unknown));
-        let registration = self.client.register_with(key, Ok(card), first, return_fence).await?;
+        let registration = self.client.register_with(key, Ok(value), first, return_fence).await?;
         let member = Member {
             group: self.clone(),
             fence: Fence::new(fence, Holder::Member(registration.loss())),
@@ -85,22 +86,22 @@ impl<M: Serialize> Group<M> {
         let key = member.registration.key();
         let revoked =
             displacement::revoke_predecessors(&self.client, &self.layout, key, incarnation).await;
-        self.client.connection.context("join", Some(key), revoked).map(|()| member)
+        self.client.manager.context("join", Some(key), revoked).map(|()| member)
     }
 
     /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
     /// client that does not revoke it. The token is cancelled when the task has ended.
     fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
-        let (connection, layout) = (self.client.connection.clone(), self.layout.clone());
+        let (manager, layout) = (self.client.manager.clone(), self.layout.clone());
         let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
         let finished = CancellationToken::new();
         let on_finish = finished.clone().drop_guard();
-        self.client.connection.spawn(async move {
+        self.client.manager.spawn(async move {
             let _on_finish = on_finish;
             ended.await;
             if has_record && loss.is_cancelled() {
                 let revoke = |attempt| displacement::revoke(attempt, &layout, incarnation);
-                let _ = connection.persist(revoke).await;
+                let _ = manager.retry_forever(revoke).await;
             }
         });
         finished
@@ -110,7 +111,7 @@ impl<M: Serialize> Group<M> {
 impl<M: Serialize> Member<M> {
     /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) once the member is.
     pub async fn update(&self, metadata: &M) -> Result<()> {
-        self.registration.update(card(self.name(), self.incarnation, metadata)?).await
+        self.registration.update(encode(self.name(), self.incarnation, metadata)?).await
     }
 
     /// Publishes what `sample` gives after every `interval`, for as long as the member stays.
@@ -125,18 +126,18 @@ impl<M: Serialize> Member<M> {
         let (registration, incarnation) = (self.registration.clone(), self.incarnation);
         let refresh = async move {
             while tokio::time::timeout(interval, registration.lost()).await.is_err() {
-                let sample_card = || card(registration.key().name(), incarnation, &sample());
-                let Ok(card) = catch_unwind(AssertUnwindSafe(sample_card)) else {
+                let sample_value = || encode(registration.key().name(), incarnation, &sample());
+                let Ok(value) = catch_unwind(AssertUnwindSafe(sample_value)) else {
                     tracing::warn!("a member's metadata was not refreshed: sampling it panicked");
                     continue;
                 };
-                if let Err(error) = async { registration.update(card?).await }.await {
+                if let Err(error) = async { registration.update(value?).await }.await {
                     tracing::warn!(%error, "a member's metadata was not refreshed");
                 }
             }
         };
         let stop = CancellationToken::new();
-        self.group.client.connection.spawn(stop.clone().run_until_cancelled_owned(refresh));
+        self.group.client.manager.spawn(stop.clone().run_until_cancelled_owned(refresh));
         self.refresh = Some(stop.drop_guard());
     }
 }
@@ -253,6 +254,6 @@ impl<M> fmt::Debug for Member<M> {
     }
 }
 
-fn card(name: &str, incarnation: Incarnation, metadata: &impl Serialize) -> Result<Bytes> {
-    to_json(&Card { name: name.to_owned(), incarnation, metadata, displaced: false })
+fn encode(name: &str, incarnation: Incarnation, metadata: &impl Serialize) -> Result<Bytes> {
+    to_json(&MemberRecord { name: name.to_owned(), incarnation, metadata, displaced: false })
 }

@@ -5,27 +5,27 @@ use std::sync::Arc;
 use rollkeep_api::{Error, Result, Scope};
 use serde::de::DeserializeOwned;
 
-use super::{Group, GroupEvent, Peer, events::Roster};
-use crate::primitives::subscription::Follower;
+use super::{Group, GroupEvent, Peer, events::MemberList};
+use crate::primitives::subscription::LocalCopy;
 
 /// The members of a group, kept current in the background.
 ///
 /// Reading it makes no call to the store. It lags a little. While changes cannot reach it, it
 /// keeps its members, and [`stale_reason`](Self::stale_reason) says why. Clones share the list.
 #[derive(Debug)]
-pub struct GroupView<M>(pub(super) Follower<Roster<M>>);
+pub struct GroupView<M>(pub(super) LocalCopy<MemberList<M>>);
 
 impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
     /// A live list of the members. It returns once the list is complete.
     pub async fn view(&self) -> Result<GroupView<M>> {
         let members = &self.layout.members;
-        let apply = |roster: &mut Roster<M>, event| {
-            if let (_, Some(GroupEvent::Undecodable { error, .. })) = roster.apply(event) {
+        let apply = |list: &mut MemberList<M>, event| {
+            if let (_, Some(GroupEvent::Undecodable { error, .. })) = list.apply(event) {
                 tracing::warn!(%error, "a member's metadata cannot be read");
             }
         };
-        let roster = Roster::new(members.clone());
-        Follower::start(&self.client, members, Scope::Descendants, roster, apply)
+        let list = MemberList::new(members.clone());
+        LocalCopy::start(&self.client, members, Scope::Descendants, list, apply)
             .await
             .map(GroupView)
     }
@@ -34,17 +34,17 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
 impl<M> GroupView<M> {
     /// The members, sorted by name.
     pub fn members(&self) -> Vec<Arc<Peer<M>>> {
-        self.0.read(|roster| roster.peers.values().cloned().collect())
+        self.0.read(|list| list.peers.values().cloned().collect())
     }
 
     /// The member with this name.
     pub fn get(&self, name: &str) -> Option<Arc<Peer<M>>> {
-        self.0.read(|roster| roster.peers.get(name).cloned())
+        self.0.read(|list| list.peers.get(name).cloned())
     }
 
     /// An error for each member whose present value is not the expected JSON.
     pub fn undecodable(&self) -> Vec<Error> {
-        self.0.read(|roster| roster.undecodable.values().cloned().collect())
+        self.0.read(|list| list.undecodable.values().cloned().collect())
     }
 
     /// Why the list may be out of date, as for a [`Mirror`](crate::Mirror::stale_reason).

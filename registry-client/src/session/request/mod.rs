@@ -6,7 +6,7 @@ mod tasks;
 mod writes;
 
 pub(crate) use self::{
-    reads::{Feed, REWATCH_PAUSE, Snapshot},
+    reads::{ChangeStream, REWATCH_PAUSE, Snapshot},
     retry::Attempt,
     tasks::Access,
     writes::unknown_is_unavailable,

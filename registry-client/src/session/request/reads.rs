@@ -64,38 +64,38 @@ impl Attempt {
     }
 
     /// The present entries of a watch, and the changes after them.
-    pub(crate) async fn watch(&self, watch: &Watch) -> Result<(Snapshot, Feed)> {
+    pub(crate) async fn watch(&self, watch: &Watch) -> Result<(Snapshot, ChangeStream)> {
         let mut stored = watch.clone();
         stored.key = self.link.namespace.enter(&watch.key);
         let changes = self.read(self.link.registry().watch(stored)).await?;
-        let mut feed = Feed {
+        let mut stream = ChangeStream {
             link: self.link.clone(),
             changes,
             shows_hidden: reserved::is_hidden(&watch.key),
         };
         let mut snapshot = Snapshot::new();
         loop {
-            match self.read(feed.next_visible()).await? {
+            match self.read(stream.next_visible()).await? {
                 Change::Put(entry) => snapshot.insert(entry.key.clone(), entry),
                 Change::Delete(key) => snapshot.remove(&key),
-                Change::Synced => return Ok((snapshot, feed)),
+                Change::Synced => return Ok((snapshot, stream)),
             };
         }
     }
 
     async fn read<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        self.link.answer(self.read_patience, ErrorKind::Unavailable, request).await
+        self.link.await_reply(self.read_timeout, ErrorKind::Unavailable, request).await
     }
 }
 
 /// The changes of a watch, with no gap for as long as it lasts.
-pub(crate) struct Feed {
+pub(crate) struct ChangeStream {
     link: Arc<Link>,
     changes: Changes,
     shows_hidden: bool,
 }
 
-impl Feed {
+impl ChangeStream {
     /// Whether it is from the store that the client has followed a move to.
     pub(crate) fn has_moved(&self) -> bool {
         self.link.has_moved

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rollkeep_api::{ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::session::{link::Link, manager::Connection};
+use crate::session::{link::Link, manager::SessionManager};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -18,10 +18,10 @@ pub(crate) struct Attempt {
     /// When a write is given up.
     pub(crate) deadline: Instant,
     /// How long one read, or one page, may take.
-    pub(in crate::session) read_patience: Duration,
+    pub(in crate::session) read_timeout: Duration,
 }
 
-impl Connection {
+impl SessionManager {
     /// Tries `call` until it gives anything but `Unavailable`, or the request timeout is over.
     pub(crate) async fn retry<T, F>(&self, call: impl FnMut(Attempt) -> F) -> Result<T>
     where
@@ -43,9 +43,8 @@ impl Connection {
         let mut longest_read = self.options().request_timeout / 3;
         loop {
             let link = timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??;
-            let read_patience =
-                deadline.saturating_duration_since(Instant::now()).min(longest_read);
-            let error = match call(Attempt { link, deadline, read_patience }).await {
+            let read_timeout = deadline.saturating_duration_since(Instant::now()).min(longest_read);
+            let error = match call(Attempt { link, deadline, read_timeout }).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 result => return result,
             };
@@ -59,7 +58,7 @@ impl Connection {
     }
 
     /// For work in the background: tries `call` through every failure, until the client ends.
-    pub(crate) async fn persist<T, F>(&self, mut call: impl FnMut(Attempt) -> F) -> Result<T>
+    pub(crate) async fn retry_forever<T, F>(&self, mut call: impl FnMut(Attempt) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -80,7 +79,7 @@ impl Connection {
 
     /// Sleeps, but not past the end of the client, since `close` waits for calls to return.
     async fn pause(&self, duration: Duration) {
-        let _ = timeout(duration, self.ending()).await;
+        let _ = timeout(duration, self.await_closed()).await;
     }
 
     /// When a call that starts now must end.
@@ -90,7 +89,7 @@ impl Connection {
 
     /// A try on a given link, with a request timeout of its own.
     pub(crate) fn attempt_on(&self, link: Arc<Link>) -> Attempt {
-        Attempt { link, deadline: self.deadline(), read_patience: self.options().request_timeout }
+        Attempt { link, deadline: self.deadline(), read_timeout: self.options().request_timeout }
     }
 }
 

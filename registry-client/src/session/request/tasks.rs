@@ -2,7 +2,7 @@
 //!
 //! An application may poll a call's future once and then keep it for ever. If that future held a
 //! connection or a mutex, it would block every other call. So each call that reaches the store
-//! goes through [`Connection::in_task`], and the application's future only waits for the result.
+//! goes through [`SessionManager::in_task`], and the application's future only waits for the result.
 
 use std::{
     any::Any,
@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::Attempt;
-use crate::{ConnectionState, session::manager::Connection};
+use crate::{ConnectionState, session::manager::SessionManager};
 
 /// Whether a call changes the store, which decides its error if it is cut short.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,17 +30,17 @@ pub(crate) enum Access {
     Write,
 }
 
-impl Connection {
+impl SessionManager {
     /// Runs background work until it is done or the client ends. Safe to call from `Drop`, on any
     /// thread.
     ///
     /// If the work panics, the client ends: the promise that the work was keeping no longer holds.
     pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output: Send> + Send + 'static) {
-        let connection = self.clone();
+        let manager = self.clone();
         let task = async move {
             let work = AssertUnwindSafe(work).catch_unwind();
-            if let Some(Err(panic)) = connection.closing.run_until_cancelled(work).await {
-                connection.end(panicked(&*panic));
+            if let Some(Err(panic)) = manager.closing.run_until_cancelled(work).await {
+                manager.end(panicked(&*panic));
             }
         };
         self.tasks.spawn_on(task, &self.runtime);
@@ -80,7 +80,7 @@ impl Connection {
             return result;
         }
         // Only the shutdown of its runtime stops the task early, and that ends the client too.
-        let reason = self.ending().await;
+        let reason = self.await_closed().await;
         Err(match access {
             Access::Read => reason,
             Access::Write => {
@@ -100,8 +100,8 @@ impl Connection {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let connection = self.clone();
-        self.in_task(access, async move { connection.retry(call).await }).await
+        let manager = self.clone();
+        self.in_task(access, async move { manager.retry(call).await }).await
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Attempt;
 use crate::{
     input::to_json,
-    reserved::{ClientRecord, NamespaceRecord, migration::MoveKeys},
+    reserved::{ClientRecord, NamespaceRecord, migration::MigrationKeys},
     session::link::Link,
 };
 
@@ -23,7 +23,7 @@ impl Attempt {
             link.registry().commit(Commit::new(std::iter::once(record).chain(conditions), writes))
         };
         let floor = link.floor.load(Ordering::Acquire);
-        let outcome = self.under_record(!commit.writes.is_empty(), send).await?;
+        let outcome = self.send_with_record(!commit.writes.is_empty(), send).await?;
         if let Outcome::Committed(revision) = outcome
             && commit.writes.iter().any(|write| write.value().is_some())
         {
@@ -39,7 +39,7 @@ impl Attempt {
         stored.lock = link.namespace.enter(&ticket.lock);
         let send = |record| link.registry().enqueue(&stored, vec![record]);
         let floor = link.floor.load(Ordering::Acquire);
-        let Outcome::Committed(entry) = self.under_record(true, send).await? else {
+        let Outcome::Committed(entry) = self.send_with_record(true, send).await? else {
             let message =
                 "a lock's tickets go below its key, so it cannot be at or below an ephemeral key";
             return Err(Error::new(ErrorKind::TreeRule, message));
@@ -52,27 +52,27 @@ impl Attempt {
 
     /// Returns once no unanswered request of this client can land any more. The result is the
     /// stored key of the record that is in force.
-    pub(crate) async fn fence(&self) -> Result<Key> {
+    pub(crate) async fn block_late_requests(&self) -> Result<Key> {
         let link = &self.link;
-        let in_force = || link.epoch.lock().clone();
-        if let Some(record) = in_force() {
+        let current = || link.current_record.lock().clone();
+        if let Some(record) = current() {
             return Ok(record);
         }
-        let next_epoch = async {
-            let mut epochs = link.epochs.lock().await;
-            if let Some(record) = in_force() {
+        let replace_record = async {
+            let mut record_keys = link.record_keys.lock().await;
+            if let Some(record) = current() {
                 return Ok(record);
             }
             self.check_lease()?;
-            let (key, earlier) = epochs.propose(link.session_id())?;
+            let (key, earlier) = record_keys.propose(link.session_id())?;
             let record = link.namespace.enter(&key);
             self.replace_records(&earlier, record.clone()).await?;
-            epochs.confirm(key);
-            *link.epoch.lock() = Some(record.clone());
+            record_keys.confirm(key);
+            *link.current_record.lock() = Some(record.clone());
             Ok(record)
         };
         // Whatever became of the record, the caller's own request has not been sent.
-        self.wait(ErrorKind::Unavailable, next_epoch).await.map_err(unknown_is_unavailable)
+        self.wait(ErrorKind::Unavailable, replace_record).await.map_err(unknown_is_unavailable)
     }
 
     /// Gives the session up if someone has changed the namespace's record or removed the client's.
@@ -85,7 +85,7 @@ impl Attempt {
         {
             return Err(link.abandon("the namespace's record has changed"));
         }
-        let record = self.fence().await?;
+        let record = self.block_late_requests().await?;
         match self.wait(ErrorKind::Unavailable, link.registry().get(&record)).await? {
             Some(_) => Ok(()),
             None => self.record_is_gone(&record),
@@ -94,21 +94,21 @@ impl Attempt {
 
     /// Removes the client's records without making a new one, also those that late requests made.
     pub(in crate::session) async fn remove_records(&self) -> Result<()> {
-        let mut records = BTreeSet::from_iter(self.link.epochs.lock().await.all());
+        let mut records = BTreeSet::from_iter(self.link.record_keys.lock().await.all());
         let stored = self.list(&ClientRecord::directory()?, Depth::Children).await?;
         let own = stored.into_iter().filter(|entry| entry.owner == Some(self.link.session_id()));
         records.extend(own.map(|entry| entry.key));
         for key in records {
             let delete = Write::Delete(self.link.namespace.enter(&key));
-            self.commit_unfenced(Commit::new([], [delete])).await?;
+            self.commit_without_record(Commit::new([], [delete])).await?;
         }
         Ok(())
     }
 
     /// Sends a commit of stored keys that does no harm if it lands late or twice.
-    pub(in crate::session) async fn commit_unfenced(&self, commit: Commit) -> Result<()> {
-        let answer = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
-        answer.map(drop).map_err(unknown_is_unavailable)
+    pub(in crate::session) async fn commit_without_record(&self, commit: Commit) -> Result<()> {
+        let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
+        reply.map(drop).map_err(unknown_is_unavailable)
     }
 
     async fn replace_records(&self, earlier: &[Key], record: Key) -> Result<()> {
@@ -117,7 +117,7 @@ impl Attempt {
             || Error::new(ErrorKind::Unavailable, "the namespace's record is not read yet");
         let namespace_record = link.session.namespace_record.get().ok_or_else(unread)?;
         let unchanged = namespace_record.unchanged(link.namespace.enter(&NamespaceRecord::key()?));
-        let thawed = Condition::Absent(link.namespace.enter(&MoveKeys::new()?.freeze));
+        let not_frozen = Condition::Absent(link.namespace.enter(&MigrationKeys::new()?.freeze));
         let value = to_json(&ClientRecord {
             name: link.client_name.clone(),
             timeout_ms: link.session.timeout().as_millis().try_into().unwrap_or(u64::MAX),
@@ -126,7 +126,7 @@ impl Attempt {
         })?;
         let deletes = earlier.iter().map(|key| Write::Delete(link.namespace.enter(key)));
         let commit = Commit::new(
-            [unchanged].into_iter().chain((!link.is_migrator).then_some(thawed)),
+            [unchanged].into_iter().chain((!link.is_migrator).then_some(not_frozen)),
             deletes.chain([Write::PutEphemeral(record, value)]),
         );
         let floor = link.floor.load(Ordering::Acquire);
@@ -147,7 +147,7 @@ impl Attempt {
 
     /// Sends a request whose first condition is the client's record, and takes that condition out
     /// of the outcome.
-    async fn under_record<T, F>(
+    async fn send_with_record<T, F>(
         &self,
         writes: bool,
         send: impl Fn(Condition) -> F,
@@ -157,14 +157,14 @@ impl Attempt {
     {
         let _writing = self.link.writing.read().await;
         loop {
-            let record = self.fence().await?;
+            let record = self.block_late_requests().await?;
             self.check_lease()?;
             let mut in_flight = InFlight { link: &self.link, record: &record, may_land: writes };
             let request = send(Condition::Exists(record.clone()));
-            let answer = self.wait(ErrorKind::OutcomeUnknown, request).await;
+            let reply = self.wait(ErrorKind::OutcomeUnknown, request).await;
             in_flight.may_land &=
-                answer.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
-            match answer
+                reply.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
+            match reply
                 .map_err(|error| if writes { error } else { unknown_is_unavailable(error) })?
             {
                 Outcome::ConditionFailed(0) => self.record_is_gone(&record)?,
@@ -176,7 +176,7 @@ impl Attempt {
 
     /// Fine if the client itself has moved on to another record.
     fn record_is_gone(&self, record: &Key) -> Result<()> {
-        if self.link.epoch.lock().as_ref() != Some(record) {
+        if self.link.current_record.lock().as_ref() != Some(record) {
             return Ok(());
         }
         // Once the lease has lapsed, it is the next link that has replaced the record.
@@ -206,11 +206,11 @@ impl Attempt {
 
     pub(in crate::session) async fn wait<T>(
         &self,
-        silence: ErrorKind,
+        kind_without_reply: ErrorKind,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let patience = self.deadline.saturating_duration_since(Instant::now());
-        self.link.answer(patience, silence, request).await
+        let time_limit = self.deadline.saturating_duration_since(Instant::now());
+        self.link.await_reply(time_limit, kind_without_reply, request).await
     }
 }
 
@@ -238,7 +238,7 @@ struct InFlight<'a> {
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         if self.may_land {
-            self.link.epoch.lock().take_if(|in_force| in_force == self.record);
+            self.link.current_record.lock().take_if(|current| current == self.record);
         }
     }
 }

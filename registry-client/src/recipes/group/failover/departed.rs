@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::recipes::group::{Incarnation, displacement, layout::Layout};
 
 #[derive(Debug)]
-pub(super) struct Casualties {
+pub(super) struct DepartedMembers {
     layout: Arc<Layout>,
     present: HashMap<Key, Incarnation>,
     /// The unclaimed records, and when this survivor last had reason to think each one alive.
@@ -25,7 +25,7 @@ pub(super) struct Casualties {
     tickets: HashSet<Key>,
 }
 
-impl Casualties {
+impl DepartedMembers {
     pub(super) fn new(layout: Arc<Layout>) -> Self {
         let (present, joined, failing, tickets) = Default::default();
         Self { layout, present, joined, last_removed: None, failing, tickets }
@@ -68,10 +68,10 @@ impl Casualties {
     }
 
     /// The incarnations that are missing and that nobody is working on, and when each is due.
-    pub(super) fn unattended(&self, grace: Duration) -> Vec<(Instant, Incarnation)> {
+    pub(super) fn awaiting_survivor(&self, grace: Duration) -> Vec<(Instant, Incarnation)> {
         let now = Instant::now();
         let present: HashSet<_> = self.present.values().collect();
-        let attended: HashSet<_> = self
+        let claimed: HashSet<_> = self
             .tickets
             .iter()
             .filter_map(|ticket| Incarnation::of_key(&ticket.parent()?))
@@ -82,7 +82,7 @@ impl Casualties {
             .chain(self.failing.iter().filter_map(|(incarnation, since)| {
                 Some((since.map_or(Some(now), |since| since.checked_add(grace))?, *incarnation))
             }))
-            .filter(|(_, incarnation)| !attended.contains(incarnation))
+            .filter(|(_, incarnation)| !claimed.contains(incarnation))
             .collect()
     }
 }

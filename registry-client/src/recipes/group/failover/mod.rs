@@ -8,12 +8,12 @@ use rollkeep_api::{Entry, ErrorKind, Result, Scope};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, timeout_at};
 
-use self::departed::Casualties;
+use self::departed::DepartedMembers;
 use super::{
     Group, Incarnation, displacement,
-    layout::{Card, record},
+    layout::{MemberRecord, record},
 };
-use crate::{Fence, LockGuard, Transaction, primitives::subscription::Follower};
+use crate::{Fence, LockGuard, Transaction, primitives::subscription::LocalCopy};
 
 /// How long a survivor leaves an incarnation alone after trying to claim it.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct Failovers<M> {
     group: Group<M>,
     grace: Duration,
-    casualties: Follower<Casualties>,
+    departed: LocalCopy<DepartedMembers>,
     not_before: HashMap<Incarnation, Instant>,
 }
 
@@ -45,11 +45,16 @@ impl<M> Group<M> {
     /// That includes members that died while no survivor was running; their grace counts from this
     /// call. The process need not be a member itself.
     pub async fn failovers(&self, grace: Duration) -> Result<Failovers<M>> {
-        let state = Casualties::new(self.layout.clone());
-        let casualties =
-            Follower::start(&self.client, self.key(), Scope::Descendants, state, Casualties::apply)
-                .await?;
-        Ok(Failovers { group: self.clone(), grace, casualties, not_before: HashMap::new() })
+        let state = DepartedMembers::new(self.layout.clone());
+        let departed = LocalCopy::start(
+            &self.client,
+            self.key(),
+            Scope::Descendants,
+            state,
+            DepartedMembers::apply,
+        )
+        .await?;
+        Ok(Failovers { group: self.clone(), grace, departed, not_before: HashMap::new() })
     }
 }
 
@@ -62,16 +67,17 @@ impl<M> Failovers<M> {
     pub async fn next(&mut self) -> Result<Failover<M>> {
         loop {
             self.not_before.retain(|_, time| *time > Instant::now());
-            let unattended = self.casualties.read(|casualties| casualties.unattended(self.grace));
+            let awaiting_survivor =
+                self.departed.read(|departed| departed.awaiting_survivor(self.grace));
             let postpone = |(due, who): (Instant, _)| {
                 (self.not_before.get(&who).map_or(due, |it| due.max(*it)), who)
             };
-            let Some((due, incarnation)) = unattended.into_iter().map(postpone).min() else {
-                self.casualties.content_changed().await?;
+            let Some((due, incarnation)) = awaiting_survivor.into_iter().map(postpone).min() else {
+                self.departed.content_changed().await?;
                 continue;
             };
             if due > Instant::now() {
-                timeout_at(due, self.casualties.content_changed()).await.unwrap_or(Ok(()))?;
+                timeout_at(due, self.departed.content_changed()).await.unwrap_or(Ok(()))?;
                 continue;
             }
             self.not_before.insert(incarnation, Instant::now() + RETRY_PAUSE);
@@ -102,7 +108,7 @@ impl<M> Failovers<M> {
         else {
             return Ok(None);
         };
-        let name = record.json::<Card<IgnoredAny>>()?.name;
+        let name = record.json::<MemberRecord<IgnoredAny>>()?.name;
         if let Some(joined) = joined {
             let member = layout.member(&name)?;
             let begin = Transaction::new().fenced(guard.fence()).if_exists(&joined.key);
@@ -154,7 +160,7 @@ impl<M> Failover<M> {
     where
         M: DeserializeOwned,
     {
-        self.record.json::<Card<M>>().map(|card| card.metadata)
+        self.record.json::<MemberRecord<M>>().map(|decoded| decoded.metadata)
     }
 
     /// What makes a [`Transaction`](Transaction::fenced) depend on this claim.
