@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use rollkeep_api::{Result, Session, Setting};
+use rollkeep_api::{Key, Result, Session, Setting};
 use tokio_util::sync::DropGuard;
 
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    session::{Role, SessionManager},
+    session::{self, Restorers, Role, SessionManager},
 };
 
 /// A session with a registry, kept alive and restored in the background.
@@ -35,8 +35,10 @@ use crate::{
 #[derive(Clone)]
 pub struct Client {
     pub(crate) manager: Arc<SessionManager>,
+    pub(crate) restorers: Arc<Restorers>,
     first_session: Session,
-    _close_on_drop: Arc<DropGuard>,
+    /// `None` in a handle that [does not keep the client open](Self::background_handle).
+    _close_on_drop: Option<Arc<DropGuard>>,
 }
 
 impl Client {
@@ -67,7 +69,8 @@ impl Client {
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
-        let manager = SessionManager::start(config, role);
+        let restorers = Arc::<Restorers>::default();
+        let manager = session::start(config, role, restorers.clone());
         let close_on_drop = Arc::new(manager.closing.clone().drop_guard());
         let first_session = match manager.link().await {
             Ok(link) => link.registry().session(),
@@ -88,7 +91,7 @@ impl Client {
             disconnect_strategy = settings.text(&Setting::DISCONNECT_STRATEGY),
             "connected to the registry",
         );
-        Ok(Self { manager, first_session, _close_on_drop: close_on_drop })
+        Ok(Self { manager, restorers, first_session, _close_on_drop: Some(close_on_drop) })
     }
 
     /// The back end and settings in effect: after a move, those of `registry.next`.
@@ -148,6 +151,39 @@ impl Client {
     /// Once polled, the closing goes on in the background.
     pub async fn close(&self) -> Result<()> {
         self.manager.context("close", None, self.manager.close().await)
+    }
+}
+
+/// What recipes and operator tools may use beyond the public API.
+impl Client {
+    /// Runs work in a task that ends with the client. If the work panics, the client ends.
+    pub(crate) fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
+        self.manager.spawn(work);
+    }
+
+    /// A handle for a background task. Unlike a clone, it does not keep the client open.
+    pub(crate) fn background_handle(&self) -> Self {
+        Self { _close_on_drop: None, ..self.clone() }
+    }
+
+    /// Adds the call's name and key to an error, and counts the error in the metrics.
+    pub(crate) fn context<T>(
+        &self,
+        operation: &'static str,
+        key: Option<&Key>,
+        result: Result<T>,
+    ) -> Result<T> {
+        self.manager.context(operation, key, result)
+    }
+
+    /// Like [`Self::context`], and also runs the call in a span and records its duration.
+    pub(crate) async fn observe<T>(
+        &self,
+        operation: &'static str,
+        key: Option<&Key>,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.manager.observe(operation, key, call).await
     }
 }
 

@@ -34,7 +34,7 @@ impl Client {
     /// Reads a key's value as JSON.
     pub async fn get_json<T: DeserializeOwned>(&self, key: impl IntoKey) -> Result<Option<T>> {
         let value = self.get(key).await?.map(|entry| entry.json()).transpose();
-        self.manager.context("get", None, value)
+        self.context("get", None, value)
     }
 
     /// Whether the key itself was put, whatever is below it.
@@ -98,7 +98,7 @@ impl Client {
 
     /// Puts a new key. Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) if it exists.
     pub async fn create(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
-        let key = self.manager.context("create", None, key.into_key())?;
+        let key = self.context("create", None, key.into_key())?;
         self.commit_as("create", Transaction::new().if_absent(&key).put(key, value)).await
     }
 
@@ -121,7 +121,7 @@ impl Client {
         version: Version,
         value: impl AsRef<[u8]>,
     ) -> Result<Version> {
-        let key = self.manager.context("compare-and-set", None, key.into_key())?;
+        let key = self.context("compare-and-set", None, key.into_key())?;
         let transaction = Transaction::new().if_version(&key, version).put(key, value);
         self.commit_as("compare-and-set", transaction).await
     }
@@ -140,7 +140,7 @@ impl Client {
     /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree holds another namespace that
     /// has a client, an offset or a move on record.
     pub async fn delete_tree(&self, key: impl IntoKey) -> Result<usize> {
-        let key = self.manager.context("delete-tree", None, input::path(key))?;
+        let key = self.context("delete-tree", None, input::path(key))?;
         let delete = async {
             for _ in 1..DELETE_PASSES {
                 match self.delete_present(&key).await {
@@ -182,7 +182,7 @@ impl Client {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let key = self.manager.context(operation, None, input::path(key))?;
+        let key = self.context(operation, None, input::path(key))?;
         let path = key.clone();
         let call = move |attempt| call(attempt, path.clone());
         let read = self.manager.retry_in_task(Access::Read, call);

@@ -5,5 +5,6 @@ pub(crate) mod fence;
 mod keys;
 pub(crate) mod lock;
 pub(crate) mod registration;
+mod reserved_keys;
 pub(crate) mod subscription;
 pub(crate) mod transaction;

@@ -6,7 +6,7 @@ use rollkeep_api::{Condition, Entry, Error, ErrorKind, Key, Result, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use self::migration::MigrationId;
+use self::migration::{MigrationId, MigrationKeys};
 
 const DIRECTORY: &str = ".registry";
 /// First segments that applications can neither use nor see.
@@ -137,5 +137,10 @@ pub(crate) struct ClientRecord {
 impl ClientRecord {
     pub(crate) fn directory() -> Result<Key> {
         Key::parse("/.registry/clients")
+    }
+
+    /// The key that must be absent for this record to be stored, if there is one.
+    pub(crate) fn blocked_by(&self) -> Result<Option<Key>> {
+        Ok((!self.is_migrator).then_some(MigrationKeys::new()?.freeze))
     }
 }

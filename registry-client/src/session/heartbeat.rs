@@ -8,7 +8,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{clock::Moment, lease::Lease, request::Backoff};
+use super::{backoff::Backoff, clock::Moment, lease::Lease};
 use crate::reserved::NamespaceRecord;
 
 /// The most by which the client gives up before the store can.

@@ -12,20 +12,22 @@ use parking_lot::Mutex;
 use rollkeep_api::{
     Condition, Entry, Error, ErrorKind, Key, Namespace, Registry, Result, SessionId, Version, Write,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys};
+use crate::reserved::ClientRecord;
 
 /// A session under one lease. What was acquired through a link is lost when its lease lapses.
 pub(crate) struct Link {
     pub(crate) session: Arc<OpenSession>,
     pub(crate) lease: Lease,
     pub(crate) namespace: Namespace,
-    pub(super) client_name: String,
-    pub(super) is_migrator: bool,
-    /// Whether the client can follow a move from this store.
-    pub(super) has_next: bool,
-    /// Whether this store is the one that the client has followed a move to.
-    pub(crate) has_moved: bool,
+    /// The value of the client's record, which tells others about this client.
+    pub(super) record: ClientRecord,
+    /// Whether the store is the one that `registry.next` names.
+    pub(super) is_on_next_store: bool,
+    /// Cancelled once subscriptions may read this store.
+    pub(super) subscriptions_ready: CancellationToken,
     /// Held for reading by each commit under way.
     pub(super) writing: tokio::sync::RwLock<()>,
     pub(super) record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
@@ -43,6 +45,15 @@ impl Link {
 
     pub(crate) fn session_id(&self) -> SessionId {
         self.registry().session().id
+    }
+
+    /// Waits until subscriptions may read this store. Returns false if the lease ends first.
+    pub(crate) async fn await_subscriptions_ready(&self) -> bool {
+        tokio::select! {
+            biased;
+            () = self.subscriptions_ready.cancelled() => true,
+            () = self.lease.ended() => false,
+        }
     }
 
     /// A version below that of any commit sent after this call.

@@ -1,9 +1,12 @@
-//! The client's connection to the store: what all its handles and tasks share.
+//! Keeps the client connected to the store, and runs its calls.
 //!
-//! An [`OpenSession`](heartbeat::OpenSession) lasts until the store ends it. Within it, a [`Link`]
-//! lasts while heartbeats are confirmed in time. Every call is a series of [`Attempt`]s, each on
-//! the link of that moment.
+//! - A *session* lasts until the store ends it. See [`heartbeat::OpenSession`].
+//! - A [`Lease`] is the time in which the client may rely on the session. Heartbeats extend it.
+//! - A [`Link`] is a session together with one lease. If a lease runs out but the store has kept
+//!   the session, the client makes a new lease and a new link.
+//! - An [`Attempt`] is one try of a call, on the link that is current at that moment.
 
+mod backoff;
 mod clock;
 mod cutover;
 mod heartbeat;
@@ -12,6 +15,7 @@ mod link;
 mod manager;
 mod record_keys;
 mod request;
+mod restore;
 mod state;
 mod status;
 mod supervisor;
@@ -19,9 +23,12 @@ mod telemetry;
 
 pub use self::state::{ConnectionState, Health, StateChange, StateChanges};
 pub(crate) use self::{
+    cutover::Role,
     lease::Lease,
     link::Link,
-    manager::{Role, SessionManager},
+    manager::SessionManager,
     request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot, unknown_is_unavailable},
+    restore::{Restore, Restorers},
     state::as_seconds,
+    supervisor::start,
 };

@@ -152,7 +152,7 @@ impl SessionManager {
             StateChange::Closed { cause: None } => tracing::debug!("{change}"),
             StateChange::Reconnected { .. } => tracing::info!("{change}"),
             StateChange::Disconnected { .. }
-                if self.cutover.disconnect_expected_until() > Instant::now() =>
+                if *self.disconnect_expected_until.lock() > Instant::now() =>
             {
                 tracing::info!("{change}")
             }

@@ -12,41 +12,61 @@ use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
+    backoff::Backoff,
     clock::Moment,
+    cutover::{Cutover, Role},
     heartbeat::OpenSession,
     lease::Lease,
     link::Link,
-    manager::{Role, SessionManager},
+    manager::SessionManager,
     record_keys::RecordKeys,
-    request::{Backoff, frozen, panicked},
+    request::{frozen, panicked},
+    restore::Restorers,
     status::{Phase, Status},
 };
-use crate::StateChange;
+use crate::{StateChange, config::Resolved};
 
 /// How long the store may take to confirm the end of a session. It expires there in any case.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The supervisor's task. The client ends when this future does, even if it is never polled.
-pub(super) fn run(manager: Arc<SessionManager>) -> impl Future<Output = ()> {
-    let supervisor = Supervisor { manager, record_keys: Arc::default(), session: Mutex::default() };
-    async move {
-        let manager = &supervisor.manager;
-        let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
-        let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
-        // Holders hear that they hold nothing before the store can hand anything on.
-        let session = supervisor.session.lock().clone();
-        if let Some(session) = &session {
-            session.lease().end();
-        }
-        manager.end(reason);
-        if let Some(session) = session {
-            let _ = manager.close_result.set(close(&session).await);
-        }
+/// Starts connecting in the background. The client runs until it is closed or gives up.
+pub(crate) fn start(
+    config: Resolved,
+    role: Role,
+    restorers: Arc<Restorers>,
+) -> Arc<SessionManager> {
+    let manager = SessionManager::new(config);
+    manager.tasks.spawn(run(Supervisor {
+        manager: manager.clone(),
+        restorers,
+        cutover: Cutover::new(manager.clone(), role),
+        record_keys: Arc::default(),
+        session: Mutex::default(),
+    }));
+    manager.tasks.close();
+    manager
+}
+
+/// The supervisor's task. Dropping this future ends the client, even if it was never polled.
+async fn run(supervisor: Supervisor) {
+    let manager = &supervisor.manager;
+    let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
+    let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
+    // Holders hear that they hold nothing before the store can hand anything on.
+    let session = supervisor.session.lock().clone();
+    if let Some(session) = &session {
+        session.lease().end();
+    }
+    manager.end(reason);
+    if let Some(session) = session {
+        let _ = manager.close_result.set(close(&session).await);
     }
 }
 
 struct Supervisor {
     manager: Arc<SessionManager>,
+    restorers: Arc<Restorers>,
+    cutover: Cutover,
     record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
     /// The session to close when the client ends.
     session: Mutex<Option<Arc<OpenSession>>>,
@@ -149,7 +169,7 @@ impl Supervisor {
                 () = link.lease.lapsed() => session.heartbeats.borrow().failure.clone(),
                 () = self.report_suspensions(session) => None,
                 () = self.check_records(&link) => None,
-                () = self.manager.take_part_in_migrations(&link) => Some(frozen()),
+                () = self.cutover.take_part_in_migrations(&link) => Some(frozen()),
             };
             let unanswered =
                 || Error::new(ErrorKind::Unavailable, "no heartbeat was confirmed in time");
@@ -160,37 +180,32 @@ impl Supervisor {
     }
 
     fn link(&self, session: &Arc<OpenSession>, lease: Lease, floor: &Arc<AtomicU64>) -> Arc<Link> {
-        let options = self.manager.options();
-        let has_moved = self.manager.cutover.has_moved();
-        let is_migrator = self.manager.role == Role::Migrator;
         Arc::new(Link {
-            is_migrator,
-            has_next: !is_migrator && !has_moved && self.manager.config().next().is_some(),
-            has_moved,
-            writing: tokio::sync::RwLock::default(),
             session: session.clone(),
             lease,
-            namespace: options.namespace.clone(),
-            client_name: options.client_name.clone(),
+            namespace: self.manager.options().namespace.clone(),
+            record: self.cutover.client_record(session.timeout()),
+            is_on_next_store: self.cutover.has_moved(),
+            subscriptions_ready: self.cutover.subscriptions_ready(),
+            writing: tokio::sync::RwLock::default(),
             record_keys: self.record_keys.clone(),
             current_record: Mutex::default(),
             floor: floor.clone(),
         })
     }
 
-    /// Makes the store hold what the client wants, before any call may use the link.
+    /// Prepares a new link before any call may use it: checks the namespace, stores the client's
+    /// record, and lets the primitives restore their state.
     async fn restore(&self, link: &Arc<Link>) -> Result<()> {
-        let manager = &self.manager;
-        let attempt = || manager.attempt_on(link.clone());
-        manager.check_namespace(&attempt()).await?;
+        let attempt = || self.manager.attempt_on(link.clone());
+        self.cutover.check_namespace(&attempt()).await?;
         while let Err(error) = attempt().block_late_requests().await {
             self.set_disconnected(error.clone());
-            if !manager.wait_out_freeze(&attempt()).await.unwrap_or(false) {
+            if !self.cutover.wait_out_freeze(&attempt()).await.unwrap_or(false) {
                 return Err(error);
             }
         }
-        manager.tickets.discard_all(attempt).await?;
-        manager.registrations.reconcile_all(attempt).await
+        self.restorers.restore_all(&attempt).await
     }
 
     async fn report_suspensions(&self, session: &OpenSession) {
@@ -230,7 +245,7 @@ impl Supervisor {
         let mut deadline = Instant::now() + longest;
         loop {
             if timeout_at(deadline, status.wait_for(is_connected)).await.is_err() {
-                deadline = self.manager.cutover.disconnect_expected_until();
+                deadline = *self.manager.disconnect_expected_until.lock();
                 if deadline > Instant::now() && self.manager.session().is_some() {
                     continue;
                 }
@@ -242,7 +257,7 @@ impl Supervisor {
             let _ = status.wait_for(|status| !is_connected(status)).await;
             (longest, setting) = (max_waiting_time, "max-waiting-time");
             deadline = Instant::now() + longest;
-            if longest.is_zero() && self.manager.cutover.disconnect_expected_until() <= deadline {
+            if longest.is_zero() && *self.manager.disconnect_expected_until.lock() <= deadline {
                 break;
             }
         }
@@ -276,7 +291,7 @@ impl Supervisor {
     fn set_connected(&self, link: &Arc<Link>) {
         self.manager.update(|status| {
             status.phase = Phase::Connected { link: link.clone(), suspended: None };
-            self.manager.cutover.stop_expecting_disconnect();
+            *self.manager.disconnect_expected_until.lock() = Instant::now();
             let earlier = status.session.replace(link.registry().session())?;
             Some(StateChange::Reconnected { session_kept: earlier.id == link.session_id() })
         });

@@ -47,7 +47,7 @@ pub(super) async fn refuse_foreign_sessions(source: &Client) -> Result<()> {
 
 /// Waits until every client has found the move's mark in its `registry.next`.
 pub(super) async fn await_replies(source: &Client, id: MigrationId) -> Result<ReadyClients> {
-    let deadline = Instant::now() + source.manager.options().connection_timeout + REPLY_TIME;
+    let deadline = Instant::now() + source.config().options().connection_timeout + REPLY_TIME;
     loop {
         let entries = source.list_reserved(&MigrationKeys::new()?.replies).await?;
         let replies = entries

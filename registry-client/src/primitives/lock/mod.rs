@@ -17,8 +17,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::tickets::QueuedTicket;
-pub(crate) use self::tickets::Tickets;
+use self::tickets::{QueuedTicket, Tickets};
 pub use self::{guard::LockGuard, queue::Contender};
 use crate::{
     Client, input,
@@ -192,12 +191,13 @@ impl Lock {
         let key = &self.context(self.key.clone())?;
         let value = &self.context(self.value.clone())?;
         let try_once = |attempt: Attempt| async move {
-            manager.tickets.discard_unwanted(key, &attempt).await?;
+            self.client.restorers.get::<Tickets>().discard_unwanted(key, &attempt).await?;
             let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
             if let Some(permits) = self.stored_permits() {
                 ticket = ticket.with_permits(permits);
             }
-            let (queued, ticket) = QueuedTicket::take(manager, attempt.clone(), ticket).await?;
+            let (queued, ticket) =
+                QueuedTicket::take(&self.client, attempt.clone(), ticket).await?;
             match self.await_turn(&attempt, key, &queued, &ticket, found_taken).await {
                 Ok(true) => {
                     Ok(Some(LockGuard::new(self.client.clone(), key.clone(), queued, ticket)))
@@ -272,7 +272,7 @@ impl Lock {
     }
 
     fn context<T>(&self, result: Result<T>) -> Result<T> {
-        self.client.manager.context("lock", self.key.as_ref().ok(), result)
+        self.client.context("lock", self.key.as_ref().ok(), result)
     }
 }
 

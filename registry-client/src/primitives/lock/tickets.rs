@@ -5,18 +5,21 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{Commit, Depth, Entry, Key, Result, Ticket, Write};
 
-use crate::session::{Attempt, Lease, Link, SessionManager, unknown_is_unavailable};
+use crate::{
+    Client,
+    session::{Attempt, Lease, Link, Restore, SessionManager, unknown_is_unavailable},
+};
 
 /// How many tickets are removed at once after a reconnection.
 const DISCARDED_AT_ONCE: usize = 32;
 
 /// Every ticket that may be in the store, by name.
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<HashMap<String, Arc<SentTicket>>>);
+pub(super) struct Tickets(Mutex<HashMap<String, Arc<SentTicket>>>);
 
 struct SentTicket {
     ticket: Ticket,
@@ -26,14 +29,24 @@ struct SentTicket {
     lease: Lease,
 }
 
-impl Tickets {
-    /// For a new link: every ticket is from an earlier one, so lost.
-    pub(crate) async fn discard_all(&self, attempt: impl Fn() -> Attempt) -> Result<()> {
-        let all: Vec<_> = self.0.lock().values().cloned().collect();
-        let discard = |sent| self.discard(sent, attempt());
-        stream::iter(all).map(Ok).try_for_each_concurrent(DISCARDED_AT_ONCE, discard).await
+impl Restore for Tickets {
+    /// First, because other clients may be waiting behind these tickets.
+    fn order() -> u8 {
+        0
     }
 
+    /// Removes every ticket. They were all stored through earlier links, so their locks are lost.
+    fn restore<'a>(
+        &'a self,
+        attempt: &'a (dyn Fn() -> Attempt + Sync),
+    ) -> BoxFuture<'a, Result<()>> {
+        let all: Vec<_> = self.0.lock().values().cloned().collect();
+        let discard = |sent| self.discard(sent, attempt());
+        Box::pin(stream::iter(all).map(Ok).try_for_each_concurrent(DISCARDED_AT_ONCE, discard))
+    }
+}
+
+impl Tickets {
     /// Removes now this client's tickets for a lock that are on their way out in the background,
     /// so that dropping a guard and trying again finds the lock free.
     pub(super) async fn discard_unwanted(&self, lock: &Key, attempt: &Attempt) -> Result<()> {
@@ -72,6 +85,7 @@ impl Tickets {
 /// A ticket in a queue. Dropping it removes the ticket in the background.
 pub(super) struct QueuedTicket {
     manager: Arc<SessionManager>,
+    tickets: Arc<Tickets>,
     sent: Arc<SentTicket>,
     link: Arc<Link>,
 }
@@ -79,7 +93,7 @@ pub(super) struct QueuedTicket {
 impl QueuedTicket {
     /// Stores a ticket. If that fails or is dropped, whatever it may have stored is removed.
     pub(super) async fn take(
-        manager: &Arc<SessionManager>,
+        client: &Client,
         attempt: Attempt,
         ticket: Ticket,
     ) -> Result<(Self, Entry)> {
@@ -88,8 +102,10 @@ impl QueuedTicket {
             key: OnceLock::new(),
             lease: attempt.link.lease.child(),
         });
-        manager.tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
-        let queued = Self { manager: manager.clone(), sent, link: attempt.link.clone() };
+        let tickets = client.restorers.get::<Tickets>();
+        tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
+        let queued =
+            Self { manager: client.manager.clone(), tickets, sent, link: attempt.link.clone() };
         let entry = attempt.enqueue(&queued.sent.ticket).await.map_err(unknown_is_unavailable)?;
         let _ = queued.sent.key.set(entry.key.clone());
         Ok((queued, entry))
@@ -104,7 +120,7 @@ impl QueuedTicket {
     /// the next link, or the session's end, removes it.
     pub(super) async fn leave(self) -> Result<()> {
         self.sent.lease.end();
-        let discard = |attempt| self.manager.tickets.discard(self.sent.clone(), attempt);
+        let discard = |attempt| self.tickets.discard(self.sent.clone(), attempt);
         tokio::select! {
             biased;
             () = self.link.lease.ended() => Ok(()),
@@ -116,12 +132,11 @@ impl QueuedTicket {
 impl Drop for QueuedTicket {
     fn drop(&mut self) {
         self.sent.lease.end();
-        if self.manager.tickets.0.lock().contains_key(&self.sent.ticket.name) {
-            let (manager, sent) = (self.manager.clone(), self.sent.clone());
+        if self.tickets.0.lock().contains_key(&self.sent.ticket.name) {
+            let (manager, tickets, sent) =
+                (self.manager.clone(), self.tickets.clone(), self.sent.clone());
             self.manager.spawn(async move {
-                manager
-                    .retry_forever(|attempt| manager.tickets.discard(sent.clone(), attempt))
-                    .await
+                manager.retry_forever(|attempt| tickets.discard(sent.clone(), attempt)).await
             });
         }
     }

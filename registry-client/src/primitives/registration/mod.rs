@@ -10,10 +10,9 @@ use rollkeep_api::{Bytes, Error, ErrorKind, IntoKey, Key, Result};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::registered_keys::RegisteredKeys;
 use self::{
     publication::{PendingUpdate, Publication, Signals},
-    registered_keys::RegisteredKey,
+    registered_keys::{RegisteredKey, RegisteredKeys},
     unconfirmed::UnconfirmedWrite,
 };
 use crate::{
@@ -56,7 +55,7 @@ impl Client {
         key: impl IntoKey,
         value: impl AsRef<[u8]>,
     ) -> Result<Registration> {
-        let key = self.manager.context("register", None, input::key(key))?;
+        let key = self.context("register", None, input::key(key))?;
         let value = input::value(&key, value.as_ref());
         self.register_with(key, value, Transaction::new(), None).await
     }
@@ -67,7 +66,7 @@ impl Client {
         key: impl IntoKey,
         value: &(impl Serialize + ?Sized),
     ) -> Result<Registration> {
-        self.register(key, self.manager.context("register", None, to_json(value))?).await
+        self.register(key, self.context("register", None, to_json(value))?).await
     }
 
     /// Commits `first` together with the first publication. Later
@@ -79,7 +78,8 @@ impl Client {
         first: Transaction,
         fence: Option<Fence>,
     ) -> Result<Registration> {
-        let (client, registered) = (self.clone(), self.manager.registrations.registered(&key));
+        let (client, registered) =
+            (self.clone(), self.restorers.get::<RegisteredKeys>().entry(&key));
         let (sender, receiver) = tokio::sync::oneshot::channel();
         // In a task, so that a registration that nobody waits for any more is dropped.
         self.manager.spawn(async move {
@@ -133,7 +133,7 @@ impl Registration {
 
     /// Like [`update`](Self::update), with the value as JSON.
     pub async fn update_json(&self, value: &(impl Serialize + ?Sized)) -> Result<()> {
-        self.update(self.client.manager.context("update", Some(self.key()), to_json(value))?).await
+        self.update(self.client.context("update", Some(self.key()), to_json(value))?).await
     }
 
     /// Removes the key, if it is still this registration's.

@@ -5,24 +5,24 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{Change, ErrorKind, Key, Result, Scope, Watch};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::publication::Publication;
-use crate::session::{Attempt, REWATCH_PAUSE, SessionManager, unknown_is_unavailable};
+use crate::session::{Attempt, REWATCH_PAUSE, Restore, SessionManager, unknown_is_unavailable};
 
 /// How many registrations are published again at once.
 const RECONCILED_AT_ONCE: usize = 32;
 
 /// The keys that the client has registered, or still has to withdraw.
 #[derive(Default)]
-pub(crate) struct RegisteredKeys(Arc<Mutex<HashMap<Key, Weak<RegisteredKey>>>>);
+pub(super) struct RegisteredKeys(Arc<Mutex<HashMap<Key, Weak<RegisteredKey>>>>);
 
 impl RegisteredKeys {
-    pub(super) fn registered(&self, key: &Key) -> Arc<RegisteredKey> {
+    pub(super) fn entry(&self, key: &Key) -> Arc<RegisteredKey> {
         let mut keys = self.0.lock();
         keys.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let registered = Arc::new(RegisteredKey {
@@ -35,11 +35,20 @@ impl RegisteredKeys {
             registered
         })
     }
+}
 
-    pub(crate) async fn reconcile_all(&self, attempt: impl Fn() -> Attempt) -> Result<()> {
+impl Restore for RegisteredKeys {
+    fn order() -> u8 {
+        1
+    }
+
+    fn restore<'a>(
+        &'a self,
+        attempt: &'a (dyn Fn() -> Attempt + Sync),
+    ) -> BoxFuture<'a, Result<()>> {
         let keys: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        let reconcile = |registered: Arc<RegisteredKey>| registered.reconcile(attempt());
-        stream::iter(keys).map(Ok).try_for_each_concurrent(RECONCILED_AT_ONCE, reconcile).await
+        let reconcile = |key: Arc<RegisteredKey>| key.reconcile(attempt());
+        Box::pin(stream::iter(keys).map(Ok).try_for_each_concurrent(RECONCILED_AT_ONCE, reconcile))
     }
 }
 

@@ -74,7 +74,7 @@ impl Client {
         renumbered: Renumbered,
     ) -> Result<Subscription> {
         let key = if scope == Scope::Key { input::key(key) } else { input::path(key) };
-        let key = self.manager.context("subscribe", None, key)?;
+        let key = self.context("subscribe", None, key)?;
         let watch = Watch::new(key.clone(), if key.is_root() { Scope::Descendants } else { scope });
         let (manager, wanted) = (self.manager.clone(), watch.clone());
         let open = move |attempt| open(manager.clone(), attempt, wanted.clone());
@@ -103,12 +103,8 @@ async fn open(
     attempt: Attempt,
     watch: Watch,
 ) -> Result<(Snapshot, ChangeStream)> {
-    if attempt.link.has_moved {
-        // Or else the clients that are still on their way would be seen to leave.
-        tokio::select! {
-            () = manager.cutover.gathered.cancelled() => {}
-            () = attempt.link.lease.ended() => return Err(manager.outage()),
-        }
+    if !attempt.link.await_subscriptions_ready().await {
+        return Err(manager.outage());
     }
     attempt.watch(&watch).await
 }
@@ -137,7 +133,7 @@ fn events(
         let (snapshot, mut stream) = first;
         let (mut reported, mut backlog) = ReportedEntries::new(snapshot);
         loop {
-            let (opened, had_moved) = (Instant::now(), stream.has_moved());
+            let (opened, was_from_next_store) = (Instant::now(), stream.is_from_next_store());
             for event in backlog {
                 yield Ok(event);
             }
@@ -164,7 +160,7 @@ fn events(
                 }
             };
             manager.count_resync();
-            if stream.has_moved() && !had_moved {
+            if stream.is_from_next_store() && !was_from_next_store {
                 reported.renumber(&snapshot, renumbered);
             }
             backlog = reported.resync(snapshot);

@@ -19,7 +19,6 @@ use super::{
 use crate::{
     Client, Transaction,
     input::{self, to_json},
-    session::{Attempt, unknown_is_unavailable},
 };
 
 /// With this many records of departed members, a group is probably one that nobody fails over.
@@ -58,10 +57,9 @@ pub(super) async fn revoke_predecessors(
 }
 
 /// Revokes the fence of an incarnation that has lost its key, unless that has been done.
-pub(super) async fn revoke(attempt: Attempt, layout: &Layout, member: Incarnation) -> Result<()> {
-    let Some(joined) = attempt.get(&record(&layout.joined, member)?).await? else { return Ok(()) };
-    let sent = revocation(layout, &joined)?.send(&attempt).await;
-    unless_gone(sent.map(drop).map_err(unknown_is_unavailable))
+pub(super) async fn revoke(client: &Client, layout: &Layout, member: Incarnation) -> Result<()> {
+    let Some(joined) = client.get(record(&layout.joined, member)?).await? else { return Ok(()) };
+    unless_gone(client.commit_repeatable(&revocation(layout, &joined)?).await)
 }
 
 /// Whether a record under `failing` is that of a displaced member that nobody has claimed.

@@ -20,7 +20,7 @@ use crate::{
     ConnectionState, Fence, Registration, Transaction,
     input::{self, to_json},
     primitives::fence::Holder,
-    recipes::retry::retry_until_available,
+    recipes::retry::{retry_until_available, retry_until_done},
 };
 
 /// How many clean departures a group remembers. An observer that hears of an older one only now
@@ -62,11 +62,11 @@ impl<M: Serialize> Group<M> {
     ///
     /// If the call is dropped or fails, others may see the member join and crash.
     pub async fn join(&self, name: &str, metadata: &M) -> Result<Member<M>> {
-        let key = self.client.manager.context("join", None, self.layout.member(name))?;
+        let key = self.client.context("join", None, self.layout.member(name))?;
         let incarnation = Incarnation::new();
         let value =
             encode(name, incarnation, metadata).and_then(|value| input::value(&key, &value));
-        let value = self.client.manager.context("join", Some(&key), value)?;
+        let value = self.client.context("join", Some(&key), value)?;
         let record = record(&self.layout.joined, incarnation)?;
         let (first, fence) = if self.has_failover {
             (Transaction::new().put(&record, &value), Condition::Exists(record))
@@ -86,22 +86,21 @@ impl<M: Serialize> Group<M> {
         let key = member.registration.key();
         let revoked =
             displacement::revoke_predecessors(&self.client, &self.layout, key, incarnation).await;
-        self.client.manager.context("join", Some(key), revoked).map(|()| member)
+        self.client.context("join", Some(key), revoked).map(|()| member)
     }
 
     /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
     /// client that does not revoke it. The token is cancelled when the task has ended.
     fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
-        let (manager, layout) = (self.client.manager.clone(), self.layout.clone());
+        let (client, layout) = (self.client.background_handle(), self.layout.clone());
         let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
         let finished = CancellationToken::new();
         let on_finish = finished.clone().drop_guard();
-        self.client.manager.spawn(async move {
+        self.client.spawn(async move {
             let _on_finish = on_finish;
             ended.await;
             if has_record && loss.is_cancelled() {
-                let revoke = |attempt| displacement::revoke(attempt, &layout, incarnation);
-                let _ = manager.retry_forever(revoke).await;
+                retry_until_done(|| displacement::revoke(&client, &layout, incarnation)).await;
             }
         });
         finished
@@ -137,7 +136,7 @@ impl<M: Serialize> Member<M> {
             }
         };
         let stop = CancellationToken::new();
-        self.group.client.manager.spawn(stop.clone().run_until_cancelled_owned(refresh));
+        self.group.client.spawn(stop.clone().run_until_cancelled_owned(refresh));
         self.refresh = Some(stop.drop_guard());
     }
 }

@@ -57,7 +57,7 @@ pub struct Group<M> {
 impl Client {
     /// The group that is kept below this key. Making one does not touch the store.
     pub fn group<M>(&self, key: impl IntoKey) -> Result<Group<M>> {
-        let layout = self.manager.context("group", None, input::key(key).and_then(Layout::new))?;
+        let layout = self.context("group", None, input::key(key).and_then(Layout::new))?;
         Ok(Group {
             client: self.clone(),
             layout: layout.into(),

@@ -11,4 +11,4 @@ pub(crate) use self::{
     tasks::Access,
     writes::unknown_is_unavailable,
 };
-pub(super) use self::{retry::Backoff, tasks::panicked, writes::frozen};
+pub(super) use self::{tasks::panicked, writes::frozen};

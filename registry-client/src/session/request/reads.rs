@@ -96,9 +96,9 @@ pub(crate) struct ChangeStream {
 }
 
 impl ChangeStream {
-    /// Whether it is from the store that the client has followed a move to.
-    pub(crate) fn has_moved(&self) -> bool {
-        self.link.has_moved
+    /// Whether the changes come from the store that `registry.next` names.
+    pub(crate) fn is_from_next_store(&self) -> bool {
+        self.link.is_on_next_store
     }
 
     /// The next change; `None` once one may have been missed.

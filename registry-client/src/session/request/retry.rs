@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rollkeep_api::{ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::session::{link::Link, manager::SessionManager};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::session::{
+    backoff::{Backoff, FIRST_PAUSE, LONGEST_PAUSE},
+    link::Link,
+    manager::SessionManager,
+};
 
 /// One try at a call: the link to use, and how long to wait for the store.
 #[derive(Clone)]
@@ -90,21 +90,5 @@ impl SessionManager {
     /// A try on a given link, with a request timeout of its own.
     pub(crate) fn attempt_on(&self, link: Arc<Link>) -> Attempt {
         Attempt { link, deadline: self.deadline(), read_timeout: self.options().request_timeout }
-    }
-}
-
-/// Pauses that double, with jitter so that clients do not return in step.
-pub(crate) struct Backoff(ExponentialBackoff);
-
-impl Backoff {
-    pub(crate) fn up_to(longest: Duration) -> Self {
-        // The jitter adds up to as much again.
-        let builder =
-            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(longest / 2);
-        Self(builder.with_jitter().without_max_times().build())
-    }
-
-    pub(crate) fn next(&mut self) -> Duration {
-        self.0.next().unwrap_or(LONGEST_PAUSE)
     }
 }

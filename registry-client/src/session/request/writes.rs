@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Attempt;
 use crate::{
     input::to_json,
-    reserved::{ClientRecord, NamespaceRecord, migration::MigrationKeys},
+    reserved::{ClientRecord, NamespaceRecord},
     session::link::Link,
 };
 
@@ -80,7 +80,7 @@ impl Attempt {
         let (link, key) = (&self.link, NamespaceRecord::key()?);
         let unchanged = link.session.namespace_record.get().map(|read| read.unchanged(key.clone()));
         let entry = self.get_stored(&key).await?;
-        if !link.is_migrator
+        if !link.record.is_migrator
             && unchanged.is_some_and(|it| !it.holds(entry.as_ref(), link.session_id()))
         {
             return Err(link.abandon("the namespace's record has changed"));
@@ -117,16 +117,11 @@ impl Attempt {
             || Error::new(ErrorKind::Unavailable, "the namespace's record is not read yet");
         let namespace_record = link.session.namespace_record.get().ok_or_else(unread)?;
         let unchanged = namespace_record.unchanged(link.namespace.enter(&NamespaceRecord::key()?));
-        let not_frozen = Condition::Absent(link.namespace.enter(&MigrationKeys::new()?.freeze));
-        let value = to_json(&ClientRecord {
-            name: link.client_name.clone(),
-            timeout_ms: link.session.timeout().as_millis().try_into().unwrap_or(u64::MAX),
-            has_next: link.has_next,
-            is_migrator: link.is_migrator,
-        })?;
+        let blocker = link.record.blocked_by()?.map(|key| link.namespace.enter(&key));
+        let value = to_json(&link.record)?;
         let deletes = earlier.iter().map(|key| Write::Delete(link.namespace.enter(key)));
         let commit = Commit::new(
-            [unchanged].into_iter().chain((!link.is_migrator).then_some(not_frozen)),
+            [unchanged].into_iter().chain(blocker.map(Condition::Absent)),
             deletes.chain([Write::PutEphemeral(record, value)]),
         );
         let floor = link.floor.load(Ordering::Acquire);

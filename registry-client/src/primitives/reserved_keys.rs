@@ -1,0 +1,93 @@
+//! Reads and writes of the keys under `/.registry`, which the public calls refuse.
+
+use futures::TryStreamExt;
+use rollkeep_api::{
+    Bytes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Version, Write,
+};
+
+use crate::{
+    Client, Transaction,
+    input::{self, to_json},
+    reserved::{ClientRecord, NamespaceRecord},
+    session::{Access, Attempt, unknown_is_unavailable},
+};
+
+/// Leaves room for the store's own revisions within a signed 64-bit number.
+const HIGHEST_OFFSET: u64 = 1 << 62;
+
+impl Client {
+    /// Raises the namespace's version offset to `number`, and makes every client open a new session.
+    pub(crate) async fn raise_offset(&self, number: u64) -> Result<()> {
+        let client = self.clone();
+        self.manager.in_task(Access::Write, async move { client.store_offset(number).await }).await
+    }
+
+    async fn store_offset(&self, number: u64) -> Result<()> {
+        if number > HIGHEST_OFFSET {
+            return Err(input::invalid(format!("{number} is past the limit of {HIGHEST_OFFSET}")));
+        }
+        let key = &NamespaceRecord::key()?;
+        let write_record = |attempt: Attempt| async move {
+            let entry = attempt.get(key).await?;
+            let record = NamespaceRecord::read(entry)?;
+            let raised = to_json(&record.opened(number))?;
+            let commit =
+                Commit::new([record.unchanged(key.clone())], [Write::Put(key.clone(), raised)]);
+            match attempt.commit(&commit).await.map_err(unknown_is_unavailable)? {
+                Outcome::Committed(_) => Ok(()),
+                _ => {
+                    Err(Error::new(ErrorKind::Unavailable, "the namespace's record keeps changing"))
+                }
+            }
+        };
+        self.manager.expect_disconnect();
+        self.manager.retry(write_record).await?;
+        // A client whose record is gone can commit nothing until it has read the new offset.
+        let remove_client_records = |attempt: Attempt| async move {
+            let raised = attempt.get(key).await?.map(|entry| entry.version);
+            for record in attempt.list(&ClientRecord::directory()?, Depth::Children).await? {
+                if Some(record.version) < raised && record.owner != Some(attempt.link.session_id())
+                {
+                    let attempt = self.manager.attempt_on(attempt.link.clone());
+                    let commit = Commit::new([], [Write::Delete(record.key)]);
+                    attempt.commit(&commit).await.map_err(unknown_is_unavailable)?;
+                }
+            }
+            self.manager.expect_disconnect();
+            attempt.link.abandon("the revision was raised");
+            Ok(())
+        };
+        self.manager.retry(remove_client_records).await
+    }
+
+    /// A version above every version and token that has been handed out in the namespace.
+    pub(crate) async fn latest_version(&self) -> Result<Version> {
+        let mark = |attempt: Attempt| async move {
+            let key =
+                Key::parse("/.registry/marks")?.join(&attempt.link.session_id().to_string())?;
+            let write = Transaction::new().writing(Write::PutEphemeral(key, Bytes::new()));
+            write.send(&attempt).await.map_err(unknown_is_unavailable)
+        };
+        self.manager.retry_in_task(Access::Write, mark).await
+    }
+
+    pub(crate) async fn namespace_record(&self) -> Result<NamespaceRecord> {
+        NamespaceRecord::read(self.get_reserved(&NamespaceRecord::key()?).await?)
+    }
+
+    pub(crate) async fn get_reserved(&self, key: &Key) -> Result<Option<Entry>> {
+        let key = key.clone();
+        let get = move |attempt: Attempt| {
+            let key = key.clone();
+            async move { attempt.get(&key).await }
+        };
+        self.manager.retry_in_task(Access::Read, get).await
+    }
+
+    /// The entries directly below one of the client's own directories.
+    pub(crate) async fn list_reserved(&self, directory: &Key) -> Result<Vec<Entry>> {
+        let directory = directory.clone();
+        let list = move |attempt: Attempt| attempt.pages(&directory, Depth::Children).try_concat();
+        self.manager.retry_in_task(Access::Read, list).await
+    }
+}
