@@ -16,13 +16,13 @@ use crate::{
 /// from it. Dropping the last of them closes the session, if the runtime is still there to do it;
 /// at the end of `main`, call [`close`](Self::close).
 ///
-/// A call waits out a lost connection for up to `request-timeout`, then fails as
+/// If the connection is lost, a call waits for up to `request-timeout`, and then fails as
 /// [`Unavailable`](crate::ErrorKind::Unavailable).
 ///
 /// # Cancel safety
 ///
-/// Any call may be dropped. A dropped write may or may not be applied, but not after a later
-/// write of the same client.
+/// Any call may be dropped. A dropped write may or may not be applied, but it is never applied
+/// after a later write of the same client.
 ///
 /// A call goes on in the background once it has been polled. So a future that is kept without
 /// being polled, as in a buffered stream, delays no other call.
@@ -44,8 +44,8 @@ pub struct Client {
 impl Client {
     /// Connects to the store that a URL or a [`Config`] names.
     ///
-    /// A store that cannot be reached is tried until `connection-timeout`. Anything that waiting
-    /// cannot mend, such as a wrong password, fails at once.
+    /// If the store cannot be reached, this tries again until `connection-timeout`. An error that
+    /// waiting cannot fix, such as a wrong password, is returned at once.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
@@ -94,7 +94,8 @@ impl Client {
         Ok(Self { manager, restorers, first_session, _close_on_drop: Some(close_on_drop) })
     }
 
-    /// The back end and settings in effect: after a move, those of `registry.next`.
+    /// The back end and settings in effect. After a migration, these are the ones of
+    /// `registry.next`.
     pub fn config(&self) -> &Resolved {
         self.manager.config()
     }
@@ -104,12 +105,14 @@ impl Client {
         &self.manager.options().client_name
     }
 
-    /// The latest session: the owner of this client's ephemeral keys, and its granted timeout.
+    /// The latest session, which owns this client's ephemeral keys, with the timeout that the store
+    /// granted.
     pub fn session(&self) -> Session {
         self.manager.session().unwrap_or(self.first_session)
     }
 
-    /// The state now. It reads the clock, so it is right even straight after a long pause.
+    /// The current state. This checks the clock, so it is correct even straight after the process
+    /// was paused.
     pub fn state(&self) -> ConnectionState {
         self.manager.state()
     }
@@ -143,8 +146,8 @@ impl Client {
 
     /// Ends the session for every clone, removing its ephemeral keys and locks at once.
     ///
-    /// No task or connection is left, even after an error, which means that the store did not
-    /// answer and keeps the keys until the session expires.
+    /// An error means that the store did not answer, and keeps the keys until the session expires.
+    /// The client's tasks and connections are gone in either case.
     ///
     /// # Cancel safety
     ///

@@ -1,4 +1,5 @@
-//! Refuses, before it is sent, what not every store can hold.
+//! Checks keys, values and transactions against the limits that all stores share, before anything
+//! is sent.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +17,7 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 /// A key to read, list or follow, which may be the root.
 pub(crate) fn path(key: impl IntoKey) -> Result<Key> {
     let mut key = key.into_key()?;
-    // `Key::from_store` allows for a namespace, so such a key is checked again.
+    // `Key::from_store` leaves extra room for a namespace, so a key from it may be too long here.
     if key.as_str().len() > limits::KEY_BYTES || key.segments().count() > limits::KEY_SEGMENTS {
         key = Key::parse(key.as_str())?;
     }
@@ -54,7 +55,8 @@ pub(crate) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<Bytes> {
     })
 }
 
-/// Checks what back ends are promised of a [`Commit`] whose keys and values are valid.
+/// Checks a [`Commit`] against the rules that back ends may rely on. Its keys and values must
+/// already be valid.
 pub(crate) fn check_commit(commit: &Commit) -> Result<()> {
     let mut size = Size::of(&commit.conditions);
     for write in commit.writes.iter().take(limits::TRANSACTION_SIZE + 1) {
@@ -92,7 +94,7 @@ pub(crate) fn check_commit(commit: &Commit) -> Result<()> {
     }
 }
 
-/// A running count against the limits of a transaction.
+/// The size of a transaction so far, in the units of its limits.
 pub(crate) struct Size {
     operations: usize,
     ancestors: HashSet<Key>,

@@ -1,5 +1,5 @@
-//! A service registry on the store that you already run: who is alive, what they say of
-//! themselves, and who holds which lock.
+//! A service registry on the store that you already run. It tells which processes are alive, what
+//! each has published about itself, and who holds which lock.
 //!
 //! ```
 //! use rollkeep::{Client, Transaction};

@@ -1,4 +1,4 @@
-//! What operators do to a whole namespace.
+//! Listing a namespace's clients, and raising its revision.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ impl Client {
         Ok(clients)
     }
 
-    /// Lifts every version and fencing token in the namespace above `number`.
+    /// Raises every version and fencing token in the namespace above `number`.
     ///
     /// Call it after the store was restored from a backup, with a number above all that were handed
     /// out. Every client, this one included, then opens a new session: locks are lost, and

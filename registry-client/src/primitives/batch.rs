@@ -10,9 +10,10 @@ use crate::{
     session::{Access, unknown_is_unavailable},
 };
 
-/// Packs writes into transactions. No key may come twice, or below one that is deleted.
+/// Packs writes into transactions. The caller must not give a key twice, or a key below one that it
+/// deletes.
 pub(crate) struct Batches {
-    /// What every transaction starts as.
+    /// A transaction with the shared conditions and no writes.
     empty: Transaction,
     open: Option<(Transaction, Size)>,
 }
@@ -23,7 +24,8 @@ impl Batches {
         Self { empty: guard, open: None }
     }
 
-    /// Adds a write, and returns the transaction that had no room for it.
+    /// Adds a write. If the current transaction is full, returns it and starts a new one with this
+    /// write.
     pub(crate) fn push(&mut self, write: Write) -> Option<Transaction> {
         self.push_if(None, write)
     }
@@ -68,7 +70,7 @@ impl Client {
         self.manager.retry_in_task(Access::Write, send).await.map(drop)
     }
 
-    /// Deletes keys, deepest first, and returns how many they were.
+    /// Deletes keys, deepest first, and returns their number.
     pub(crate) async fn delete_keys(
         &self,
         mut keys: Vec<Key>,

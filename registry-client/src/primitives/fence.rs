@@ -1,4 +1,4 @@
-//! The proof that a write comes from a present holder.
+//! Makes a write depend on still holding a lock or a membership.
 
 use std::{fmt, str::FromStr};
 
@@ -7,16 +7,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{input, session::Lease};
 
-/// Starts the text of a fence that the mere existence of its key does not satisfy.
+/// The prefix in the text of a fence that holds only for the session that owns its key.
 const SESSION_BOUND: &str = "session:";
 
 /// Makes a [`Transaction`](crate::Transaction::fenced) depend on a lock or a membership.
 ///
-/// The store checks it in the same atomic step as the writes, so a deposed holder cannot write,
-/// whatever pauses and clocks do. A fence does not keep its lock held. A fence can be handed
-/// to another process in the same namespace as opaque text, through `Display` and `FromStr`. That
-/// of a member [without failover](crate::group::Group::without_failover) holds only in its own
-/// session, so its text does not parse.
+/// The store checks the fence in the same atomic step as the writes. So a holder that has lost its
+/// lock cannot write, even after a pause or with a wrong clock. A fence does not keep its lock
+/// held. It can be handed to another process in the same namespace as opaque text, through
+/// `Display` and `FromStr`. The exception is the fence of a member [without
+/// failover](crate::group::Group::without_failover): it holds only in its own session, so its text
+/// does not parse.
 ///
 /// ```
 /// # use rollkeep::{ErrorKind, Fence, Transaction};
@@ -64,7 +65,7 @@ impl Fence {
         if may_hold { Ok(()) } else { Err(self.refused()) }
     }
 
-    /// The error for a write that the fence stopped. The holder learns of its loss, too.
+    /// Returns the error for a write that the fence stopped, and marks the lock as lost.
     pub(crate) fn refused(&self) -> Error {
         if let Holder::Lock(lease) = &self.holder {
             lease.end();

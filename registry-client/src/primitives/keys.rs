@@ -13,7 +13,7 @@ use crate::{
 const DELETE_PASSES: usize = 10;
 
 impl Client {
-    /// Reads a key. `None` unless the key itself was put, whatever is below it.
+    /// Reads a key. Returns `None` if the key has no value, even if there are keys below it.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
@@ -37,12 +37,13 @@ impl Client {
         self.context("get", None, value)
     }
 
-    /// Whether the key itself was put, whatever is below it.
+    /// Whether the key has a value. Keys below it do not count.
     pub async fn exists(&self, key: impl IntoKey) -> Result<bool> {
         Ok(self.get(key).await?.is_some())
     }
 
-    /// The sorted, distinct next segments of the keys below a key.
+    /// The names directly below a key, sorted. A name is included if it has a value or any key
+    /// below it.
     pub async fn children(&self, key: impl IntoKey) -> Result<Vec<String>> {
         self.read("children", key, |attempt, key| async move { attempt.children(&key).await }).await
     }
@@ -132,13 +133,13 @@ impl Client {
         self.commit_as("delete", Transaction::new().delete(key)).await.map(drop)
     }
 
-    /// Removes a key and all below it, and returns how many keys that was, which is too few if
+    /// Removes a key and all keys below it, and returns their number. The number can be too low if
     /// others added keys meanwhile.
     ///
     /// It is not atomic: after an error, or if it is dropped, some keys may be gone.
     ///
-    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree holds another namespace that
-    /// has a client, an offset or a move on record.
+    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree contains another namespace
+    /// that has a client, a raised revision or a migration.
     pub async fn delete_tree(&self, key: impl IntoKey) -> Result<usize> {
         let key = self.context("delete-tree", None, input::path(key))?;
         let delete = async {

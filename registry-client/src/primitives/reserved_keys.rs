@@ -84,7 +84,7 @@ impl Client {
         self.manager.retry_in_task(Access::Read, get).await
     }
 
-    /// The entries directly below one of the client's own directories.
+    /// The entries directly below a directory under `/.registry`.
     pub(crate) async fn list_reserved(&self, directory: &Key) -> Result<Vec<Entry>> {
         let directory = directory.clone();
         let list = move |attempt: Attempt| attempt.pages(&directory, Depth::Children).try_concat();

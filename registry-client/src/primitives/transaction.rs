@@ -16,9 +16,9 @@ use crate::{
 
 /// Writes that are applied together, and only if all the conditions hold.
 ///
-/// Conditions and tree rules are judged on the state before the transaction. It may write a key
-/// once, and nothing below a key that it deletes or makes ephemeral. A wrong key or value is
-/// reported by [`Client::commit`].
+/// Conditions and tree rules are checked against the state before the transaction. A transaction
+/// may write each key only once, and may not write below a key that it deletes or makes ephemeral.
+/// An invalid key or value is reported by [`Client::commit`].
 ///
 /// ```
 /// # use rollkeep::{Client, Transaction};
@@ -35,7 +35,8 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 #[must_use = "a transaction does nothing until it is given to `Client::commit`"]
 pub struct Transaction {
-    /// Its first conditions are those of `fences`, so that a lost lock is the failure reported.
+    /// The conditions of `fences` come first, so that a lost lock is reported before any other
+    /// failed condition.
     commit: Commit,
     fences: Vec<Fence>,
     error: Option<Error>,
@@ -85,8 +86,9 @@ impl Transaction {
         self.store(Write::Put, key, to_json(value))
     }
 
-    /// Sets a value and makes the key end with the committing client's session, whoever had it
-    /// before. Unlike a [registration](Client::register), it is not published again in a new one.
+    /// Sets a value and makes the key an ephemeral key of the committing client's session, even if
+    /// another session owned it. Unlike a [registration](Client::register), it is not published
+    /// again in a new session.
     pub fn put_ephemeral(self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Self {
         self.store(Write::PutEphemeral, key, Ok(value))
     }
@@ -147,7 +149,8 @@ impl Transaction {
         self.error.clone().map_or_else(|| input::check_commit(&self.commit), Err)
     }
 
-    /// One try, with a refusal turned into its error. The transaction has been checked.
+    /// Sends the transaction once, and turns a refusal into an error. The caller must have run
+    /// [`Self::check`].
     pub(crate) async fn send(&self, attempt: &Attempt) -> Result<Version> {
         self.check_fences()?;
         let outcome = attempt.commit(&self.commit).await?;
@@ -173,7 +176,8 @@ impl Transaction {
         manager.in_task(Access::Write, async move { self.run(&shared).await }).await
     }
 
-    /// Sends the transaction until the store answers, for as long as that is safe.
+    /// Sends the transaction. If the reply is lost, it sends it again only when the store shows
+    /// that it was not applied.
     async fn run(&self, manager: &SessionManager) -> Result<Version> {
         self.check()?;
         self.check_fences()?;
@@ -194,7 +198,8 @@ impl Transaction {
             };
             let read_back = |attempt: Attempt| async move {
                 attempt.block_late_requests().await?;
-                // In another session the store may have been restored, and versions prove nothing.
+                // In another session the store may have been restored from a backup, so versions
+                // prove nothing.
                 Ok(attempt.link.session_id() == session
                     && self.was_not_applied(&attempt, floor).await?)
             };
@@ -230,8 +235,9 @@ impl Client {
         self.commit_as("commit", transaction).await
     }
 
-    /// Commits a transaction whose effect nobody else can bring about, so that the conditions of
-    /// `receipt` tell whether an unanswered try was applied.
+    /// Commits a transaction, and resolves an unknown outcome by checking the conditions of
+    /// `receipt`. They must hold exactly when this transaction was applied, so nobody else may be
+    /// able to make them true.
     pub(crate) async fn commit_with_receipt(
         &self,
         operation: &'static str,

@@ -49,7 +49,8 @@ impl Election {
         Ok(self.client.lock(self.key.clone()?).queue().await?.into_iter().next())
     }
 
-    /// The present leader, then each change of leader. A very short reign may go unseen.
+    /// The present leader, then each change of leader. A leader that lasts only a moment may be
+    /// missed.
     ///
     /// Like a [`Subscription`](crate::Subscription), the stream outlasts lost connections.
     pub async fn observe(
@@ -59,7 +60,8 @@ impl Election {
         let election = self.clone();
         Ok(Box::pin(async_stream::try_stream! {
             let mut reported = None;
-            // Events only say when to look: not every store keeps their order across keys.
+            // An event only triggers a new read of the queue, because not every store orders events
+            // across keys.
             for await events in tickets.ready_chunks(1024) {
                 events.into_iter().try_for_each(|event| event.map(drop))?;
                 let Some(leader) = retry_until_available(|| election.leader()).await? else { continue };
@@ -72,7 +74,7 @@ impl Election {
     }
 }
 
-/// Being the leader. Dropping it resigns in the background.
+/// Held by the leader. Dropping it resigns in the background.
 ///
 /// It can be lost like a [`LockGuard`], and is protected in the same ways.
 #[derive(Debug)]
@@ -80,17 +82,18 @@ impl Election {
 pub struct Leadership(LockGuard);
 
 impl Leadership {
-    /// A number above those of all earlier leaders.
+    /// The fencing token: a number that is higher than that of every earlier leader.
     pub fn token(&self) -> FencingToken {
         self.0.token()
     }
 
-    /// What makes a [`Transaction`](crate::Transaction::fenced) depend on this leadership.
+    /// A fence that makes a [`Transaction`](crate::Transaction::fenced) fail once the leadership is
+    /// lost.
     pub fn fence(&self) -> &Fence {
         self.0.fence()
     }
 
-    /// Whether this is still the leader, by the clock.
+    /// Whether this is still the leader. Like [`LockGuard::is_held`], it checks the clock.
     pub fn is_held(&self) -> bool {
         self.0.is_held()
     }

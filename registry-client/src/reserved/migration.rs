@@ -1,10 +1,10 @@
-//! The keys under `/.registry` that serve a move. Their names and JSON are a stored format.
+//! The keys under `/.registry` that a migration uses. Their names and JSON are a stored format.
 
 use rollkeep_api::{Key, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// Names one try at moving a namespace.
+/// Identifies one run of a migration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct MigrationId(Uuid);
@@ -15,19 +15,21 @@ impl MigrationId {
     }
 }
 
-/// The keys through which a migrator and the clients talk.
+/// The keys through which the migrator and the clients communicate.
 pub(crate) struct MigrationKeys {
-    /// In the source, a random name that the first migrator gives it.
+    /// In the source: a random ID for the namespace, written by the first migrator.
     pub(crate) identity: Key,
-    /// In the source, the directory of `plan` and `freeze`.
+    /// In the source: the directory that holds `plan` and `freeze`.
     pub(crate) instructions: Key,
-    /// The migrator's ephemeral key that holds the [`MigrationId`], or null until the target is marked.
+    /// The migrator's ephemeral key with the [`MigrationId`]. Its value is null until the target is
+    /// marked as receiving.
     pub(crate) plan: Key,
-    /// The migrator's ephemeral key during which no client gets a record.
+    /// The migrator's ephemeral key that stops writes: while it exists, no client can store a new
+    /// record.
     pub(crate) freeze: Key,
-    /// In the source, each session's ephemeral [`PlanReply`] to the latest plan.
+    /// In the source: each session's ephemeral [`PlanReply`] to the latest plan.
     pub(crate) replies: Key,
-    /// In the target, a key for each client that has yet to arrive.
+    /// In the target: one key for each client that has not arrived yet.
     pub(crate) awaited: Key,
 }
 
@@ -48,12 +50,12 @@ impl MigrationKeys {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PlanReply {
     pub(crate) id: MigrationId,
-    /// The name that the client will arrive under.
+    /// The name of the client's key under [`MigrationKeys::awaited`].
     pub(crate) client: Uuid,
     pub(crate) obstacle: Option<Obstacle>,
 }
 
-/// Why a client cannot follow a move.
+/// Why a client cannot follow a migration.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Obstacle {

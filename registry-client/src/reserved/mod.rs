@@ -1,4 +1,5 @@
-//! The client's own keys under `/.registry`. Their names and JSON are a stored format.
+//! The keys that Rollkeep itself keeps under `/.registry`. Their names and JSON are a stored
+//! format.
 
 pub(crate) mod migration;
 
@@ -22,12 +23,12 @@ pub(crate) fn is_hidden(key: &Key) -> bool {
     key.segments().next().is_some_and(is_reserved)
 }
 
-/// The namespace inside the caller's that has this key among its records.
+/// If `key` lies in the `.registry` directory of a nested namespace, returns that namespace.
 pub(crate) fn inner_namespace(key: &Key) -> Option<Key> {
     key.ancestors().find(|it| it.name() == DIRECTORY)?.parent()
 }
 
-/// What holds for a whole namespace. While the key is absent, the default does.
+/// The settings of a whole namespace. If the key is absent, the defaults apply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct NamespaceRecord {
     format: u32,
@@ -37,14 +38,14 @@ pub(crate) struct NamespaceRecord {
     pub(crate) offset: u64,
     #[serde(default)]
     pub(crate) state: NamespaceState,
-    /// The latest move into or out of the namespace.
+    /// The latest migration into or out of the namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_move: Option<MigrationId>,
-    /// In a namespace that is receiving, the identity of the source. Only a move from there may
-    /// take it over, since an earlier one may have been decided.
+    /// While the namespace is receiving, the identity of the source. Only a migration from that
+    /// source may take the namespace over, because an earlier one may already be decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) source: Option<Uuid>,
-    /// In a namespace that has moved, the least offset of the one that it moved to.
+    /// Once the namespace has moved, the lowest offset that the target may have.
     #[serde(default)]
     pub(crate) next_offset: u64,
     /// The version of the record, as it was read.
@@ -57,7 +58,7 @@ pub(crate) struct NamespaceRecord {
 pub(crate) enum NamespaceState {
     #[default]
     Open,
-    /// The target of a move that may not be decided yet.
+    /// The target of a migration that may not be decided yet.
     Receiving,
     Moved,
 }
@@ -101,7 +102,7 @@ impl NamespaceRecord {
         self.revision.is_some()
     }
 
-    /// The record of an open namespace whose versions are all above `number`.
+    /// This record, changed to be open and to give only versions above `number`.
     pub(crate) fn opened(&self, number: u64) -> Self {
         Self { state: NamespaceState::Open, offset: self.offset.max(number), ..self.clone() }
     }
@@ -114,7 +115,7 @@ impl NamespaceRecord {
         Self { state: NamespaceState::Moved, last_move: Some(id), next_offset, ..self.clone() }
     }
 
-    /// Holds while the record, stored under `key`, is still the one that was read.
+    /// The condition that the record under `key` has not changed since it was read.
     pub(crate) fn unchanged(&self, key: Key) -> Condition {
         match self.revision {
             Some(revision) => Condition::Version(key, revision),
@@ -123,7 +124,8 @@ impl NamespaceRecord {
     }
 }
 
-/// The value of a client's record.
+/// The value of a client's record: an ephemeral key that says who the client is. Each of the
+/// client's writes requires that this key exists.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ClientRecord {
     pub(crate) name: String,

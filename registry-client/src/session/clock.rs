@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A moment on two monotonic clocks: tokio's, which tests can pause and advance, and the
-/// platform's, which runs through a suspend. It has passed once it has on either.
+/// A point in time on two monotonic clocks: tokio's, which tests can pause and advance, and the
+/// platform's, which keeps running while the machine is suspended. It counts as passed when either
+/// clock has passed it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Moment {
     runtime: Instant,

@@ -11,7 +11,8 @@ use tokio::{
 use super::{backoff::Backoff, clock::Moment, lease::Lease};
 use crate::reserved::NamespaceRecord;
 
-/// The most by which the client gives up before the store can.
+/// The client stops relying on a session a little before the store may end it: by a quarter of the
+/// timeout, but by no more than this.
 const LONGEST_MARGIN: Duration = Duration::from_secs(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 
@@ -26,7 +27,7 @@ pub(crate) struct OpenSession {
     interval: Duration,
 }
 
-/// What the heartbeats have shown so far.
+/// The result of the heartbeats so far.
 #[derive(Clone)]
 pub(crate) struct HeartbeatStatus {
     pub(crate) lease: Lease,
@@ -58,7 +59,7 @@ impl OpenSession {
         self.heartbeats.borrow().lease.clone()
     }
 
-    /// Gives the session up, whether or not the store still has it.
+    /// Stops using the session, whether or not the store still has it.
     pub(crate) fn abandon(&self, cause: Error) {
         let _ = self.abandoned.set(cause);
         self.lease().end();
@@ -88,7 +89,7 @@ impl OpenSession {
                     Err(cause) if cause.kind() == ErrorKind::SessionExpired => return cause,
                     Err(cause) => self.report(cause),
                 }
-                // The nearer the deadline, the more often it is worth trying.
+                // Tries more often as the deadline comes nearer.
                 let pause = match self.lease().remaining() {
                     Duration::ZERO => backoff.next(),
                     left => backoff.next().min(left / 4).max(SHORTEST_PAUSE),
@@ -105,8 +106,8 @@ impl OpenSession {
         }
     }
 
-    /// One heartbeat. After an interval it counts as failed, but a slow store may still answer
-    /// within a third of the timeout; then the link is taken for dead.
+    /// Sends one heartbeat. Without a reply after one interval, it reports a failure but keeps
+    /// waiting, since the store may only be slow. It gives up after a third of the session timeout.
     async fn send_heartbeat(&self) -> Result<()> {
         let unanswered = || Error::new(ErrorKind::Unavailable, "a heartbeat was not answered");
         let mut request = pin!(self.registry.heartbeat());

@@ -10,8 +10,9 @@ use super::clock::Moment;
 /// tokio's timers stop during a suspend, so a wait looks at the clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
-/// Lasts until its deadline, which heartbeats push on, or until it is ended. Once it is seen to
-/// have lapsed it never lives again; a session that turns out to be kept gets a new lease.
+/// A lease lasts until its deadline, which heartbeats extend, or until it is ended. A lease that
+/// has run out is never extended again. If the store has kept the session, the client makes a new
+/// lease.
 #[derive(Debug, Clone)]
 pub(crate) struct Lease {
     deadline: Arc<Mutex<Moment>>,
@@ -42,7 +43,7 @@ impl Lease {
         if self.ended.is_cancelled() { Duration::ZERO } else { self.deadline.lock().remaining() }
     }
 
-    /// Reads the clock, so it is right in the first instruction after a pause.
+    /// Checks the clock, so it is correct even straight after the process was paused.
     pub(crate) fn is_live(&self) -> bool {
         !self.remaining().is_zero()
     }
@@ -56,7 +57,7 @@ impl Lease {
         self.ended.cancelled().await;
     }
 
-    /// Completes at the deadline or the end, relying on no other task.
+    /// Completes when the deadline passes or the lease is ended. It depends on no other task.
     pub(crate) async fn lapsed(&self) {
         while self.is_live() {
             let delay = self.remaining().min(LONGEST_SLEEP);

@@ -1,4 +1,5 @@
-//! One unbroken span of being connected, and the translation between its keys and the store's.
+//! A session under one lease, and the translation between the application's keys and versions and
+//! the store's.
 
 use std::{
     sync::{
@@ -17,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 use super::{heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys};
 use crate::reserved::ClientRecord;
 
-/// A session under one lease. What was acquired through a link is lost when its lease lapses.
+/// A session under one lease. Locks that were acquired through a link are lost when its lease runs
+/// out.
 pub(crate) struct Link {
     pub(crate) session: Arc<OpenSession>,
     pub(crate) lease: Lease,
@@ -31,10 +33,11 @@ pub(crate) struct Link {
     /// Held for reading by each commit under way.
     pub(super) writing: tokio::sync::RwLock<()>,
     pub(super) record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
-    /// The stored key of the record that commits are conditional on. `None` while a request sent
-    /// under the last one may still land.
+    /// The store's key of the record that each commit requires. `None` after a request got no
+    /// reply, until a new record has replaced the old one.
     pub(super) current_record: Mutex<Option<Key>>,
-    /// A revision that the store has reached, so any commit sent from now on gets a higher one.
+    /// A revision that the store has already reached. Any commit that is sent from now on gets a
+    /// higher one.
     pub(super) floor: Arc<AtomicU64>,
 }
 
@@ -56,13 +59,13 @@ impl Link {
         }
     }
 
-    /// A version below that of any commit sent after this call.
+    /// A version that is lower than the version of any commit sent after this call.
     pub(crate) fn floor(&self) -> Version {
         self.version(Version::new(self.floor.load(Ordering::Acquire)))
     }
 
-    /// Waits for the store's answer while the lease lasts, and at most `patience`.
-    /// Silence is an error of the kind `silence`.
+    /// Waits for the store's reply until the lease ends or `time_limit` is over. If there is no
+    /// reply by then, it fails with `kind_without_reply`.
     pub(super) async fn await_reply<T>(
         &self,
         time_limit: Duration,
@@ -81,7 +84,7 @@ impl Link {
         })
     }
 
-    /// Makes the client open a new session. Returns the error for the call that found the cause.
+    /// Makes the client open a new session. Returns the error for the current call.
     pub(crate) fn abandon(&self, why: &str) -> Error {
         let error = Error::new(ErrorKind::Unavailable, why);
         self.session.abandon(error.clone());

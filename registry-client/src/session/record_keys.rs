@@ -1,4 +1,4 @@
-//! Which of its records a client may have in the store.
+//! Tracks the keys under which the client may have a record in the store.
 
 use std::collections::VecDeque;
 
@@ -6,14 +6,15 @@ use rollkeep_api::{Key, Result, SessionId};
 
 use crate::reserved::ClientRecord;
 
-/// How many records whose creation went unanswered are remembered, to be removed.
+/// How many unanswered requests to create a record are remembered, so that those records can be
+/// removed.
 const UNANSWERED_KEPT: usize = 8;
 
-/// The records that this client may have in the store, across its sessions.
+/// The keys of the records that this client may have in the store, across its sessions.
 ///
-/// Every commit is conditional on a record, so deleting one stops all requests sent under it from
-/// landing late. An epoch is used only once the one request that creates it was answered; a late
-/// request can therefore bring back no record that a write depends on.
+/// Every commit requires the client's current record, so deleting that record stops all earlier
+/// requests from being applied late. A key is used only after the one request that creates it got a
+/// reply. So a late request can never create a record that a write depends on.
 #[derive(Debug, Default)]
 pub(crate) struct RecordKeys {
     last: u64,
@@ -22,7 +23,7 @@ pub(crate) struct RecordKeys {
 }
 
 impl RecordKeys {
-    /// The key of a new record, and the earlier ones that go in the same commit.
+    /// Returns the key for a new record, and the earlier keys to delete in the same commit.
     pub(crate) fn propose(&mut self, session: SessionId) -> Result<(Key, Vec<Key>)> {
         self.last += 1;
         let key = ClientRecord::directory()?.join(&format!("{session}-{}", self.last))?;

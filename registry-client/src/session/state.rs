@@ -23,9 +23,10 @@ pub enum ConnectionState {
     Connected,
     /// A heartbeat failed. Locks and registrations are still held.
     Suspended,
-    /// The deadline passed. Locks are lost, and nothing can be relied on until the client is back.
+    /// No heartbeat was confirmed in time. Locks are lost, and other clients may see this one as
+    /// gone.
     Disconnected,
-    /// The client has ended, for good.
+    /// The client has ended, and will not connect again.
     Closed,
 }
 
@@ -83,13 +84,13 @@ impl Health {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum StateChange {
-    /// A heartbeat failed. All is still held.
+    /// A heartbeat failed. Locks and registrations are still held.
     #[non_exhaustive]
     Suspended {
         /// Why it failed.
         cause: Error,
     },
-    /// The deadline passed or the session ended. Locks are lost.
+    /// No heartbeat was confirmed in time, or the session ended. Locks are lost.
     #[non_exhaustive]
     Disconnected {
         /// The last failure.
@@ -98,8 +99,8 @@ pub enum StateChange {
     /// The client is connected again, and its registrations are published.
     #[non_exhaustive]
     Reconnected {
-        /// Whether it is the same session, so that nobody saw this client leave. Locks are
-        /// lost all the same if `Disconnected` came before.
+        /// Whether it is the same session, so that nobody saw this client leave. Even then, locks
+        /// are lost if `Disconnected` came before.
         session_kept: bool,
     },
     /// The client has ended. This is the last change.

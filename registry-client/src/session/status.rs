@@ -1,4 +1,4 @@
-//! Whether the client is connected, and telling those who wait for that to change.
+//! Holds the connection state, and tells listeners when it changes.
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -29,7 +29,7 @@ pub(super) enum Phase {
 }
 
 impl SessionManager {
-    /// Waits for a link that is live. Fails only once the client has ended.
+    /// Waits for a link whose lease is live. Fails only if the client has ended.
     pub(crate) async fn link(&self) -> Result<Arc<Link>> {
         let mut status = self.status.subscribe();
         loop {
@@ -111,7 +111,7 @@ impl SessionManager {
         }
     }
 
-    /// Whether the client ended because it was told to, and not by giving up.
+    /// Whether the client ended because it was closed or dropped, and not because it gave up.
     pub(crate) fn was_closed_by_application(reason: &Error) -> bool {
         reason.kind() == ErrorKind::Closed && std::error::Error::source(reason).is_none()
     }
@@ -135,8 +135,8 @@ impl SessionManager {
         self.closing.cancel();
     }
 
-    /// Changes the status, then tells listeners and the log of the change that results, if any.
-    /// The status of a client that has ended never changes.
+    /// Changes the status. If `change` returns a state change, it is logged and sent to the
+    /// listeners. The status of a client that has ended never changes.
     pub(super) fn update(&self, change: impl FnOnce(&mut Status) -> Option<StateChange>) {
         let mut result = None;
         self.status.send_if_modified(|status| {

@@ -26,7 +26,8 @@ use super::{
 };
 use crate::{StateChange, config::Resolved};
 
-/// How long the store may take to confirm the end of a session. It expires there in any case.
+/// How long to wait for the store to confirm that a session is closed. Without that, the session
+/// still expires.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Starts connecting in the background. The client runs until it is closed or gives up.
@@ -52,7 +53,7 @@ async fn run(supervisor: Supervisor) {
     let manager = &supervisor.manager;
     let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
     let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
-    // Holders hear that they hold nothing before the store can hand anything on.
+    // Lock holders must learn of their loss before the store can give a lock to anyone else.
     let session = supervisor.session.lock().clone();
     if let Some(session) = &session {
         session.lease().end();
@@ -86,7 +87,7 @@ impl Drop for Supervisor {
 }
 
 impl Supervisor {
-    /// Keeps the client connected until it has to end, and returns why it has to.
+    /// Keeps the client connected until it has to end, and returns the reason.
     async fn supervise(&self) -> Error {
         let closed = self.manager.closing.cancelled();
         tokio::select! {
@@ -98,7 +99,8 @@ impl Supervisor {
         }
     }
 
-    /// Opens one session after another. Returns only a failure that waiting cannot mend.
+    /// Opens a new session whenever the last one has ended. Returns only on an error that waiting
+    /// cannot fix.
     async fn open_sessions(&self) -> Error {
         let mut backoff = self.backoff();
         loop {
@@ -142,7 +144,8 @@ impl Supervisor {
         Ok(session)
     }
 
-    /// Makes a link of each lease that the session's heartbeats earn.
+    /// Each time heartbeats confirm the session again, restores the client's state and reports it
+    /// as connected. Returns only on an error that waiting cannot fix.
     async fn maintain_session(&self, session: &Arc<OpenSession>) -> Error {
         let mut heartbeats = session.heartbeats.subscribe();
         let mut backoff = self.backoff();
@@ -174,7 +177,7 @@ impl Supervisor {
             let unanswered =
                 || Error::new(ErrorKind::Unavailable, "no heartbeat was confirmed in time");
             self.set_disconnected(cause.unwrap_or_else(unanswered));
-            // Lets `give_up` see even a disconnection that could be mended at once.
+            // Lets `give_up` see the disconnection, even if the next link is ready at once.
             tokio::task::yield_now().await;
         }
     }
@@ -228,7 +231,8 @@ impl Supervisor {
         }
     }
 
-    /// A client that only reads would otherwise never learn that the revision was raised.
+    /// Checks the records once in each session timeout. Without this, a client that only reads
+    /// would never learn that the revision was raised.
     async fn check_records(&self, link: &Arc<Link>) {
         loop {
             sleep(link.session.timeout()).await;
@@ -236,7 +240,7 @@ impl Supervisor {
         }
     }
 
-    /// Completes when the client has been without a link for as long as it may.
+    /// Completes when the client has been disconnected for longer than its settings allow.
     async fn give_up(&self) -> Error {
         let options = self.manager.options();
         let mut status = self.manager.status.subscribe();
@@ -273,7 +277,8 @@ impl Supervisor {
         }
     }
 
-    /// Keeps the cause for calls that time out, or returns it if trying again is no use.
+    /// Stores the cause, so that calls that time out can report it. Returns it as an error if
+    /// trying again cannot help.
     fn note_failure(&self, cause: Error) -> Result<()> {
         let is_starting = self.manager.session().is_none();
         match cause.kind() {

@@ -54,7 +54,8 @@ impl SessionManager {
         self.context(operation, key, result)
     }
 
-    /// Says which call an error came from, and counts it. A key that the error names is kept.
+    /// Adds the call's name, back end and key to an error, and counts the error. If the error
+    /// already names a key, that key is kept.
     pub(crate) fn context<T>(
         &self,
         operation: &'static str,

@@ -24,8 +24,8 @@ const IN_FLIGHT: usize = 4;
 /// Nothing is written until the whole file is checked. Entries that the store already has with
 /// the same value are passed over, so an import that was interrupted can be run again.
 ///
-/// If the store's versions are not yet above the file's, it first
-/// [raises](Client::raise_revision) them, which costs the store's clients their locks.
+/// If the store's versions are not yet above the file's, the import first
+/// [raises](Client::raise_revision) them. The store's clients then lose their locks.
 ///
 /// ```
 /// # use rollkeep::export::Import;
@@ -212,7 +212,7 @@ impl Index {
         self.lines.binary_search_by_key(&self.digest(key), |line| line.key).ok()
     }
 
-    /// 128 bits, so that two keys are never taken for one.
+    /// A hash of 128 bits, so that a collision between two keys is practically impossible.
     fn digest(&self, key: &Key) -> [u64; 2] {
         [0u8, 1].map(|salt| self.hasher.hash_one((salt, key)))
     }

@@ -13,11 +13,11 @@ pub use self::import::{Import, Progress};
 use crate::{Client, input::to_json};
 
 impl Client {
-    /// The lines, without their line ends, of a file with the persistent entries at and below a
-    /// key. [`Import`] reads it.
+    /// Exports the persistent entries at and below a key, as the lines of a file that [`Import`]
+    /// reads. The lines have no line ends.
     ///
-    /// Like [`scan`](Self::scan), it is streamed, in any order, and no snapshot. The last line
-    /// marks the file as complete.
+    /// Like [`scan`](Self::scan), it streams the entries in any order, and is not a snapshot. The
+    /// last line marks the file as complete.
     pub fn export<K: IntoKey>(
         &self,
         key: K,

@@ -1,4 +1,4 @@
-//! Copying the persistent entries, and proving the copy.
+//! Copies the persistent entries to the target, and verifies the copy.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -20,7 +20,7 @@ pub(super) struct TargetCopy<'a> {
     target: &'a Client,
     /// The condition of every write to the target.
     guard: Transaction,
-    /// The target's keys; `None` for one that an earlier try has left.
+    /// The target's keys. The value is `None` for a key that an earlier run left behind.
     keys: BTreeMap<Key, Option<Copied>>,
     /// The sessions whose ephemeral keys the last pass found, with one key of each.
     owners: HashMap<SessionId, Key>,
@@ -116,8 +116,9 @@ impl<'a> TargetCopy<'a> {
         transactions.try_for_each_concurrent(IN_FLIGHT, send).await
     }
 
-    /// Deletes what the last pass did not find. A key can only go with all that is below it;
-    /// returns whether that took any entry that the source has.
+    /// Deletes the keys that the last pass did not find in the source. Deleting a key also deletes
+    /// the keys below it. Returns true if that removed a key that the source has, which must then
+    /// be copied again.
     async fn delete_stale(&mut self) -> Result<bool> {
         let is_stale =
             |copied: &Option<Copied>| copied.as_ref().is_none_or(|copied| copied.pass != self.pass);

@@ -1,4 +1,4 @@
-//! The steps of a move, from the migrator's side.
+//! The steps of a migration, from the migrator's side.
 
 use futures::{Stream, TryStreamExt};
 use rollkeep_api::{Bytes, Condition, Error, ErrorKind, Key, Result, Version, Write};
@@ -49,7 +49,8 @@ impl<'a> Migrator<'a> {
             }
             let identity = source.get_reserved(&keys.identity).await?.map(|it| it.json()).transpose()?;
             self.check_stores(&at_source, &at_target, identity).await?;
-            // The mark comes after the plan, so that a second migrator disturbs nothing.
+            // The target is marked only after the plan is stored, so that a second migrator fails
+            // before it changes anything.
             let mut first = Transaction::new().requiring(at_source.unchanged(NamespaceRecord::key()?));
             let mut identity = identity;
             if identity.is_none() && !is_dry_run {
@@ -61,7 +62,7 @@ impl<'a> Migrator<'a> {
             let planned = self.instruct_clients(&keys.plan, None, first).await?;
             let marked = self.mark_target(&at_target, identity).await?;
             let ready = async {
-                // One may have connected just before the mark.
+                // A client may have connected to the target just before it was marked.
                 self.refuse_clients_of_target().await?;
                 let _ = self.instruct_clients(&keys.plan, Some(id), planned.clone()).await?;
                 readiness::await_replies(source, id).await
@@ -120,7 +121,7 @@ impl<'a> Migrator<'a> {
             {
                 return Err(refusal("the target holds an unfinished move from another source"));
             }
-            // What an earlier try has left is brought in line with the source.
+            // The copy will correct whatever an earlier run left behind.
             NamespaceState::Receiving => {}
             NamespaceState::Open => {
                 if let Some(entry) = self.target.scan("/").try_next().await? {
@@ -132,7 +133,7 @@ impl<'a> Migrator<'a> {
     }
 
     async fn refuse_clients_of_target(&self) -> Result<()> {
-        // A migrator that was killed lingers for a moment, and is no obstacle.
+        // The session of a migrator that was killed remains for a moment, and is ignored.
         let is_obstacle =
             |client: &ClientInfo| !client.is_migrator || client.session == self.source.session().id;
         match self.target.clients().await?.into_iter().find(is_obstacle) {
@@ -142,8 +143,8 @@ impl<'a> Migrator<'a> {
         }
     }
 
-    /// Writes an order to the clients, which lasts as long as this migrator's session. Returns the
-    /// condition that it still stands.
+    /// Writes the plan or the freeze, as an ephemeral key of this migrator. Returns the condition
+    /// that the migrator still owns that key.
     async fn instruct_clients(
         &self,
         key: &Key,
@@ -190,7 +191,7 @@ impl<'a> Migrator<'a> {
         self.target.commit_as("migrate", marked.clone().writing(write)).await.map(drop)
     }
 
-    /// Tells the clients that arrive in the target whom they are waiting for.
+    /// Stores in the target the list of clients that are expected there.
     async fn announce(
         &self,
         keys: &MigrationKeys,
@@ -201,7 +202,8 @@ impl<'a> Migrator<'a> {
         let earlier = self.target.list_reserved(awaited).await?.into_iter().map(|entry| entry.key);
         self.target.delete_keys(earlier.collect(), marked).await?;
         let mut batches = Batches::new(marked.clone());
-        // An answer goes with its session, so nobody waits for a client that has ended meanwhile.
+        // A reply is removed with its session, so nobody waits for a client that has ended
+        // meanwhile.
         let replies = self.source.list_reserved(&keys.replies).await?;
         for client in replies.iter().filter_map(|reply| ready.get(&reply.owner?)) {
             let write = Write::Put(awaited.join(&client.to_string())?, Bytes::new());
@@ -243,7 +245,7 @@ impl<'a> Migrator<'a> {
         }
     }
 
-    /// Opens the target, unless a client has.
+    /// Opens the target, unless a client has already opened it.
     async fn open_target(&self, id: Option<MigrationId>, offset: u64) -> Result<()> {
         let record = self.target.namespace_record().await?;
         if record.last_move != id {

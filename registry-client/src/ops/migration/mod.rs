@@ -70,7 +70,7 @@ pub enum Step {
         /// How many entries both have.
         entries: usize,
     },
-    /// The source says that the registry has moved. There is no way back.
+    /// The source is marked as moved. The migration can no longer be undone.
     Decided,
     /// The target is open.
     #[non_exhaustive]
@@ -117,8 +117,8 @@ impl Migration {
         Self { is_dry_run: true, ..self }
     }
 
-    /// Does the move as the stream is read, so read on at once: the cluster waits from
-    /// [`Step::Frozen`] to [`Step::Decided`].
+    /// Runs the migration as the stream is read. Keep reading without delay: the cluster cannot
+    /// write from [`Step::Frozen`] to [`Step::Decided`].
     ///
     /// A refusal, such as a target that is not empty, is an error of the kind
     /// [`ConditionFailed`](ErrorKind::ConditionFailed). Run again after a decision, it completes
@@ -137,7 +137,8 @@ impl Migration {
                     }
                 }
             }
-            // This is what thaws the source after a failure, so it comes before the error.
+            // Closing the session ends the freeze after a failure, so it comes before the error is
+            // returned.
             let _ = source.close().await;
             if let Ok(target) = target {
                 let _ = target.close().await;
@@ -159,7 +160,8 @@ impl Migration {
     }
 }
 
-/// The migrator's session timeout is how long a freeze outlives a killed migrator, so it is short.
+/// Gives the migrator a short session timeout, because a freeze lasts that long after the migrator
+/// is killed.
 fn for_migrator(config: &Config, block: &str) -> Config {
     let key = |setting: Setting| format!("{block}{}", setting.name);
     config

@@ -1,4 +1,4 @@
-//! Finding out who is in the source, and waiting for them.
+//! Checks that the source's clients can follow the migration, and waits for them to stop.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,7 +21,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long a client has to answer a plan, beyond the time that connecting may take.
 const REPLY_TIME: Duration = Duration::from_secs(5);
 
-/// The sessions that can follow a move, and the names that their clients will arrive under.
+/// The sessions that can follow the migration, each with the ID under which its client is awaited
+/// in the target.
 pub(super) type ReadyClients = HashMap<SessionId, Uuid>;
 
 /// Refuses while the source has an ephemeral key that no Rollkeep client owns.
@@ -85,7 +86,8 @@ pub(super) async fn await_replies(source: &Client, id: MigrationId) -> Result<Re
     }
 }
 
-/// Waits until no other client has a record, so that none can write or believes it holds a lock.
+/// Waits until no other client has a record. Then none of them can write, and none thinks that it
+/// holds a lock.
 pub(super) async fn await_clients_stopped(source: &Client, ready: &ReadyClients) -> Result<()> {
     let began = Instant::now();
     loop {
@@ -95,7 +97,7 @@ pub(super) async fn await_clients_stopped(source: &Client, ready: &ReadyClients)
         }
         let problem = |client: &ClientInfo| match ready.contains_key(&client.session) {
             false => Some(describe(client, LATE)),
-            // By then a silent client's session would have ended.
+            // The session of a client that had crashed would have expired by now.
             true if began.elapsed() > client.timeout * 2 + REPLY_TIME => {
                 Some(describe(client, "does not stop"))
             }

@@ -12,15 +12,16 @@ use crate::{
     session::{Access, Attempt, REWATCH_PAUSE, SessionManager},
 };
 
-/// How long a lock is held before its ticket is watched. Most are released sooner, at no cost.
+/// How long a lock is held before the client starts to watch its ticket. Most locks are released
+/// sooner, and so never cost a watch.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
 
 /// A held lock. Dropping the guard releases the lock in the background.
 ///
-/// The lock can be lost: when the client is cut off for too long, or an operator deletes its
-/// ticket. That is final. Stop the work on [`lost`](Self::lost), and protect its effects with
-/// [`fence`](Self::fence) in the registry and with [`token`](Self::token) elsewhere, since a
-/// process can be paused between any check and its next step.
+/// The lock is lost if the client is cut off for too long, or if an operator deletes its ticket. A
+/// lost lock never comes back. Stop the work when [`lost`](Self::lost) completes. A process can be
+/// paused between a check and its next step, so also protect the work's effects: with
+/// [`fence`](Self::fence) in the registry, and with [`token`](Self::token) in other systems.
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct LockGuard(Arc<Held>);
 
@@ -57,37 +58,39 @@ impl LockGuard {
         self.0.fence.condition().key()
     }
 
-    /// A number above those of all earlier holders.
+    /// The fencing token: a number that is higher than that of every earlier holder.
     pub fn token(&self) -> FencingToken {
         self.0.token
     }
 
-    /// What makes a [`Transaction`](crate::Transaction::fenced) depend on this guard.
+    /// A fence that makes a [`Transaction`](crate::Transaction::fenced) fail once this lock is
+    /// lost.
     pub fn fence(&self) -> &Fence {
         &self.0.fence
     }
 
-    /// Whether the lock is still held. It reads the clock, so it is already false in the first
-    /// instruction after a long pause.
+    /// Whether the lock is still held. This checks the clock, so it is correct even straight after
+    /// the process was paused.
     pub fn is_held(&self) -> bool {
         self.0.queued.lease().is_live()
     }
 
     /// Completes once the lock is lost or released.
     ///
-    /// While the process runs, that is before the store can hand the lock on by expiry, and soon
-    /// after an operator has deleted the ticket.
+    /// If the session expires while the process is running, this completes before the store can
+    /// give the lock to another contender. If an operator deletes the ticket, it completes soon
+    /// afterwards.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         let lease = self.0.queued.lease().clone();
         async move { lease.lapsed().await }
     }
 
-    /// Another guard of the same hold. The lock is released with the last of them.
+    /// Returns another guard for the same acquisition. The lock is released with the last guard.
     pub fn reenter(&self) -> Self {
         Self(self.0.clone())
     }
 
-    /// Gives this guard up and, if it is the last, waits until the store has released the lock.
+    /// Drops this guard. If it is the last one, waits until the store has released the lock.
     ///
     /// Releasing a lost lock is no error, and never touches the new holder.
     ///

@@ -24,11 +24,11 @@ use crate::{
     session::{Access, Attempt, REWATCH_PAUSE},
 };
 
-/// A way to contend for a lock. Making one does not touch the store.
+/// A handle for acquiring a lock. Creating it does not contact the store.
 ///
-/// Each contender adds an ephemeral ticket directly below the lock's key, and they hold in the
-/// order of their tickets. Every call contends, also within one process; see
-/// [`LockGuard::reenter`].
+/// Each contender adds an ephemeral key, its ticket, directly below the lock's key. Contenders get
+/// the lock in the order of their tickets. Every call is a new contender, even within one process.
+/// To share a held lock, see [`LockGuard::reenter`].
 ///
 /// ```
 /// # use rollkeep::{Client, Transaction};
@@ -90,7 +90,7 @@ impl Client {
     }
 }
 
-/// Where a ticket stands after a look at the queue.
+/// A ticket's position in its queue.
 enum QueuePosition {
     Holds,
     Behind(Vec<Key>),
@@ -98,7 +98,7 @@ enum QueuePosition {
 }
 
 impl Lock {
-    /// Sets what the ticket says of its contender, instead of the client's name.
+    /// Sets the ticket's value, which others see in the queue. The default is the client's name.
     pub fn with_value(self, value: impl AsRef<[u8]>) -> Self {
         let value = self.key.clone().and_then(|key| input::value(&key, value.as_ref()));
         Self { value, ..self }
@@ -111,7 +111,7 @@ impl Lock {
         self.in_task(async move { lock.wait_until_held(&SetOnce::new()).await }).await
     }
 
-    /// Takes the lock if that needs no waiting for another contender.
+    /// Takes the lock if it is free, and otherwise returns `None` without waiting.
     pub async fn try_acquire(&self) -> Result<Option<LockGuard>> {
         let lock = self.clone();
         self.in_task(async move { lock.contend(None).await }).await
@@ -213,7 +213,7 @@ impl Lock {
         manager.observe("lock", Some(key), manager.retry(try_once)).await
     }
 
-    /// Whether the ticket holds. Fails as `Unavailable` if the ticket is lost.
+    /// Returns whether the ticket holds the lock. Fails as `Unavailable` if the ticket is lost.
     async fn await_turn(
         &self,
         attempt: &Attempt,
@@ -224,7 +224,8 @@ impl Lock {
     ) -> Result<bool> {
         let wait = found_taken.is_some();
         loop {
-            // A waiter outlasts its first attempt, which may have had only a moment left.
+            // A waiter needs a new deadline, since the first attempt may have had almost no time
+            // left.
             let renewed = self.client.manager.attempt_on(attempt.link.clone());
             let attempt = if wait { &renewed } else { attempt };
             let moved = match self.position_in_queue(attempt, lock, ticket).await {
@@ -276,7 +277,7 @@ impl Lock {
     }
 }
 
-/// A key with room for a ticket below it.
+/// Checks a lock's key, which must leave room for a ticket's name below it.
 pub(crate) fn lock_key(key: impl IntoKey) -> Result<Key> {
     const BYTES: usize = limits::KEY_BYTES - 1 - limits::TICKET_NAME_BYTES;
     const SEGMENTS: usize = limits::KEY_SEGMENTS - 1;

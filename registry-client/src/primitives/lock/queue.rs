@@ -15,16 +15,16 @@ use crate::{input, session::Attempt};
 pub struct Contender {
     /// The ticket's key. Deleting it takes the lock from its holder.
     pub ticket: Key,
-    /// Whom it can hold the lock beside.
+    /// Whether it wants the lock exclusively or shared.
     pub kind: TicketKind,
     /// Whether it holds the lock, as opposed to waiting. Of a semaphore's holders, only the oldest
     /// is marked.
     pub holds: bool,
     /// The fencing token that it has, or will have.
     pub token: FencingToken,
-    /// The session that it ends with.
+    /// The session that owns the ticket.
     pub session: SessionId,
-    /// What the contender says of itself: by default its client's name.
+    /// The ticket's value: by default the name of the contender's client.
     pub value: Bytes,
 }
 
@@ -34,8 +34,8 @@ pub(super) fn token(ticket: &Entry) -> FencingToken {
 
 /// The tickets of a lock, oldest first.
 ///
-/// The listing is no snapshot, but tickets older than one that is already stored can only go. So
-/// one that is missing from the listing is gone.
+/// The listing is not a snapshot. That is safe, because no new ticket can appear ahead of one that
+/// is already stored. If an earlier ticket is missing from the listing, it has been removed.
 pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>> {
     let contender = |entry: Entry| {
         Some(Contender {
@@ -55,8 +55,9 @@ pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>
     Ok(queue)
 }
 
-/// The tickets of which one at least must go before a ticket of `kind` behind `ahead` can hold:
-/// the nearest `permits` that it cannot hold beside. `None` if it holds already.
+/// The tickets to wait for: the nearest `permits` tickets in `ahead` that conflict with a ticket of
+/// `kind`. That ticket cannot hold the lock until at least one of them is removed. `None` if it
+/// already holds the lock.
 pub(super) fn blockers(ahead: &[Contender], kind: TicketKind, permits: usize) -> Option<Vec<Key>> {
     let conflicts =
         |other: &&Contender| (kind, other.kind) != (TicketKind::Shared, TicketKind::Shared);
@@ -77,14 +78,14 @@ pub(super) fn check_permits(ahead: &[Contender], permits: NonZeroU32) -> Result<
     }
 }
 
-/// Waits until one of a lock's tickets is gone, and returns true; false if the watch ended first.
+/// Returns true once one of `tickets` is removed, or false if the watch ends first.
 pub(super) async fn await_any_removal(
     attempt: &Attempt,
     lock: &Key,
     tickets: &[Key],
     urgent: bool,
 ) -> Result<bool> {
-    // Following a single ticket keeps a hand-off from waking the whole queue.
+    // Watching a single ticket keeps a release from waking every waiter in the queue.
     let mut watch = match tickets {
         [ticket] => Watch::new(ticket.clone(), Scope::Key),
         _ => Watch::new(lock.clone(), Scope::Descendants),

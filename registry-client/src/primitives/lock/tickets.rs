@@ -23,9 +23,9 @@ pub(super) struct Tickets(Mutex<HashMap<String, Arc<SentTicket>>>);
 
 struct SentTicket {
     ticket: Ticket,
-    /// Unset while the store has not said where it put the ticket, or whether it did.
+    /// Unset until the store has confirmed the ticket and returned its key.
     key: OnceLock<Key>,
-    /// The ticket is wanted while this lasts.
+    /// Ends when the ticket is released, given up or lost.
     lease: Lease,
 }
 
@@ -47,8 +47,8 @@ impl Restore for Tickets {
 }
 
 impl Tickets {
-    /// Removes now this client's tickets for a lock that are on their way out in the background,
-    /// so that dropping a guard and trying again finds the lock free.
+    /// Removes this client's released tickets for a lock now, instead of waiting for the background
+    /// task. So a caller that drops a guard and tries again finds the lock free.
     pub(super) async fn discard_unwanted(&self, lock: &Key, attempt: &Attempt) -> Result<()> {
         let is_unwanted =
             |sent: &&Arc<SentTicket>| sent.ticket.lock == *lock && !sent.lease.is_live();
@@ -116,8 +116,8 @@ impl QueuedTicket {
         &self.sent.lease
     }
 
-    /// Removes the ticket, and waits for the store to confirm it while the link lasts. After that
-    /// the next link, or the session's end, removes it.
+    /// Removes the ticket, and waits for the store to confirm that. If the link ends first, this
+    /// returns, and the next link or the end of the session removes the ticket.
     pub(super) async fn leave(self) -> Result<()> {
         self.sent.lease.end();
         let discard = |attempt| self.tickets.discard(self.sent.clone(), attempt);

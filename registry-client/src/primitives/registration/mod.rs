@@ -69,8 +69,8 @@ impl Client {
         self.register(key, self.context("register", None, to_json(value))?).await
     }
 
-    /// Commits `first` together with the first publication. Later
-    /// ones need `fence` to hold.
+    /// Registers a key, and commits `first` in the same transaction. The key is published again in
+    /// later sessions only while `fence` holds.
     pub(crate) async fn register_with(
         &self,
         key: Key,
@@ -81,7 +81,8 @@ impl Client {
         let (client, registered) =
             (self.clone(), self.restorers.get::<RegisteredKeys>().entry(&key));
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        // In a task, so that a registration that nobody waits for any more is dropped.
+        // This runs in a task. If the caller is gone by the end, the task drops the registration,
+        // which withdraws the key.
         self.manager.spawn(async move {
             let ended = client.manager.closing.child_token();
             let signals = Signals { ended, lost: CancellationToken::new() };
@@ -183,7 +184,7 @@ impl Registration {
             let mut publication = self.registered.publication.lock().await;
             let result = unconfirmed.send(publish, self.key(), value, &attempt).await;
             if result.is_ok() || unconfirmed.exists() {
-                // A try without a reply leaves a claim that is due to be withdrawn.
+                // A try without a reply may have stored the key, so it is noted as one to withdraw.
                 let signals = if result.is_ok() { self.signals.clone() } else { Signals::ended() };
                 let session = attempt.link.session_id();
                 let earlier = publication.take();

@@ -19,7 +19,7 @@ pub(super) struct Publication {
     signals: Signals,
 }
 
-/// How a registration and its claim tell each other that they have ended.
+/// How a registration and its publication tell each other that they have ended.
 #[derive(Clone)]
 pub(super) struct Signals {
     /// Cancelled once the registration is withdrawn, dropped or lost, or the client has ended.
@@ -37,7 +37,7 @@ impl Signals {
 }
 
 impl Publication {
-    /// The claim of a key that `session` has published, or has tried to. It replaces `earlier`.
+    /// The state of a key that `session` has published, or has tried to. It replaces `earlier`.
     pub(super) fn new(
         value: Bytes,
         session: SessionId,
@@ -67,7 +67,8 @@ impl Publication {
         if !self.is_value_confirmed {
             self.read_back(key, attempt).await?;
         }
-        // Unlike a read, this cannot take the session's expiry for an operator's delete.
+        // A read could mistake the session's expiry for an operator's delete. A commit cannot,
+        // because it fails in an expired session.
         Transaction::new().if_owned(key).send(attempt).await.map(drop)
     }
 
@@ -136,7 +137,7 @@ impl Publication {
 }
 
 impl Drop for Publication {
-    /// A claim that goes while its registration still wants the key is a lost one.
+    /// If the registration still wants the key at this point, it has lost it.
     fn drop(&mut self) {
         if self.is_wanted() {
             self.signals.lost.cancel();
@@ -149,7 +150,7 @@ impl Drop for Publication {
 /// registration's task to read the key back.
 pub(super) struct PendingUpdate<'a> {
     publication: &'a mut Publication,
-    /// The claim's value before, and whether that was confirmed.
+    /// The value before the update, and whether that was confirmed.
     earlier: (Bytes, bool),
     needs_check: &'a Notify,
 }

@@ -1,4 +1,4 @@
-//! Keeps the store in line with the registrations that the client wants.
+//! Makes the store agree with the client's registrations.
 
 use std::{
     collections::HashMap,
@@ -52,8 +52,8 @@ impl Restore for RegisteredKeys {
     }
 }
 
-/// One key. All of the client's registrations of it take turns here, so that an earlier one's
-/// withdrawal cannot remove a later one's key.
+/// One registered key. All of the client's registrations of this key share this value and its
+/// mutex, so that withdrawing an earlier one cannot remove the key of a later one.
 pub(super) struct RegisteredKey {
     pub(super) key: Key,
     pub(super) publication: tokio::sync::Mutex<Option<Publication>>,
@@ -63,7 +63,8 @@ pub(super) struct RegisteredKey {
 }
 
 impl RegisteredKey {
-    /// Withdraws the key, publishes it again or finds it lost, whichever is due.
+    /// Withdraws the key if its registration has ended. Otherwise publishes it again if necessary,
+    /// or marks the registration as lost.
     pub(super) async fn reconcile(self: Arc<Self>, attempt: Attempt) -> Result<()> {
         let mut current = self.publication.lock().await;
         let Some(publication) = current.as_mut() else { return Ok(()) };
@@ -105,7 +106,7 @@ impl RegisteredKey {
         }
     }
 
-    /// Completes when a watch shows the key absent, or in other hands.
+    /// Completes when a watch shows that the key is absent, or that another session owns it.
     async fn await_possible_loss(&self, manager: &SessionManager) -> Result<()> {
         let watch = &Watch::new(self.key.clone(), Scope::Key);
         loop {

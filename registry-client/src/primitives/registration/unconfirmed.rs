@@ -1,4 +1,4 @@
-//! What becomes of a write to a registration's key that goes unanswered.
+//! Resolves a write to a registered key that got no reply.
 
 use std::sync::OnceLock;
 
@@ -9,8 +9,9 @@ use crate::{
     session::{Attempt, unknown_is_unavailable},
 };
 
-/// The floor and the session of the first try that went unanswered, if one has. Only this client
-/// writes the key as its owner, so reading it back mostly tells what happened.
+/// If a try got no reply: the link's version floor and the session at the time of the first such
+/// try. Only this client writes the key as its owner, so reading the key usually shows whether the
+/// write was applied.
 #[derive(Default)]
 pub(super) struct UnconfirmedWrite(OnceLock<(Version, SessionId)>);
 
@@ -19,7 +20,9 @@ impl UnconfirmedWrite {
         self.0.get().is_some()
     }
 
-    /// Sends `write`, unless an unanswered try has left `value` in the key or may have been undone.
+    /// Sends `write`. After an unanswered try it reads the key first. It succeeds without sending
+    /// if the key already has `value`, and fails if the try may have been applied and since undone
+    /// by someone else.
     pub(super) async fn send(
         &self,
         write: &Transaction,
@@ -42,7 +45,9 @@ impl UnconfirmedWrite {
                     was_read_as_own = entry.owner == Some(session);
                     write.if_version(key, entry.version)
                 }
-                // What was committed beside the key would have outlived it, and been acted on.
+                // If an ended session had applied the write, its other keys would still exist and
+                // others may have acted on them. So it is repeated only in the same session, or if
+                // it writes no other key.
                 None if session == first_session || write.write_count() == 1 => {
                     write.if_absent(key)
                 }
@@ -69,7 +74,7 @@ impl UnconfirmedWrite {
         })
     }
 
-    /// After an unanswered try, a failure is no longer a definite one.
+    /// Turns an error into `OutcomeUnknown` if an earlier try got no reply.
     pub(super) fn conclude(&self, result: Result<()>) -> Result<()> {
         result.map_err(|error| {
             if self.exists() && error.kind() != ErrorKind::Lost {

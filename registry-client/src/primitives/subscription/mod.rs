@@ -32,9 +32,10 @@ use crate::{
 
 /// The stream from [`Client::subscribe`]: the present entries, [`Event::Synced`], then the changes.
 ///
-/// It outlasts lost connections and sessions. It ends when the client is closed, or with one
-/// error when the client gives up on the store. It may go unread for any time: it then holds the
-/// entries it last reported and a bounded buffer, and catches up by a resync.
+/// It continues through lost connections and sessions. It ends when the client is closed, or with
+/// one error when the client gives up on the store. It may be left unread for any time. It then
+/// keeps only the entries that it last reported and a bounded buffer, and catches up with a resync
+/// when it is read again.
 #[must_use = "streams do nothing unless polled"]
 pub struct Subscription {
     watch: Watch,

@@ -4,11 +4,13 @@ use rollkeep_api::{Change, Entry, Event};
 
 use crate::session::Snapshot;
 
-/// What is said of an entry that a move to another store has given a new version and owner.
+/// Whether to report an entry whose only change is the new version and owner that a migration gave
+/// it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Renumbered {
     Quiet,
-    /// For a local copy, whose versions must stay good for compare-and-set.
+    /// Reports an update. A local copy needs that, so that its versions stay valid for
+    /// compare-and-set.
     Updated,
 }
 
@@ -16,7 +18,7 @@ pub(super) enum Renumbered {
 pub(super) struct ReportedEntries(Snapshot);
 
 impl ReportedEntries {
-    /// The view of a first snapshot, and the events that announce it.
+    /// Starts from a first snapshot, and returns the events that report it.
     pub(super) fn new(snapshot: Snapshot) -> (Self, Vec<Event>) {
         let added = snapshot.values().cloned().map(|entry| Event::added(entry, false));
         let events = added.chain([Event::Synced]).collect();
@@ -32,8 +34,8 @@ impl ReportedEntries {
         difference(old, new, false)
     }
 
-    /// Takes over the versions and owners of the first snapshot after a move, so that a resync
-    /// reports only what the move itself has not caused.
+    /// Adopts the versions and owners in the first snapshot after a migration, so that the resync
+    /// reports only real changes.
     pub(super) fn renumber(&mut self, snapshot: &Snapshot, renumbered: Renumbered) {
         for (key, old) in &mut self.0 {
             let is_alike = |new: &&Entry| new.is_ephemeral() == old.is_ephemeral();
@@ -45,7 +47,8 @@ impl ReportedEntries {
         }
     }
 
-    /// Moves to a snapshot taken after a gap: first the removals, then the writes in their order.
+    /// Switches to a snapshot that was taken after a gap. Returns the difference: first the
+    /// removals, then the writes in version order.
     pub(super) fn resync(&mut self, snapshot: Snapshot) -> Vec<Event> {
         let mut old = std::mem::replace(&mut self.0, snapshot);
         let gone = old.extract_if(.., |key, _| !self.0.contains_key(key));

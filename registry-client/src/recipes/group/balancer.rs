@@ -36,7 +36,8 @@ impl LoadShares {
         Self { cpu, memory, task_pool }
     }
 
-    /// What is free, from 1 to 10,000: a full member that is not busy still gets a little work.
+    /// The free share of a member, from 1 to 10,000. A member that is fully used but not busy still
+    /// gets a little work.
     fn weight(self, usage: Usage) -> i64 {
         let parts =
             [(self.cpu, usage.cpu), (self.memory, usage.memory), (self.task_pool, usage.task_pool)];
@@ -110,7 +111,8 @@ impl Turns {
         Some(next)
     }
 
-    /// Smooth weighted round robin: all earn their weight, and the richest pays the total.
+    /// Smooth weighted round robin: each member's credit grows by its weight. The one with the most
+    /// credit is picked, and its credit falls by the sum of all weights.
     fn next_by_weight<'a, M>(
         &mut self,
         peers: &'a [Arc<Peer<M>>],

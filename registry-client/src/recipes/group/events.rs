@@ -18,13 +18,13 @@ use crate::recipes::retry::retry_until_available;
 pub struct Peer<M> {
     /// The name that it joined under.
     pub name: String,
-    /// What tells this stay from others under the same name.
+    /// The ID that tells this membership from others with the same name.
     pub incarnation: Incarnation,
-    /// What it last said of itself.
+    /// The metadata that it last published.
     pub metadata: M,
 }
 
-/// How a member left. The list is closed: whatever is not clean is a crash.
+/// How a member left. No variant will be added: every departure that is not clean is a crash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Departure {
     /// By [`Member::leave`](super::Member::leave).
@@ -55,7 +55,7 @@ pub enum GroupEvent<M> {
     Left {
         /// The member, as it was last seen.
         peer: Arc<Peer<M>>,
-        /// How it went.
+        /// Whether it left cleanly or crashed.
         departure: Departure,
     },
     /// A member's value is not the expected JSON. If it was readable before, the member stays with
@@ -67,16 +67,16 @@ pub enum GroupEvent<M> {
         /// What is wrong.
         error: Error,
     },
-    /// The events so far add up to the group, as with [`Event::Synced`].
+    /// The events so far describe the whole group, as with [`Event::Synced`].
     Synced,
 }
 
 impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
     /// The present members, [`GroupEvent::Synced`], then the changes.
     ///
-    /// Like a [`Subscription`](crate::Subscription), the stream outlasts lost connections. Work
-    /// that every survivor must do hangs on its `Left`; for work that one must do, see
-    /// [`failovers`](Self::failovers).
+    /// Like a [`Subscription`](crate::Subscription), the stream continues through lost connections.
+    /// Use its `Left` events for work that every survivor must do. For work that only one survivor
+    /// must do, use [`failovers`](Self::failovers).
     pub async fn events(
         &self,
     ) -> Result<impl Stream<Item = Result<GroupEvent<M>>> + Send + Unpin + use<M>> {
@@ -110,7 +110,7 @@ pub(super) struct MemberList<M> {
     pub(super) undecodable: BTreeMap<String, Error>,
 }
 
-/// The member that an event has removed, and what else it means.
+/// The member that an event has removed, if any, and the group event to report after that.
 type Steps<M> = (Option<Arc<Peer<M>>>, Option<GroupEvent<M>>);
 
 impl<M: DeserializeOwned> MemberList<M> {

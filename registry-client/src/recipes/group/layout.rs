@@ -1,4 +1,4 @@
-//! Where a group keeps what. The keys and their JSON are a stored format.
+//! The keys in which a group is stored. Their names and JSON are a stored format.
 
 use std::fmt;
 
@@ -8,7 +8,8 @@ use uuid::Uuid;
 
 use crate::input;
 
-/// One stay of a member in a group, from its joining. A restart under the same name is another.
+/// Identifies one membership of a group. A process that restarts and joins under the same name gets
+/// a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Incarnation(Uuid);
@@ -72,7 +73,8 @@ impl Layout {
             left: root.join("left")?,
             root,
         };
-        // The longest key that a group uses is refused now, and not at the first failover.
+        // Checks the longest key that the group will use, so that a limit is not first hit during a
+        // failover.
         crate::primitives::lock::lock_key(record(&layout.claims, Incarnation::new())?)?;
         Ok(layout)
     }

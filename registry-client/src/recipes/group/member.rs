@@ -23,11 +23,12 @@ use crate::{
     recipes::retry::{retry_until_available, retry_until_done},
 };
 
-/// How many clean departures a group remembers. An observer that hears of an older one only now
-/// takes it for a crash.
+/// How many clean departures a group remembers. If an observer is so far behind that the mark of a
+/// departure is gone, it reports a crash.
 const DEPARTURES_KEPT: usize = 256;
 
-/// This process's stay in a [`Group`], which outlasts lost sessions until it is failed over.
+/// This process's membership of a [`Group`]. It continues through lost sessions, unless a survivor
+/// fails it over first.
 ///
 /// Only [`leave`](Self::leave) is a clean departure. Dropping the member or closing its client
 /// removes it at once too, but counts as a crash: its work may be unfinished.
@@ -42,7 +43,7 @@ pub struct Member<M> {
     refresh: Option<DropGuard>,
 }
 
-/// Why a [`Member`] is out of its group for good. It can only join again, as a new incarnation.
+/// Why a [`Member`] has lost its membership. It can only join again, as a new incarnation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Loss {
@@ -108,7 +109,7 @@ impl<M: Serialize> Group<M> {
 }
 
 impl<M: Serialize> Member<M> {
-    /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) once the member is.
+    /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) if the membership is lost.
     pub async fn update(&self, metadata: &M) -> Result<()> {
         self.registration.update(encode(self.name(), self.incarnation, metadata)?).await
     }
@@ -147,7 +148,7 @@ impl<M> Member<M> {
         self.registration.key().name()
     }
 
-    /// What tells this stay from others under the same name.
+    /// The ID that tells this membership from others with the same name.
     pub fn incarnation(&self) -> Incarnation {
         self.incarnation
     }

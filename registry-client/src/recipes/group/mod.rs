@@ -1,4 +1,4 @@
-//! Groups of processes: who is in them, how they share work, and who takes over from the dead.
+//! Groups of processes: who is in them, how they share work, and who takes over when one crashes.
 
 mod balancer;
 #[cfg(feature = "tower-05")]
@@ -55,7 +55,7 @@ pub struct Group<M> {
 }
 
 impl Client {
-    /// The group that is kept below this key. Making one does not touch the store.
+    /// The group that is stored below this key. This does not contact the store.
     pub fn group<M>(&self, key: impl IntoKey) -> Result<Group<M>> {
         let layout = self.context("group", None, input::key(key).and_then(Layout::new))?;
         Ok(Group {

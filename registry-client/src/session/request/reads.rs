@@ -1,4 +1,4 @@
-//! One try at reading from the store.
+//! The reads of one attempt.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,7 +9,8 @@ use rollkeep_api::{Change, Changes, Depth, Entry, Error, ErrorKind, Key, Result,
 use super::Attempt;
 use crate::{reserved, session::link::Link};
 
-/// The least time between two snapshots, so that a watch that keeps ending does not spin.
+/// The shortest time between two snapshots, so that a watch that keeps ending does not cause a busy
+/// loop.
 pub(crate) const REWATCH_PAUSE: Duration = Duration::from_millis(50);
 
 /// The entries of a watch, by key.
@@ -27,14 +28,15 @@ impl Attempt {
 
     pub(crate) async fn children(&self, under: &Key) -> Result<Vec<String>> {
         let stored = self.link.namespace.enter(under);
-        // One answer, however wide the directory, so it gets all the time that the call has.
+        // All names come in one reply, however many there are, so it may take all the time that the
+        // call has left.
         let names =
             self.wait(ErrorKind::Unavailable, self.link.registry().children(&stored)).await?;
         let is_visible = |name: &String| !(under.is_root() && reserved::is_reserved(name));
         Ok(names.into_iter().filter(is_visible).collect())
     }
 
-    /// The entries below a key, in any order. Reserved keys show only to those who name them.
+    /// The entries below a key, in any order. A listing of the root leaves out the reserved keys.
     pub(crate) fn pages(
         &self,
         under: &Key,
@@ -88,7 +90,7 @@ impl Attempt {
     }
 }
 
-/// The changes of a watch, with no gap for as long as it lasts.
+/// The changes of a watch. It misses none: if it might, it ends.
 pub(crate) struct ChangeStream {
     link: Arc<Link>,
     changes: Changes,
@@ -110,7 +112,8 @@ impl ChangeStream {
     pub(crate) async fn try_next(&mut self) -> Result<Change> {
         let lease = self.link.lease.clone();
         tokio::select! {
-            // What is still buffered may be the others leaving a store that has moved.
+            // Drops the buffered changes. During a migration they would show the other clients
+            // leaving the old store.
             biased;
             () = lease.ended() => {
                 Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"))

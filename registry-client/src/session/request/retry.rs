@@ -11,18 +11,18 @@ use crate::session::{
     manager::SessionManager,
 };
 
-/// One try at a call: the link to use, and how long to wait for the store.
+/// One try of a call: the link to use, and how long to wait for the store.
 #[derive(Clone)]
 pub(crate) struct Attempt {
     pub(crate) link: Arc<Link>,
-    /// When a write is given up.
+    /// When to stop waiting for a write.
     pub(crate) deadline: Instant,
     /// How long one read, or one page, may take.
     pub(in crate::session) read_timeout: Duration,
 }
 
 impl SessionManager {
-    /// Tries `call` until it gives anything but `Unavailable`, or the request timeout is over.
+    /// Repeats `call` while it fails as `Unavailable`, until the request timeout is over.
     pub(crate) async fn retry<T, F>(&self, call: impl FnMut(Attempt) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -39,7 +39,7 @@ impl SessionManager {
         F: Future<Output = Result<T>>,
     {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
-        // The first read is given up early, since another connection may work where one hangs.
+        // The first read gets a short timeout, because another connection may work where one hangs.
         let mut longest_read = self.options().request_timeout / 3;
         loop {
             let link = timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??;
@@ -57,7 +57,7 @@ impl SessionManager {
         }
     }
 
-    /// For work in the background: tries `call` through every failure, until the client ends.
+    /// For background work: repeats `call` after any error, until it succeeds or the client ends.
     pub(crate) async fn retry_forever<T, F>(&self, mut call: impl FnMut(Attempt) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -87,7 +87,7 @@ impl SessionManager {
         Instant::now() + self.options().request_timeout
     }
 
-    /// A try on a given link, with a request timeout of its own.
+    /// An attempt on the given link, with a full request timeout.
     pub(crate) fn attempt_on(&self, link: Arc<Link>) -> Attempt {
         Attempt { link, deadline: self.deadline(), read_timeout: self.options().request_timeout }
     }

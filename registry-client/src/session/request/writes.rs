@@ -1,4 +1,5 @@
-//! One try at writing to the store, fenced so that a request without an answer cannot land late.
+//! The writes of one attempt. Each write requires that the client's record exists. After a request
+//! without a reply, the client replaces the record, so that request cannot be applied late.
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
@@ -32,7 +33,7 @@ impl Attempt {
         Ok(outcome.map(|revision| link.version(revision)))
     }
 
-    /// Stores a ticket whose lock is named as applications name it.
+    /// Stores a ticket. The lock's key is the application's, without the namespace.
     pub(crate) async fn enqueue(&self, ticket: &Ticket) -> Result<Entry> {
         let link = &self.link;
         let mut stored = ticket.clone();
@@ -50,8 +51,8 @@ impl Attempt {
         })
     }
 
-    /// Returns once no unanswered request of this client can land any more. The result is the
-    /// stored key of the record that is in force.
+    /// Makes sure that none of this client's unanswered requests can still be applied, by replacing
+    /// its record if necessary. Returns the store's key of the current record.
     pub(crate) async fn block_late_requests(&self) -> Result<Key> {
         let link = &self.link;
         let current = || link.current_record.lock().clone();
@@ -71,11 +72,12 @@ impl Attempt {
             *link.current_record.lock() = Some(record.clone());
             Ok(record)
         };
-        // Whatever became of the record, the caller's own request has not been sent.
+        // Even if the record's outcome is unknown, the caller's own request has not been sent.
         self.wait(ErrorKind::Unavailable, replace_record).await.map_err(unknown_is_unavailable)
     }
 
-    /// Gives the session up if someone has changed the namespace's record or removed the client's.
+    /// Abandons the session if someone has changed the namespace's record or removed the client's
+    /// record.
     pub(crate) async fn check_records(&self) -> Result<()> {
         let (link, key) = (&self.link, NamespaceRecord::key()?);
         let unchanged = link.session.namespace_record.get().map(|read| read.unchanged(key.clone()));
@@ -92,7 +94,8 @@ impl Attempt {
         }
     }
 
-    /// Removes the client's records without making a new one, also those that late requests made.
+    /// Removes all the client's records, including those that late requests created, and stores no
+    /// new one.
     pub(in crate::session) async fn remove_records(&self) -> Result<()> {
         let mut records = BTreeSet::from_iter(self.link.record_keys.lock().await.all());
         let stored = self.list(&ClientRecord::directory()?, Depth::Children).await?;
@@ -105,7 +108,8 @@ impl Attempt {
         Ok(())
     }
 
-    /// Sends a commit of stored keys that does no harm if it lands late or twice.
+    /// Sends a commit that does not require the client's record, so it must be harmless if it is
+    /// applied late or twice. Its keys are the store's, with the namespace.
     pub(in crate::session) async fn commit_without_record(&self, commit: Commit) -> Result<()> {
         let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
         reply.map(drop).map_err(unknown_is_unavailable)
@@ -140,8 +144,8 @@ impl Attempt {
         }
     }
 
-    /// Sends a request whose first condition is the client's record, and takes that condition out
-    /// of the outcome.
+    /// Sends a request with the client's record as its first condition. In the outcome, the
+    /// conditions are numbered without that one.
     async fn send_with_record<T, F>(
         &self,
         writes: bool,
@@ -169,18 +173,19 @@ impl Attempt {
         }
     }
 
-    /// Fine if the client itself has moved on to another record.
+    /// Handles a missing record. That is no error if the client has replaced the record itself.
     fn record_is_gone(&self, record: &Key) -> Result<()> {
         if self.link.current_record.lock().as_ref() != Some(record) {
             return Ok(());
         }
-        // Once the lease has lapsed, it is the next link that has replaced the record.
+        // If the lease has run out, the next link has replaced the record.
         self.check_lease()?;
         Err(self.link.abandon("the client's record is gone from the store"))
     }
 
-    /// A restored store may hold keys that this session gave up long ago, such as a lock's
-    /// ticket. Only a new session is rid of them all.
+    /// Notes a commit's revision, and abandons the session if the revision has gone back. A store
+    /// that was restored from a backup may hold keys that this session removed long ago, such as a
+    /// lock's ticket. Ending the session removes them all.
     fn note_revision(&self, floor_when_sent: u64, revision: Version) {
         self.link.floor.store(revision.get(), Ordering::Release);
         if revision.get() <= floor_when_sent {
@@ -188,7 +193,8 @@ impl Attempt {
         }
     }
 
-    /// Nothing is sent through a link whose lease has lapsed: its successor is cleaning up.
+    /// Nothing may be sent through a link whose lease has run out, because the next link is
+    /// cleaning up after it.
     fn check_lease(&self) -> Result<()> {
         if !self.link.lease.is_live() {
             return Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"));
@@ -223,7 +229,8 @@ pub(crate) fn unknown_is_unavailable(error: Error) -> Error {
     }
 }
 
-/// Retires the record of a request that got no answer, also when its future is dropped.
+/// When dropped, marks the record for replacement if its request may still be applied. That also
+/// covers a future that is dropped while it waits.
 struct InFlight<'a> {
     link: &'a Link,
     record: &'a Key,

@@ -1,4 +1,5 @@
-//! Which of a group's incarnations are missing, and since when, as one survivor sees it.
+//! Tracks which of a group's incarnations are missing, and since when this survivor has missed
+//! them.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -67,7 +68,8 @@ impl DepartedMembers {
         seen.unwrap_or_else(Instant::now)
     }
 
-    /// The incarnations that are missing and that nobody is working on, and when each is due.
+    /// The missing incarnations that no survivor has claimed, each with the time at which its grace
+    /// ends.
     pub(super) fn awaiting_survivor(&self, grace: Duration) -> Vec<(Instant, Incarnation)> {
         let now = Instant::now();
         let present: HashSet<_> = self.present.values().collect();

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{Fence, LockGuard, Transaction, primitives::subscription::LocalCopy};
 
-/// How long a survivor leaves an incarnation alone after trying to claim it.
+/// How long a survivor waits before it tries to claim the same incarnation again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A survivor's queue of members to fail over.
@@ -96,7 +96,8 @@ impl<M> Failovers<M> {
         }
     }
 
-    /// `None` if another survivor is at it or done, or the member is back.
+    /// Returns `None` if another survivor has claimed or completed the failover, or if the member
+    /// is back.
     async fn claim(&self, incarnation: Incarnation) -> Result<Option<Failover<M>>> {
         let Group { client, layout, .. } = &self.group;
         let lock = client.lock(record(&layout.claims, incarnation)?);
@@ -163,7 +164,7 @@ impl<M> Failover<M> {
         self.record.json::<MemberRecord<M>>().map(|decoded| decoded.metadata)
     }
 
-    /// What makes a [`Transaction`](Transaction::fenced) depend on this claim.
+    /// A fence that makes a [`Transaction`](Transaction::fenced) fail once this claim is lost.
     pub fn fence(&self) -> &Fence {
         self.guard.fence()
     }
@@ -173,7 +174,8 @@ impl<M> Failover<M> {
         self.guard.lost()
     }
 
-    /// Ends the failover, committing `with` in the same step, which so happens exactly once.
+    /// Ends the failover, and commits `with` in the same transaction. So `with` is applied exactly
+    /// once.
     ///
     /// After an error the failover may still be open: call this again, or drop it.
     pub async fn complete(&self, with: Transaction) -> Result<()> {
