@@ -100,7 +100,11 @@ fn import_refuses_a_line_of_a_pipe_as_it_arrives(shell: &Shell) -> Result<()> {
     const LIMIT: usize = 4 << 20;
     let start = "{\"rollkeep_export\":1}\n{\"key\":\"/a\",\"value\":\"1\"}\n";
     for file in ["-", "/dev/stdin"] {
-        for (line, problem) in [("x".repeat(LIMIT + 1), "4 MiB"), ("{}\n".into(), "a key")] {
+        for (line, problem) in [
+            ("x".repeat(LIMIT + 1), "4 MiB"),
+            (" ".repeat(LIMIT) + "\n", "blank lines"),
+            ("{}\n".into(), "a key"),
+        ] {
             // The pipe stays open, so the command cannot wait for its end.
             let mut import = shell.start(&format!("rollkeep import {file}"))?;
             import.stdin()?.write_all(format!("{start}{line}").as_bytes())?;

@@ -1,6 +1,6 @@
 //! Callers that stop polling a call halfway.
 
-use std::time::Duration;
+use std::{io::Cursor, time::Duration};
 
 use anyhow::{Context as _, Result};
 use futures::{
@@ -8,7 +8,9 @@ use futures::{
     future::{LocalBoxFuture, try_join_all},
     stream,
 };
-use rollkeep::{Client, ConnectionState, Scope, Transaction, Version, api::Setting};
+use rollkeep::{
+    Client, ConnectionState, Scope, Transaction, Version, api::Setting, export::Import,
+};
 
 use super::remote::{Remote, Route};
 use crate::{
@@ -142,6 +144,16 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     kept.add("failovers", 0..COPIES, |_| crashed.failovers(Duration::ZERO)).await?;
     kept.add("next failover", survivors, async |mut queue| queue.next().await).await?;
     kept.add("complete", 0..COPIES, |_| failover.complete(Transaction::new())).await?;
+    let import = async |key| {
+        let lines: Vec<_> = client.export(key).try_collect().await?;
+        let import = Import::from_reader(Cursor::new(lines.join(&b'\n'))).await?;
+        Ok::<_, rollkeep::Error>(import.overwrite().run(client))
+    };
+    let imports = try_join_all(keys("k").into_iter().map(import)).await?;
+    kept.add("import", imports, StreamExt::count).await?;
+    let (leaver, config) = (cx.client().await?, cx.config());
+    kept.add("close", [leaver], async |leaver| leaver.close().await).await?;
+    kept.add("connect", [config], Client::connect).await?;
 
     remote.fail(Fault::Cut);
     remote.reports(ConnectionState::Disconnected).await?;

@@ -38,6 +38,8 @@ pub(crate) struct SessionManager {
     pub(crate) stale_subscriptions: AtomicUsize,
     /// `None` once the gauges of the closed client were set for the last time.
     pub(super) gauge_label: Mutex<Option<GaugeLabel>>,
+    /// How often the gauges were refreshed. It shows whether the client's tasks are running.
+    pub(super) gauge_refreshes: AtomicUsize,
     pub(super) status: watch::Sender<Status>,
     pub(super) changes: broadcast::Sender<StateChange>,
     /// When the last confirmed heartbeat was sent.
@@ -57,6 +59,7 @@ impl SessionManager {
         Arc::new(Self {
             gauge_label: Some(GaugeLabel::new(&config.options().client_name)).into(),
             stale_subscriptions: AtomicUsize::new(0),
+            gauge_refreshes: AtomicUsize::new(0),
             config,
             uses_next_store: AtomicBool::new(false),
             closing: CancellationToken::new(),

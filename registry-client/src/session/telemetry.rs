@@ -1,6 +1,6 @@
 //! The client's metrics and spans. The names are listed in `docs/operations.md`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::atomic::Ordering, time::Duration};
 
 use metrics::{counter, gauge, histogram};
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use crate::{ConnectionState, session::SessionManager};
 
-const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The `client` labels of the open clients in this process.
 static LABELS_IN_USE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -87,6 +87,7 @@ impl SessionManager {
     pub(crate) async fn refresh_gauges(&self) -> std::convert::Infallible {
         loop {
             self.set_gauges();
+            self.gauge_refreshes.fetch_add(1, Ordering::Relaxed);
             tokio::time::sleep(GAUGE_INTERVAL).await;
         }
     }

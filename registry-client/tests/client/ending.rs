@@ -57,6 +57,23 @@ fn calls_return_when_the_runtime_that_connected_is_dropped() {
 }
 
 #[test]
+fn calls_end_in_time_while_the_runtime_that_connected_stands_still() {
+    let (idle, running) = (runtime(), runtime());
+    let (client, link) = idle.block_on(Store::new().breakable_client());
+    running.block_on(async {
+        link.next_write(Mishap::AppliedThenSilent);
+        let write = in_time(client.put("/k", "")).await.unwrap_err();
+        assert_eq!(write.kind(), ErrorKind::OutcomeUnknown);
+        link.cut();
+        let read = in_time(client.get("/k")).await.unwrap_err();
+        assert!(
+            read.kind() == ErrorKind::Unavailable && read.to_string().contains("not running"),
+            "{read:?}"
+        );
+    });
+}
+
+#[test]
 fn connecting_fails_on_a_runtime_without_timers() {
     let (sender, connected) = std::sync::mpsc::channel();
     std::thread::spawn(move || {

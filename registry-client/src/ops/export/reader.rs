@@ -64,6 +64,7 @@ fn read(
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
     );
     let (mut line, mut has_header, mut end) = (Vec::new(), false, None);
+    let mut blank_bytes = 0;
     for number in 1.. {
         line.clear();
         let mut bounded = file.by_ref().take(LONGEST_LINE as u64 + 1);
@@ -72,11 +73,21 @@ fn read(
             length if length > LONGEST_LINE && !line.ends_with(b"\n") => {
                 return Err(at_line(number, "it is longer than the limit of 4 MiB"));
             }
-            _ if line.trim_ascii().is_empty() => continue,
+            length if line.trim_ascii().is_empty() => {
+                // Endless blank input would fill the disk with its copy.
+                blank_bytes += length;
+                if blank_bytes > LONGEST_LINE {
+                    return Err(at_line(
+                        number,
+                        "the blank lines up to here pass the limit of 4 MiB",
+                    ));
+                }
+                continue;
+            }
             _ if end.is_some() => {
                 return Err(at_line(number, "it comes after the line with end_revision"));
             }
-            _ => {}
+            _ => blank_bytes = 0,
         }
         if !has_header {
             check_header(&line, number)?;

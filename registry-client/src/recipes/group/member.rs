@@ -38,7 +38,7 @@ pub struct Member<M> {
     registration: Arc<Registration>,
     incarnation: Incarnation,
     fence: Fence,
-    /// Cancelled once the registration has ended and, if it was lost, the fence is revoked.
+    /// Cancelled once the registration has ended and, if it was lost, revoking the fence was tried.
     ended: CancellationToken,
     refresh: Option<DropGuard>,
 }
@@ -91,17 +91,20 @@ impl<M: Serialize> Group<M> {
     }
 
     /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
-    /// client that does not revoke it. The token is cancelled when the task has ended.
+    /// client that does not revoke it. The token is cancelled after the first try.
     fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
         let (client, layout) = (self.client.background_handle(), self.layout.clone());
         let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
         let finished = CancellationToken::new();
         let on_finish = finished.clone().drop_guard();
         self.client.spawn(async move {
-            let _on_finish = on_finish;
             ended.await;
-            if has_record && loss.is_cancelled() {
-                retry_until_done(|| displacement::revoke(&client, &layout, incarnation)).await;
+            let revoke = || displacement::revoke(&client, &layout, incarnation);
+            let is_revoked = !has_record || !loss.is_cancelled() || revoke().await.is_ok();
+            // The member must learn of its loss even while the store refuses writes.
+            drop(on_finish);
+            if !is_revoked {
+                retry_until_done(revoke).await;
             }
         });
         finished

@@ -3,6 +3,7 @@
 mod reads;
 mod retry;
 mod tasks;
+mod watchdog;
 mod writes;
 
 pub(crate) use self::{

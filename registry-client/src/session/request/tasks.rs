@@ -30,6 +30,17 @@ pub(crate) enum Access {
     Write,
 }
 
+impl Access {
+    /// The error for a call that was started, and that cannot finish for this reason.
+    fn cut_short(self, reason: Error) -> Error {
+        match self {
+            Self::Read => reason,
+            Self::Write => Error::new(ErrorKind::OutcomeUnknown, "the write may have been applied")
+                .with_source(reason),
+        }
+    }
+}
+
 impl SessionManager {
     /// Runs background work until it is done or the client ends. Safe to call from `Drop`, on any
     /// thread.
@@ -71,23 +82,21 @@ impl SessionManager {
         }
         let running = RunningCall::new(call, &self.runtime);
         let task = self.tasks.spawn_on(running.driver().in_current_span(), &self.runtime);
-        if let Err(error) = AbortOnDropHandle::new(task).await
+        let ended = tokio::select! {
+            biased;
+            ended = AbortOnDropHandle::new(task) => ended,
+            reason = self.runtime_stands_still() => return Err(access.cut_short(reason)),
+        };
+        if let Err(error) = ended
             && let Ok(panic) = error.try_into_panic()
         {
             resume_unwind(panic);
         }
-        if let Some(result) = running.take_result() {
-            return result;
+        match running.take_result() {
+            Some(result) => result,
+            // Only the shutdown of its runtime stops the task early, and that ends the client too.
+            None => Err(access.cut_short(self.await_closed().await)),
         }
-        // Only the shutdown of its runtime stops the task early, and that ends the client too.
-        let reason = self.await_closed().await;
-        Err(match access {
-            Access::Read => reason,
-            Access::Write => {
-                Error::new(ErrorKind::OutcomeUnknown, "the write may have been applied")
-                    .with_source(reason)
-            }
-        })
     }
 
     /// [`Self::retry`], [in a task](Self::in_task).
