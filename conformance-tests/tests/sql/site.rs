@@ -67,7 +67,8 @@ impl Site {
             let resolved = self.config().resolve()?;
             let script = resolved.plugin().setup_sql(resolved.settings())?.unwrap_or_default();
             let view = script.split_once("/*").and_then(|(_, rest)| rest.split_once("*/"));
-            self.sql(view.context("the set-up SQL shows no view")?.0).await?;
+            let mut as_user = Admin::MySql(MySqlConnection::connect(&self.url()).await?);
+            as_user.run(view.context("the set-up SQL shows no view")?.0).await?;
         }
         Ok(())
     }

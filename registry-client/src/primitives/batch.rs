@@ -2,13 +2,9 @@
 
 use std::cmp::Reverse;
 
-use rollkeep_api::{Condition, Key, Result, Write};
+use rollkeep_api::{Condition, Error, Key, Result, Write};
 
-use crate::{
-    Client, Transaction,
-    input::Size,
-    session::{Access, unknown_is_unavailable},
-};
+use crate::{Client, Transaction, input::Size, session::Access};
 
 /// Packs writes into transactions. The caller must not give a key twice, or a key below one that it
 /// deletes.
@@ -65,7 +61,7 @@ impl Client {
         let transaction = transaction.clone();
         let send = move |attempt| {
             let transaction = transaction.clone();
-            async move { transaction.send(&attempt).await.map_err(unknown_is_unavailable) }
+            async move { transaction.send(&attempt).await.map_err(Error::unknown_as_unavailable) }
         };
         self.manager.retry_in_task(Access::Write, send).await.map(drop)
     }

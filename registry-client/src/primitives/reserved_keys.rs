@@ -9,7 +9,7 @@ use crate::{
     Client, Transaction,
     input::{self, to_json},
     reserved::{ClientRecord, NamespaceRecord},
-    session::{Access, Attempt, unknown_is_unavailable},
+    session::{Access, Attempt},
 };
 
 /// Leaves room for the store's own revisions within a signed 64-bit number.
@@ -33,7 +33,7 @@ impl Client {
             let raised = to_json(&record.opened(number))?;
             let commit =
                 Commit::new([record.unchanged(key.clone())], [Write::Put(key.clone(), raised)]);
-            match attempt.commit(&commit).await.map_err(unknown_is_unavailable)? {
+            match attempt.commit(&commit).await.map_err(Error::unknown_as_unavailable)? {
                 Outcome::Committed(_) => Ok(()),
                 _ => {
                     Err(Error::new(ErrorKind::Unavailable, "the namespace's record keeps changing"))
@@ -50,7 +50,7 @@ impl Client {
                 {
                     let attempt = self.manager.attempt_on(attempt.link.clone());
                     let commit = Commit::new([], [Write::Delete(record.key)]);
-                    attempt.commit(&commit).await.map_err(unknown_is_unavailable)?;
+                    attempt.commit(&commit).await.map_err(Error::unknown_as_unavailable)?;
                 }
             }
             self.manager.expect_disconnect();
@@ -66,7 +66,7 @@ impl Client {
             let key =
                 Key::parse("/.registry/marks")?.join(&attempt.link.session_id().to_string())?;
             let write = Transaction::new().writing(Write::PutEphemeral(key, Bytes::new()));
-            write.send(&attempt).await.map_err(unknown_is_unavailable)
+            write.send(&attempt).await.map_err(Error::unknown_as_unavailable)
         };
         self.manager.retry_in_task(Access::Write, mark).await
     }

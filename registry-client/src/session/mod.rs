@@ -27,7 +27,7 @@ pub(crate) use self::{
     lease::Lease,
     link::Link,
     manager::SessionManager,
-    request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot, unknown_is_unavailable},
+    request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot},
     restore::{Restore, Restorers},
     state::as_seconds,
     supervisor::start,

@@ -7,11 +7,11 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
-use rollkeep_api::{Commit, Depth, Entry, Key, Result, Ticket, Write};
+use rollkeep_api::{Commit, Depth, Entry, Error, Key, Result, Ticket, Write};
 
 use crate::{
     Client,
-    session::{Attempt, Lease, Link, Restore, SessionManager, unknown_is_unavailable},
+    session::{Attempt, Lease, Link, Restore, SessionManager},
 };
 
 /// How many tickets are removed at once after a reconnection.
@@ -75,7 +75,7 @@ impl Tickets {
         if let Some(key) = key {
             // No other ticket has this name, so the delete needs no condition and can be repeated.
             let delete = Commit::new([], [Write::Delete(key)]);
-            attempt.commit(&delete).await.map_err(unknown_is_unavailable)?;
+            attempt.commit(&delete).await.map_err(Error::unknown_as_unavailable)?;
         }
         self.0.lock().remove(name);
         Ok(())
@@ -106,7 +106,8 @@ impl QueuedTicket {
         tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
         let queued =
             Self { manager: client.manager.clone(), tickets, sent, link: attempt.link.clone() };
-        let entry = attempt.enqueue(&queued.sent.ticket).await.map_err(unknown_is_unavailable)?;
+        let entry =
+            attempt.enqueue(&queued.sent.ticket).await.map_err(Error::unknown_as_unavailable)?;
         let _ = queued.sent.key.set(entry.key.clone());
         Ok((queued, entry))
     }

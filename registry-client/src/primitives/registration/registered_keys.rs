@@ -7,12 +7,12 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
-use rollkeep_api::{Change, ErrorKind, Key, Result, Scope, Watch};
+use rollkeep_api::{Change, Error, ErrorKind, Key, Result, Scope, Watch};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::publication::Publication;
-use crate::session::{Attempt, REWATCH_PAUSE, Restore, SessionManager, unknown_is_unavailable};
+use crate::session::{Attempt, REWATCH_PAUSE, Restore, SessionManager};
 
 /// How many registrations are published again at once.
 const RECONCILED_AT_ONCE: usize = 32;
@@ -76,10 +76,13 @@ impl RegisteredKey {
                 ErrorKind::ConditionFailed | ErrorKind::TreeRule | ErrorKind::Lost => {
                     tracing::warn!(key = %self.key, %cause, "a registration is lost");
                 }
-                _ => return Err(unknown_is_unavailable(cause)),
+                _ => return Err(cause.unknown_as_unavailable()),
             }
         } else {
-            publication.withdraw(&self.key, &attempt).await.map_err(unknown_is_unavailable)?;
+            publication
+                .withdraw(&self.key, &attempt)
+                .await
+                .map_err(Error::unknown_as_unavailable)?;
         }
         *current = None;
         Ok(())

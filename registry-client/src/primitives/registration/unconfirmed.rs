@@ -4,10 +4,7 @@ use std::sync::OnceLock;
 
 use rollkeep_api::{Bytes, Error, ErrorKind, Key, Result, SessionId, Version};
 
-use crate::{
-    Transaction,
-    session::{Attempt, unknown_is_unavailable},
-};
+use crate::{Transaction, session::Attempt};
 
 /// If a try got no reply: the link's version floor and the session at the time of the first such
 /// try. Only this client writes the key as its owner, so reading the key usually shows whether the
@@ -63,7 +60,7 @@ impl UnconfirmedWrite {
         write.send(attempt).await.map(drop).map_err(|error| match error.kind() {
             ErrorKind::OutcomeUnknown => {
                 let _ = self.0.set((floor, session));
-                unknown_is_unavailable(error)
+                error.unknown_as_unavailable()
             }
             // Another client's put keeps the owner, so only a new read can say if the key is lost.
             ErrorKind::ConditionFailed if was_read_as_own => Error::new(

@@ -9,10 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     reserved::migration::MigrationKeys,
-    session::{
-        manager::SessionManager,
-        request::{Attempt, unknown_is_unavailable},
-    },
+    session::{manager::SessionManager, request::Attempt},
 };
 
 /// The longest that subscriptions wait for the other clients to arrive.
@@ -58,5 +55,5 @@ pub(super) async fn await_other_clients(
 
 async fn delete(attempt: &Attempt, key: Key) -> Result<()> {
     let commit = Commit::new([], [Write::Delete(key)]);
-    attempt.commit(&commit).await.map(drop).map_err(unknown_is_unavailable)
+    attempt.commit(&commit).await.map(drop).map_err(Error::unknown_as_unavailable)
 }

@@ -10,6 +10,5 @@ pub(crate) use self::{
     reads::{ChangeStream, REWATCH_PAUSE, Snapshot},
     retry::Attempt,
     tasks::Access,
-    writes::unknown_is_unavailable,
 };
 pub(super) use self::{tasks::panicked, writes::frozen};

@@ -73,7 +73,9 @@ impl Attempt {
             Ok(record)
         };
         // Even if the record's outcome is unknown, the caller's own request has not been sent.
-        self.wait(ErrorKind::Unavailable, replace_record).await.map_err(unknown_is_unavailable)
+        self.wait(ErrorKind::Unavailable, replace_record)
+            .await
+            .map_err(Error::unknown_as_unavailable)
     }
 
     /// Abandons the session if someone has changed the namespace's record or removed the client's
@@ -112,7 +114,7 @@ impl Attempt {
     /// applied late or twice. Its keys are the store's, with the namespace.
     pub(in crate::session) async fn commit_without_record(&self, commit: Commit) -> Result<()> {
         let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
-        reply.map(drop).map_err(unknown_is_unavailable)
+        reply.map(drop).map_err(Error::unknown_as_unavailable)
     }
 
     async fn replace_records(&self, earlier: &[Key], record: Key) -> Result<()> {
@@ -164,7 +166,7 @@ impl Attempt {
             in_flight.may_land &=
                 reply.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
             match reply
-                .map_err(|error| if writes { error } else { unknown_is_unavailable(error) })?
+                .map_err(|error| if writes { error } else { error.unknown_as_unavailable() })?
             {
                 Outcome::ConditionFailed(0) => self.record_is_gone(&record)?,
                 Outcome::ConditionFailed(index) => return Ok(Outcome::ConditionFailed(index - 1)),
@@ -217,16 +219,6 @@ impl Attempt {
 
 pub(in crate::session) fn frozen() -> Error {
     Error::new(ErrorKind::Unavailable, "the registry is frozen for a move to another store")
-}
-
-/// For a write that may safely be sent again, since doing it twice is like doing it once.
-pub(crate) fn unknown_is_unavailable(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::OutcomeUnknown => {
-            Error::new(ErrorKind::Unavailable, "a request went unanswered").with_source(error)
-        }
-        _ => error,
-    }
 }
 
 /// When dropped, marks the record for replacement if its request may still be applied. That also
