@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     check::{PATIENCE, mismatch, soon},
     context::{Context, milliseconds},
-    proxy::{Fault, Link, Proxy},
+    proxy::{Fault, FaultSwitch, Proxy},
 };
 
 /// Stores differ in how many requests a write takes, so cases hold each of the first few in turn.
@@ -20,7 +20,7 @@ pub(crate) const REQUESTS_PER_WRITE: usize = 5;
 
 /// A way to the store: through a proxy if the target has an address, or else around each call.
 pub(crate) struct Route {
-    pub(crate) link: Link,
+    pub(crate) link: FaultSwitch,
     config: Config,
     proxy: Option<Proxy>,
     cx: Context,
@@ -80,7 +80,7 @@ impl Route {
 
 pub(crate) struct Remote {
     pub(crate) client: Client,
-    pub(crate) link: Link,
+    pub(crate) link: FaultSwitch,
     changes: StateChanges,
     proxy: Option<Arc<Proxy>>,
 }

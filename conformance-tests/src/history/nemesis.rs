@@ -8,13 +8,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::record::{Injection, Recorder};
 use crate::{
     faults::remote::REQUESTS_PER_WRITE,
-    proxy::{Fault, Link},
+    proxy::{Fault, FaultSwitch},
 };
 
 pub(super) struct Nemesis<'a> {
     pub recorder: &'a Recorder,
     pub client: u32,
-    pub link: &'a Link,
+    pub link: &'a FaultSwitch,
     /// How long a fault must last to end the client's session.
     pub expiry: Duration,
     pub rng: Rng,

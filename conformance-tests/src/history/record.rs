@@ -124,7 +124,7 @@ pub(super) enum Action {
         only_if: Requirement,
         /// `None` for a delete.
         value: Option<Value>,
-        answer: Answer,
+        answer: CallResult,
         version: Option<Version>,
     },
 }
@@ -137,7 +137,7 @@ pub(super) enum Requirement {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum CallResult {
     Applied,
     /// Its condition or its fence did not hold.
     Refused,
@@ -146,7 +146,7 @@ pub(super) enum Answer {
     Unknown,
 }
 
-impl Answer {
+impl CallResult {
     pub(super) fn of<T>(result: &Result<T, Error>) -> Self {
         match result.as_ref().map_err(Error::kind) {
             Ok(_) => Self::Applied,
@@ -177,7 +177,7 @@ pub(super) struct Increment {
     pub start: Time,
     pub token: FencingToken,
     pub count: u64,
-    pub answer: Answer,
+    pub answer: CallResult,
 }
 
 /// What one subscriber heard. It subscribed before the first write.

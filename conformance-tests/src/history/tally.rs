@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::record::{Action, Answer, History};
+use super::record::{Action, CallResult, History};
 use crate::proxy::Fault;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Tally {
 }
 
 #[derive(Default)]
-struct Answers(BTreeMap<Answer, usize>);
+struct Answers(BTreeMap<CallResult, usize>);
 
 impl Tally {
     pub(super) fn starting_at(seed: u64) -> Self {
@@ -52,7 +52,7 @@ impl Tally {
 
     /// A history in which nothing worked passes every check.
     pub(super) fn proves_something(&self) -> bool {
-        let applied = [&self.writes, &self.fenced_writes].map(|it| it.count(Answer::Applied));
+        let applied = [&self.writes, &self.fenced_writes].map(|it| it.count(CallResult::Applied));
         ![self.reads, applied[0], applied[1], self.events, self.faults.len()].contains(&0)
     }
 }
@@ -77,11 +77,11 @@ impl fmt::Display for Tally {
 }
 
 impl Answers {
-    fn add(&mut self, answer: Answer) {
+    fn add(&mut self, answer: CallResult) {
         *self.0.entry(answer).or_default() += 1;
     }
 
-    fn count(&self, answer: Answer) -> usize {
+    fn count(&self, answer: CallResult) -> usize {
         self.0.get(&answer).copied().unwrap_or(0)
     }
 
@@ -93,7 +93,8 @@ impl Answers {
 impl fmt::Display for Answers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [refused, failed, unknown] =
-            [Answer::Refused, Answer::Failed, Answer::Unknown].map(|answer| self.count(answer));
+            [CallResult::Refused, CallResult::Failed, CallResult::Unknown]
+                .map(|answer| self.count(answer));
         write!(f, "{} (refused {refused}, failed {failed}, unknown {unknown})", self.total())
     }
 }

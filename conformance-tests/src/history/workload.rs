@@ -7,7 +7,9 @@ use fastrand::Rng;
 use rollkeep::{Client, ErrorKind, Fence, FencingToken, Key, LockGuard, Transaction, api};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::record::{Action, Answer, Call, Hold, Increment, Recorder, Requirement, Stored, Time};
+use super::record::{
+    Action, Call, CallResult, Hold, Increment, Recorder, Requirement, Stored, Time,
+};
 
 pub(super) const REGISTERS: &str = "/registers";
 pub(super) const LOCK: &str = "/lock";
@@ -89,7 +91,7 @@ impl Worker<'_> {
         let (start, count) = (self.recorder.now(), read.unwrap_or(0) + 1);
         let write = Transaction::new().fenced(fence).put_json(COUNTER, &count);
         let result = self.client.commit(write).await;
-        let answer = Answer::of(&result);
+        let answer = CallResult::of(&result);
         let increment = Increment { client: self.number, start, token, count, answer };
         self.recorder.history().increments.push(increment);
         tolerate(result).map(drop)
@@ -114,7 +116,7 @@ impl Worker<'_> {
                 client.compare_and_set(&key, read.version, text).await.map(Some)
             }
         };
-        let (answer, version) = (Answer::of(&result), result.as_ref().ok().copied().flatten());
+        let (answer, version) = (CallResult::of(&result), result.as_ref().ok().copied().flatten());
         self.record(start, key, Action::Write { only_if, value, answer, version });
         tolerate(result).map(drop)
     }

@@ -13,9 +13,9 @@ use rollkeep::{
     },
 };
 
-use super::link::{Fate, Link, Wire};
+use super::link::{Fate, FaultSwitch, Wire};
 
-impl Link {
+impl FaultSwitch {
     /// A configuration like `config`, whose calls to the back end go over this link.
     pub(crate) fn wrap(&self, config: &Config) -> Result<Config> {
         let plugin = LinkedPlugin { store: config.resolve()?, link: self.clone() };
@@ -25,7 +25,7 @@ impl Link {
 
 struct LinkedPlugin {
     store: Resolved,
-    link: Link,
+    link: FaultSwitch,
 }
 
 #[async_trait]
@@ -51,7 +51,7 @@ impl Plugin for LinkedPlugin {
 
 struct LinkedSession {
     store: Arc<dyn Registry>,
-    link: Link,
+    link: FaultSwitch,
 }
 
 #[async_trait]
@@ -119,7 +119,7 @@ impl Registry for LinkedSession {
 }
 
 /// Makes a call that is safe to repeat.
-async fn read<T>(link: &Link, call: impl Future<Output = Result<T>>) -> Result<T> {
+async fn read<T>(link: &FaultSwitch, call: impl Future<Output = Result<T>>) -> Result<T> {
     let wire = link.connect();
     let exchange = async {
         if wire.request().await == Fate::Lost {
@@ -132,7 +132,7 @@ async fn read<T>(link: &Link, call: impl Future<Output = Result<T>>) -> Result<T
 
 /// Makes a call from a task, so that a held request can land after its caller has gone.
 async fn write<T: Send + 'static>(
-    link: &Link,
+    link: &FaultSwitch,
     call: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     let wire = Arc::new(link.connect());

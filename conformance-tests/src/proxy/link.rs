@@ -28,7 +28,7 @@ pub enum Fault {
     Delay(Duration),
     /// Requests arrive and replies are lost, which silences their connections for good.
     DropReplies,
-    /// Requests wait in the link until [`Link::deliver`], even if the link is healed or the client
+    /// Requests wait in the link until [`FaultSwitch::deliver`], even if the link is healed or the client
     /// hangs up meanwhile.
     HoldRequests {
         /// How many requests still pass before the first is held.
@@ -40,7 +40,7 @@ pub enum Fault {
 
 /// The controls of one link. Clones control the same link.
 #[derive(Debug, Clone, Default)]
-pub struct Link(watch::Sender<State>);
+pub struct FaultSwitch(watch::Sender<State>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -63,7 +63,7 @@ struct LateRequests {
     is_closed: bool,
 }
 
-impl Link {
+impl FaultSwitch {
     /// Starts a fault, in place of any other.
     pub fn set(&self, fault: Fault) {
         self.0.send_modify(|state| {
@@ -127,7 +127,7 @@ pub(super) enum Fate {
 /// One connection over a link.
 #[derive(Debug)]
 pub(super) struct Wire {
-    link: Link,
+    link: FaultSwitch,
     /// The link's cuts when the connection was made; `None` if it was made during one.
     cuts: Option<u64>,
     silent: AtomicBool,

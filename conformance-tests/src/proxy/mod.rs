@@ -1,6 +1,6 @@
 //! A link between a client and its store that fails on command.
 //!
-//! A [`Link`] holds the present [`Fault`]. A [`Proxy`] applies it to TCP connections, and so tests
+//! A [`FaultSwitch`] holds the present [`Fault`]. A [`Proxy`] applies it to TCP connections, and so tests
 //! a back end's own networking as well as the client's.
 //!
 //! ```no_run
@@ -20,5 +20,5 @@ mod calls;
 mod link;
 mod tcp;
 
-pub use link::{Fault, Link};
+pub use link::{Fault, FaultSwitch};
 pub use tcp::Proxy;

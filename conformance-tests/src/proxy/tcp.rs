@@ -19,18 +19,18 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::{Fate, Link, Wire};
+use super::link::{Fate, FaultSwitch, Wire};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// How long the store has to act on a held request before it learns that the client has left.
 const HEAD_START: Duration = Duration::from_millis(100);
 
-/// A loopback port that leads to a store over a [`Link`]. Dropping it closes its connections.
+/// A loopback port that leads to a store over a [`FaultSwitch`]. Dropping it closes its connections.
 #[derive(Debug)]
 #[must_use = "the proxy stops when it is dropped"]
 pub struct Proxy {
     address: SocketAddr,
-    link: Link,
+    link: FaultSwitch,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -44,7 +44,7 @@ impl Proxy {
     pub async fn start_at(address: SocketAddr, store: impl Into<String>) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?;
-        let link = Link::default();
+        let link = FaultSwitch::default();
         let accepting = tokio::spawn(accept(listener, store.into().into(), link.clone()));
         Ok(Self { address, link, _accepting: AbortOnDropHandle::new(accepting) })
     }
@@ -55,12 +55,12 @@ impl Proxy {
     }
 
     /// The link's controls.
-    pub fn link(&self) -> &Link {
+    pub fn link(&self) -> &FaultSwitch {
         &self.link
     }
 }
 
-async fn accept(listener: TcpListener, store: Arc<str>, link: Link) {
+async fn accept(listener: TcpListener, store: Arc<str>, link: FaultSwitch) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

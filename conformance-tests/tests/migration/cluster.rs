@@ -17,12 +17,12 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// A namespace in a store.
 #[derive(Clone)]
-pub struct Place {
+pub struct StoreNamespace {
     pub url: String,
     pub namespace: String,
 }
 
-impl Place {
+impl StoreNamespace {
     pub fn config(&self) -> Config {
         let config = Config::from(&self.url).without_environment();
         config.set("namespace", &self.namespace).set("session-timeout", "9s")
@@ -103,7 +103,7 @@ impl Cluster {
     }
 
     /// Stops the nodes, and checks the record against the store that the cluster should be in.
-    pub async fn audit(&self, nodes: Vec<Node>, home: &Place) -> Result<()> {
+    pub async fn audit(&self, nodes: Vec<Node>, home: &StoreNamespace) -> Result<()> {
         let client = Client::connect(home.config()).await?;
         let count = nodes.len();
         until("every member", async || Ok(client.children("/nodes/members").await?.len() == count))

@@ -11,7 +11,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::cluster::{Cluster, Place, until};
+use crate::cluster::{Cluster, StoreNamespace, until};
 
 /// The steps after which a move is unfinished. The last is the decision.
 const STEPS: [&str; 6] = ["checked", "copied", "frozen", "acknowledged", "verified", "decided"];
@@ -35,14 +35,19 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         let kinds = [Kind::ZooKeeper, Kind::Postgres];
         trial(name.clone(), kinds.map(Kind::need), move || {
             let [from, to] = kinds.map(|kind| {
-                anyhow::Ok(Place { url: shared(kind)?.url(), namespace: name.clone() })
+                anyhow::Ok(StoreNamespace { url: shared(kind)?.url(), namespace: name.clone() })
             });
             crate::block_on(kill(victim, steps, from?, to?))
         })
     })
 }
 
-async fn kill(victim: Victim, steps: usize, from: Place, to: Place) -> Result<()> {
+async fn kill(
+    victim: Victim,
+    steps: usize,
+    from: StoreNamespace,
+    to: StoreNamespace,
+) -> Result<()> {
     let cluster = Cluster::default();
     let nodes = vec![
         cluster.start("a", from.config_towards(&to)).await?,
@@ -96,7 +101,7 @@ pub fn run_if_child() -> Option<Result<()>> {
     let orders = env::var(CHILD).ok()?;
     Some(crate::block_on(async {
         let (from, to, namespace, steps): Orders = serde_json::from_str(&orders)?;
-        let [from, to] = [from, to].map(|url| Place { url, namespace: namespace.clone() });
+        let [from, to] = [from, to].map(|url| StoreNamespace { url, namespace: namespace.clone() });
         let mut migration = Migration::new(from.config(), to.config()).run();
         let _held = match steps {
             Some(steps) => {

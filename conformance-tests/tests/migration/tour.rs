@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use rollkeep::migration::Migration;
 use rollkeep_test_servers::{Kind, Trial, shared};
 
-use crate::cluster::{Cluster, Place, until};
+use crate::cluster::{Cluster, StoreNamespace, until};
 
 const ROUTE: [Kind; 5] =
     [Kind::ZooKeeper, Kind::Postgres, Kind::Etcd, Kind::MySql, Kind::ZooKeeper];
@@ -14,14 +14,15 @@ const NODES: usize = 3;
 pub fn trial() -> Trial {
     let needs = ROUTE.map(Kind::need).into_iter().chain(ROUTE.map(Kind::linked));
     rollkeep_test_servers::trial("a_running_cluster_tours_every_kind_of_server", needs, || {
-        let place =
-            |(stop, kind)| Ok(Place { url: shared(kind)?.url(), namespace: format!("tour{stop}") });
+        let place = |(stop, kind)| {
+            Ok(StoreNamespace { url: shared(kind)?.url(), namespace: format!("tour{stop}") })
+        };
         let places: Vec<_> = ROUTE.into_iter().enumerate().map(place).collect::<Result<_>>()?;
         crate::block_on(tour(&places))
     })
 }
 
-async fn tour(places: &[Place]) -> Result<()> {
+async fn tour(places: &[StoreNamespace]) -> Result<()> {
     let (cluster, mut nodes) = (Cluster::default(), Vec::new());
     for (leg, [from, to]) in places.array_windows().enumerate() {
         // The rolling restart that tells the nodes their next store.

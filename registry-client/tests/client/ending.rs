@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt};
 use rollkeep::{Client, ConnectionState, ErrorKind, Result, Scope, StateChange};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::link::{Link, Mishap, Store, in_time};
+use crate::link::{FaultyPlugin, Mishap, Store, in_time};
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
@@ -85,7 +85,7 @@ fn connecting_fails_on_a_runtime_without_timers() {
 
 #[tokio::test(start_paused = true)]
 async fn connecting_fails_if_the_back_end_panics() {
-    let link = Link::default();
+    let link = FaultyPlugin::default();
     link.panic_in("open");
     is_closed(in_time(Client::connect(Store::new().config().plugin(link))).await, "a bug in open");
 }

@@ -19,7 +19,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(12);
 #[derive(Clone, Copy)]
 pub enum Mishap {
     ReplyLost,
-    /// It is kept back until [`Link::deliver`].
+    /// It is kept back until [`FaultyPlugin::deliver`].
     Held,
     /// It is applied, and the call never returns.
     AppliedThenSilent,
@@ -28,7 +28,7 @@ pub enum Mishap {
 }
 
 #[derive(Clone, Default)]
-pub struct Link(Arc<Mutex<State>>);
+pub struct FaultyPlugin(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -63,13 +63,13 @@ impl Store {
         Client::connect(self.config()).await.unwrap()
     }
 
-    pub async fn breakable_client(&self) -> (Client, Link) {
-        let link = Link::default();
+    pub async fn breakable_client(&self) -> (Client, FaultyPlugin) {
+        let link = FaultyPlugin::default();
         (Client::connect(self.config().plugin(link.clone())).await.unwrap(), link)
     }
 }
 
-impl Link {
+impl FaultyPlugin {
     pub fn cut(&self) {
         self.0.lock().unwrap().is_cut = true;
     }
@@ -121,7 +121,7 @@ impl Link {
 }
 
 #[async_trait]
-impl Plugin for Link {
+impl Plugin for FaultyPlugin {
     fn name(&self) -> &'static str {
         MemoryPlugin.name()
     }
@@ -136,7 +136,7 @@ impl Plugin for Link {
     }
 }
 
-struct Linked(Link, Arc<dyn Registry>);
+struct Linked(FaultyPlugin, Arc<dyn Registry>);
 
 #[async_trait]
 impl Registry for Linked {

@@ -5,7 +5,7 @@ use rollkeep::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::link::{Link, Mishap, Store, TIMEOUT, in_time};
+use crate::link::{FaultyPlugin, Mishap, Store, TIMEOUT, in_time};
 
 struct Stores {
     old: Store,
@@ -117,7 +117,7 @@ async fn a_migrator_that_stops_at_any_step_leaves_the_cluster_on_one_side() {
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_client_is_waited_out_and_then_follows() {
-    let (stores, link) = (Stores::new(), Link::default());
+    let (stores, link) = (Stores::new(), FaultyPlugin::default());
     let client = Client::connect(stores.config().plugin(link.clone())).await.unwrap();
     let (me, guard) =
         (client.register("/me", "").await.unwrap(), client.lock("/l").acquire().await.unwrap());
@@ -220,7 +220,7 @@ async fn whoever_comes_during_the_copy_is_checked_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_record_that_landed_late_does_not_hold_a_move_up() {
-    let (stores, link) = (Stores::new(), Link::default());
+    let (stores, link) = (Stores::new(), FaultyPlugin::default());
     link.next_write(Mishap::Held);
     let _client = Client::connect(stores.config().plugin(link.clone())).await.unwrap();
     assert!(matches!(link.deliver().await, rollkeep::api::Outcome::Committed(_)));

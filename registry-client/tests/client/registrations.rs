@@ -6,7 +6,7 @@ use futures::FutureExt;
 use rollkeep::{Client, ConnectionState};
 use tokio::time::sleep;
 
-use crate::link::{Link, Mishap, Store, TIMEOUT, in_time};
+use crate::link::{FaultyPlugin, Mishap, Store, TIMEOUT, in_time};
 
 async fn until(condition: impl Fn() -> bool) {
     in_time(async {
@@ -17,12 +17,12 @@ async fn until(condition: impl Fn() -> bool) {
     .await;
 }
 
-async fn expire_session(link: &Link) {
+async fn expire_session(link: &FaultyPlugin) {
     link.cut();
     sleep(TIMEOUT * 2).await;
 }
 
-async fn reconnect(client: &Client, link: &Link) {
+async fn reconnect(client: &Client, link: &FaultyPlugin) {
     link.mend();
     until(|| client.state() == ConnectionState::Connected).await;
 }

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use rollkeep::{Client, ConnectionState, ErrorKind, Event, Scope, StateChange, StateChanges};
 use tokio::time::{Instant, sleep};
 
-use crate::link::{Link, Store, TIMEOUT, in_time};
+use crate::link::{FaultyPlugin, Store, TIMEOUT, in_time};
 
 async fn next(changes: &mut StateChanges) -> StateChange {
     in_time(changes.next()).await.unwrap()
@@ -78,7 +78,7 @@ async fn a_client_that_may_not_wait_ends_with_the_cause() {
     let limits =
         [("strategy", "stop", "strategy is stop"), ("max-waiting-time", "5s", "max-waiting-time")];
     for (setting, value, message) in limits {
-        let link = Link::default();
+        let link = FaultyPlugin::default();
         let config = Store::new().config().set(&format!("disconnect-strategy.{setting}"), value);
         let client = Client::connect(config.plugin(link.clone())).await.unwrap();
         let mut events = client.subscribe("/a", Scope::Tree).await.unwrap();

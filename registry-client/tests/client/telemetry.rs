@@ -5,7 +5,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use rollkeep::{Client, Scope};
 use tokio::time::sleep;
 
-use crate::link::{Link, Store, TIMEOUT};
+use crate::link::{FaultyPlugin, Store, TIMEOUT};
 
 #[tokio::test(start_paused = true)]
 async fn metrics_and_health_follow_what_the_client_does() {
@@ -15,7 +15,7 @@ async fn metrics_and_health_follow_what_the_client_does() {
         let page = recorder.handle().render();
         assert!(page.lines().any(|it| it == line), "no {line} in\n{page}");
     };
-    let link = Link::default();
+    let link = FaultyPlugin::default();
     let config = Store::new().config().set("client-name", "me").plugin(link.clone());
     let client = Client::connect(config).await.unwrap();
     tokio::spawn(client.subscribe("/", Scope::Tree).await.unwrap().count());

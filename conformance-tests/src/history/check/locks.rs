@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::history::record::{Answer, History};
+use crate::history::record::{CallResult, History};
 
 pub(super) fn check(history: &History) -> Result<()> {
     let mut holds = history.holds.clone();
@@ -13,7 +13,7 @@ pub(super) fn check(history: &History) -> Result<()> {
     }
 
     let answered = |answer| history.increments.iter().filter(move |write| write.answer == answer);
-    let mut applied: Vec<_> = answered(Answer::Applied).collect();
+    let mut applied: Vec<_> = answered(CallResult::Applied).collect();
     for write in &applied {
         let successor = holds.get(holds.partition_point(|hold| hold.token <= write.token));
         ensure!(
@@ -29,7 +29,7 @@ pub(super) fn check(history: &History) -> Result<()> {
         );
     }
     let least = applied.last().map_or(0, |write| write.count);
-    let most = (applied.len() + answered(Answer::Unknown).count()) as u64;
+    let most = (applied.len() + answered(CallResult::Unknown).count()) as u64;
     ensure!(
         (least..=most).contains(&history.final_count),
         "the counter counts the fenced writes: expected {least} to {most}, got {}",

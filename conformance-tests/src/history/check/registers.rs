@@ -7,7 +7,7 @@ use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 use rollkeep::{Key, Version};
 
 use super::values::Versions;
-use crate::history::record::{Action, Answer, Call, History, Requirement, Time, Value};
+use crate::history::record::{Action, Call, CallResult, History, Requirement, Time, Value};
 
 const SEARCH_LIMIT: Duration = Duration::from_secs(30);
 
@@ -38,13 +38,13 @@ fn operation(call: &Call, versions: &Versions) -> Option<Operation<Register>> {
     if let Action::Write { value, answer, version, .. } = &mut op {
         *version = value.and_then(|value| versions.get(&value).copied());
         match answer {
-            Answer::Failed => return None,
+            CallResult::Failed => return None,
             // It may land at any later time, and to land after everything else is not to land.
-            Answer::Unknown => return_time = Time::MAX,
-            Answer::Applied | Answer::Refused => {}
+            CallResult::Unknown => return_time = Time::MAX,
+            CallResult::Applied | CallResult::Refused => {}
         }
         if version.is_some() {
-            *answer = Answer::Applied;
+            *answer = CallResult::Applied;
         }
     }
     let client_id = Some(call.client);
@@ -76,11 +76,11 @@ impl Model for Register {
                     Requirement::Is(stored) => state.value == Some(stored.value),
                 };
                 if !holds {
-                    return (answer != Answer::Applied, *state);
+                    return (answer != CallResult::Applied, *state);
                 }
                 let rises = version.is_none() || version > state.highest;
                 let next = Self { value, highest: version.or(state.highest) };
-                (rises && answer != Answer::Refused, next)
+                (rises && answer != CallResult::Refused, next)
             }
         }
     }

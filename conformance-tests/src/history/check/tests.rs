@@ -3,8 +3,8 @@
 use rollkeep::{FencingToken, Key, Version};
 
 use crate::history::record::{
-    Action, Answer, Call, Heard, History, Hold, Increment, Kind, Requirement, Stored, Subscription,
-    Time,
+    Action, Call, CallResult, Heard, History, Hold, Increment, Kind, Requirement, Stored,
+    Subscription, Time,
 };
 
 fn key(name: &str) -> Key {
@@ -20,8 +20,8 @@ fn call(start: Time, name: &str, action: Action) -> Call {
     Call { client: 0, start, end: start + 5, key: key(name), action }
 }
 
-fn write(only_if: Requirement, value: u64, answer: Answer) -> Action {
-    let version = (answer == Answer::Applied).then_some(Version::new(value));
+fn write(only_if: Requirement, value: u64, answer: CallResult) -> Action {
+    let version = (answer == CallResult::Applied).then_some(Version::new(value));
     Action::Write { only_if, value: Some(value), answer, version }
 }
 
@@ -30,7 +30,7 @@ fn heard(kind: Kind, name: &str, value: u64) -> Heard {
 }
 
 fn sound() -> History {
-    use {Answer::*, Kind::*, Requirement::*};
+    use {CallResult::*, Kind::*, Requirement::*};
     let delete = Action::Write { only_if: Nothing, value: None, answer: Applied, version: None };
     let token = FencingToken::new;
     let hold = |start, number| Hold { client: 0, start, end: start + 5, token: token(number) };
@@ -105,13 +105,13 @@ fn a_kept_history_gets_the_same_verdict() {
 #[test]
 fn calls_that_no_order_explains_are_refused() {
     let stale_read = Action::Get(Some(stored(1)));
-    let false_refusal = write(Requirement::Is(stored(2)), 9, Answer::Refused);
+    let false_refusal = write(Requirement::Is(stored(2)), 9, CallResult::Refused);
     for action in [stale_read, Action::Get(None), false_refusal] {
         refused("linearizable", |history| history.calls.push(call(20, "a", action)));
     }
     refused("linearizable", |history| {
         history.subscriptions.clear();
-        history.calls[3].action = write(Requirement::Is(stored(1)), 3, Answer::Applied);
+        history.calls[3].action = write(Requirement::Is(stored(1)), 3, CallResult::Applied);
     });
 }
 
@@ -119,14 +119,14 @@ fn calls_that_no_order_explains_are_refused() {
 fn a_version_that_falls_is_refused() {
     refused("rising versions", |history| {
         history.subscriptions.clear();
-        history.calls.push(call(90, "b", write(Requirement::Nothing, 0, Answer::Applied)));
+        history.calls.push(call(90, "b", write(Requirement::Nothing, 0, CallResult::Applied)));
     });
 }
 
 #[test]
 fn a_failed_write_that_is_seen_is_refused() {
     refused("never applied", |history| {
-        history.calls[4].action = write(Requirement::Nothing, 4, Answer::Failed);
+        history.calls[4].action = write(Requirement::Nothing, 4, CallResult::Failed);
     });
 }
 
@@ -147,7 +147,7 @@ fn a_token_that_repeats_is_refused() {
 
 #[test]
 fn a_deposed_holders_write_is_refused() {
-    refused("deposed", |history| history.increments[2].answer = Answer::Applied);
+    refused("deposed", |history| history.increments[2].answer = CallResult::Applied);
 }
 
 #[test]
