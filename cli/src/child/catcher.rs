@@ -1,6 +1,6 @@
 //! Catches the signals that are meant for the command.
 
-use std::{fs, io, os::unix::net};
+use std::{io, os::unix::net};
 
 use rustix::process::Signal;
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
@@ -65,12 +65,8 @@ impl SignalCatcher {
 
 /// The signals that this process ignores. Without Linux's `/proc`, SIGHUP is assumed to be one.
 fn ignored() -> Vec<Signal> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let field = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let Some(bits) = field.and_then(|hex| u128::from_str_radix(hex.trim(), 16).ok()) else {
-        return vec![Signal::HUP];
-    };
+    let Some(numbers) = super::proc_status::signals_in("SigIgn") else { return vec![Signal::HUP] };
     // While SIGCHLD is ignored, the system discards the exit status of a child.
     let inheritable = caught().filter(|signal| *signal != Signal::CHILD);
-    inheritable.filter(|signal| bits & (1 << (signal.as_raw() - 1)) != 0).collect()
+    inheritable.filter(|signal| numbers.contains(&signal.as_raw())).collect()
 }

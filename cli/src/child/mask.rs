@@ -22,6 +22,13 @@ pub fn unblock_uncaught() {
     }
 }
 
+/// Whether a blocked signal was sent to this process that ends a process which does not catch it.
+pub fn has_blocked_a_fatal_signal() -> bool {
+    let harmless = || super::catcher::caught().chain([rustix::process::Signal::URG]);
+    let pending = super::proc_status::signals_in("ShdPnd").unwrap_or_default();
+    pending.into_iter().any(|number| harmless().all(|signal| signal.as_raw() != number))
+}
+
 #[cfg(target_os = "linux")]
 fn uncaught() -> impl Iterator<Item = i32> {
     let is_caught = |number| super::catcher::caught().any(|signal| signal.as_raw() == number);

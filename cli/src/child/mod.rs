@@ -16,9 +16,11 @@ mod channel;
 mod descendants;
 mod launcher;
 mod mask;
+mod proc_status;
 mod relay;
 mod supervisor;
 mod suspension;
+mod witness;
 
 use std::{
     ffi::OsString,

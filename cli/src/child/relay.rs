@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 /// After `rollkeep` receives a signal, how long to wait for the supervisor to receive it too. A
 /// service manager signals a service's processes one after the other, the main one first.
-const WAIT_FOR_SUPERVISOR: Duration = Duration::from_millis(100);
+pub const WAIT_FOR_SUPERVISOR: Duration = Duration::from_millis(100);
 /// After the supervisor receives a signal, how long to wait for `rollkeep` to report it too. The
 /// report may be slow on a busy machine.
 const WAIT_FOR_PARENT: Duration = Duration::from_secs(2);

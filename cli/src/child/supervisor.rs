@@ -17,6 +17,7 @@ use super::{
     result_from_status,
     suspension::Suspension,
     this_program,
+    witness::Witness,
 };
 use crate::error::{CliError, CliResult};
 
@@ -45,12 +46,14 @@ impl Supervisor {
         mask::block_uncaught();
         let mut running = self.launch().map_err(cannot_start)?;
         let reason = running.supervise().await;
+        running.witness.kill();
         let grace = Duration::from_millis(self.grace_milliseconds);
         let result = match reason {
             Ok(EndReason::CommandEnded(status)) => {
                 running.suspension.resume();
                 // A command that ends by itself may have started a daemon on purpose.
-                if status.signaled() || running.was_signalled {
+                if status.signaled() || running.was_signalled || mask::has_blocked_a_fatal_signal()
+                {
                     descendants::end(grace, running.group_got_sigterm.then(getpgrp)).await?;
                 }
                 result_from_status(status.exit_status(), status.terminating_signal())
@@ -65,13 +68,14 @@ impl Supervisor {
                 other.and(Err(CliError::Signalled(Signal::TERM.as_raw())))
             }
         };
-        reap(running.command);
+        running.reap();
         result
     }
 
     fn launch(&self) -> std::io::Result<RunningCommand> {
         descendants::adopt_orphans()?;
         let (parent, stdin) = ToParent::accept()?;
+        let witness = Witness::start();
         let mut launcher = this_program(LAUNCHER)?;
         launcher.arg("--").args(&self.command).stdin(stdin);
         let (catcher, launched) = SignalCatcher::around_spawn(|| launcher.spawn())?;
@@ -82,6 +86,7 @@ impl Supervisor {
             parent,
             catcher,
             relay: Relay::default(),
+            witness,
             suspension: Suspension::new(self.parent, command, limit),
             was_signalled: false,
             group_got_sigterm: false,
@@ -101,6 +106,7 @@ struct RunningCommand {
     parent: ToParent,
     catcher: SignalCatcher,
     relay: Relay,
+    witness: Witness,
     suspension: Suspension,
     /// Whether a signal has come that the command may have caught in order to exit.
     was_signalled: bool,
@@ -112,7 +118,7 @@ impl RunningCommand {
         loop {
             self.record_own_signals();
             let now = Instant::now();
-            match reap(self.command) {
+            match self.reap() {
                 Some(status) if status.stopped() => self.suspension.command_stopped(now),
                 Some(status) if status.continued() => self.suspension.command_continued(),
                 Some(status) => {
@@ -128,7 +134,10 @@ impl RunningCommand {
             self.pass_on_due_signals(now);
 
             let deadline =
-                self.relay.deadline().into_iter().chain(self.suspension.deadline()).min();
+                [self.relay.deadline(), self.witness.deadline(), self.suspension.deadline()]
+                    .into_iter()
+                    .flatten()
+                    .min();
             tokio::select! {
                 biased;
                 report = self.parent.next() => match report {
@@ -166,12 +175,21 @@ impl RunningCommand {
                 // Some commands, such as `timeout`, move to a process group of their own.
                 if reached_group && getpgid(Some(self.command)) != Ok(getpgrp()) {
                     self.send(signal);
+                } else if reached_group
+                    && signal == Signal::TERM
+                    && self.catcher.would_end_child(signal)
+                {
+                    self.witness.expect_sigterm(Instant::now());
                 }
             }
         }
     }
 
     fn pass_on_due_signals(&mut self, now: Instant) {
+        if self.witness.missed_sigterm(now) {
+            self.group_got_sigterm = false;
+            self.send(Signal::TERM);
+        }
         for (signal, receiver) in self.relay.take_due(now) {
             if receiver == Receiver::Supervisor {
                 self.group_got_sigterm &= signal != Signal::TERM;
@@ -187,11 +205,17 @@ impl RunningCommand {
     fn send(&self, signal: Signal) {
         let _ = kill_process(self.command, signal);
     }
-}
 
-/// Collects every child that has ended, adopted ones too, and returns the last change of `command`.
-fn reap(command: Pid) -> Option<WaitStatus> {
-    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-    let changes = std::iter::from_fn(|| wait(options).ok().flatten());
-    changes.filter(|(pid, _)| *pid == command).last().map(|(_, status)| status)
+    /// Collects every child that has ended, adopted ones too. Returns the command's last change.
+    fn reap(&mut self) -> Option<WaitStatus> {
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        let mut last = None;
+        while let Ok(Some((pid, status))) = wait(options) {
+            self.witness.note(pid, status);
+            if pid == self.command {
+                last = Some(status);
+            }
+        }
+        last
+    }
 }

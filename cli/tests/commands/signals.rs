@@ -13,6 +13,8 @@ use crate::{
 pub const CASES: &[Case] = cases![
     no_signal_to_the_group_leaves_a_worker_without_the_lock,
     a_command_that_exits_on_a_hang_up_leaves_no_worker,
+    a_command_that_exits_on_a_rare_signal_leaves_no_worker,
+    a_sigterm_to_both_processes_reaches_the_command,
     a_killed_supervisor_leaves_no_worker,
     each_signal_reaches_the_command_once,
     a_worker_below_a_shell_gets_one_sigterm,
@@ -29,7 +31,7 @@ pub const ON_A_TERMINAL: &[Case] = cases![
 
 /// Prints the name of each signal that it gets, and goes on.
 const WORKER: &str = r#"
-    for name in HUP INT QUIT ILL ABRT FPE USR1 SEGV USR2 ALRM TERM TSTP XCPU WINCH; do
+    for name in HUP INT QUIT ILL ABRT FPE USR1 SEGV USR2 ALRM TERM TSTP XCPU WINCH PIPE; do
         trap "echo got $name." $name
     done
     echo $$ > worker; echo ready.
@@ -86,6 +88,28 @@ fn a_command_that_exits_on_a_hang_up_leaves_no_worker(shell: &Shell) -> Result<(
     holder.signal_group(Signal::HUP)?;
     shell.run(0, RIVAL)?;
     holder.ends_with(7)
+}
+
+fn a_command_that_exits_on_a_rare_signal_leaves_no_worker(shell: &Shell) -> Result<()> {
+    for (signal, name) in [(Signal::XCPU, "XCPU"), (Signal::PIPE, "PIPE")] {
+        let command = format!("sh -c 'trap \"exit 0\" {name}; sh worker.sh & wait'");
+        let holder = start(shell, &format!("{LOCK} {command}"))?;
+        holder.signal_group(signal)?;
+        shell.run(0, RIVAL).with_context(|| format!("after {name}"))?;
+    }
+    Ok(())
+}
+
+/// As `kill $(pidof rollkeep)` sends it.
+fn a_sigterm_to_both_processes_reaches_the_command(shell: &Shell) -> Result<()> {
+    let holder =
+        start(shell, &format!("{LOCK} sh -c 'echo $PPID > supervisor; exec sh worker.sh'"))?;
+    for times in 1..=2 {
+        kill_process(pid(shell, "supervisor")?, Signal::TERM)?;
+        holder.signal(Signal::TERM)?;
+        gets(&holder, "TERM", times)?;
+    }
+    Ok(())
 }
 
 fn a_killed_supervisor_leaves_no_worker(shell: &Shell) -> Result<()> {
