@@ -4,18 +4,18 @@
 //! Every value stays text until a setting's reader parses it, so that a password such as `007` is
 //! never taken for a number.
 
-mod catalog;
+mod backends;
 mod file;
-mod layer;
-mod left_out;
-mod merge;
 mod next;
+mod optional_backends;
 mod options;
 mod parameters;
 mod placeholder;
 mod profile;
 mod resolved;
+mod section;
 mod selection;
+mod source;
 mod warnings;
 
 use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc};
@@ -25,9 +25,9 @@ use rollkeep_api::{Error, ErrorKind, Plugin, Result, Setting};
 pub(crate) use self::options::Options;
 pub use self::resolved::Resolved;
 use self::{
-    catalog::Catalog,
-    layer::{Assignment, Layer, Source, Value},
-    merge::Block,
+    backends::Catalog,
+    section::Block,
+    source::{Assignment, Layer, Source, Value},
 };
 
 /// The key that all settings are below.

@@ -4,11 +4,11 @@ use rollkeep_api::{Origin, Result, Setting, Settings};
 
 use super::{
     Resolved,
-    catalog::Catalog,
-    layer::{Assignment, Layer, Source, Value, relaxed},
-    merge::Block,
+    backends::Catalog,
     refusal,
+    section::Block,
     selection::TYPE,
+    source::{Assignment, Layer, Source, Value, relaxed},
 };
 
 pub(super) const NAME: &str = "next";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::layer::{Layer, Value};
+use super::source::{Layer, Value};
 
 const DEEPEST: usize = 16;
 /// How many bytes filling in one value may read, each placeholder's text included.

@@ -9,9 +9,9 @@ use rollkeep_api::Result;
 
 use super::{
     file::Document,
-    layer::{Assignment, Layer, Source, Value, relaxed},
     placeholder::Placeholders,
     refusal,
+    source::{Assignment, Layer, Source, Value, relaxed},
 };
 
 const ACTIVE: &str = "spring.profiles.active";

@@ -2,9 +2,9 @@ use rollkeep_api::{Plugin, Result, Setting, Settings};
 
 use super::{
     Options,
-    catalog::{Backend, Catalog},
-    merge::Block,
+    backends::{Backend, Catalog},
     next, parameters,
+    section::Block,
     selection::{TYPE, select},
     warnings::warnings,
 };

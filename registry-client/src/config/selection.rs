@@ -3,11 +3,11 @@
 use rollkeep_api::{Error, Origin, Result, Setting, Settings};
 
 use super::{
-    catalog::{Backend, Catalog},
-    layer::Source,
-    merge::{Block, Given},
+    backends::{Backend, Catalog},
     parameters::switches,
     refusal,
+    section::{Block, Given},
+    source::Source,
 };
 
 pub(super) const TYPE: Setting = Setting::new("type");

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use rollkeep_api::{Setting, Settings};
 
 use super::{
-    catalog::{Backend, Catalog},
-    layer::{Assignment, Layer, Source, Value, relaxed},
-    merge::{Block, names, tidy},
+    backends::{Backend, Catalog},
+    section::{Block, names, tidy},
     selection::TYPE,
+    source::{Assignment, Layer, Source, Value, relaxed},
 };
 
 /// More warnings of one kind would only hide the first ones.

@@ -8,7 +8,7 @@ use super::{
     Document, Flaw,
     tree::{Flattener, Node, deeper},
 };
-use crate::config::layer::Value;
+use crate::config::source::Value;
 
 pub(in crate::config) fn read(text: &str) -> Result<Document, Flaw> {
     Flattener::new().flatten(&node(parse(text)?, 0)?)

@@ -12,7 +12,7 @@ use rollkeep_api::{Error, Result};
 
 #[cfg(feature = "figment-010")]
 pub(super) use self::json::read as read_json;
-use super::{layer::Assignment, refusal};
+use super::{refusal, source::Assignment};
 
 const LARGEST_FILE: usize = 1024 * 1024;
 

@@ -3,7 +3,7 @@
 use java_properties::{LineContent, PropertiesIter};
 
 use super::{Document, Flaw};
-use crate::config::layer::Assignment;
+use crate::config::source::Assignment;
 
 pub(super) fn read(text: &str) -> Result<Vec<Document>, Flaw> {
     let text = text.replace("\r\n", "\n");

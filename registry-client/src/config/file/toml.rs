@@ -9,7 +9,7 @@ use super::{
     Document, Flaw,
     tree::{Flattener, Node, deeper},
 };
-use crate::config::layer::Value;
+use crate::config::source::Value;
 
 pub(super) fn read(text: &str) -> Result<Document, Flaw> {
     // The error's own text would quote the line.

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, rc::Rc};
 
 use super::{Document, Flaw};
-use crate::config::layer::{Assignment, Value};
+use crate::config::source::{Assignment, Value};
 
 const DEEPEST: usize = 64;
 /// How many bytes the documents of one file may come to, with every alias and key written out.

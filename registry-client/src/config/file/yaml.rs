@@ -11,7 +11,7 @@ use super::{
     Document, Flaw,
     tree::{Flattener, Node, deeper},
 };
-use crate::config::layer::Value;
+use crate::config::source::Value;
 
 /// A longer key names no setting, like one that is not text, and an alias to it would be copied for
 /// each use.

@@ -8,10 +8,10 @@ use rollkeep_api::{Result, Setting, Settings, StoreUrl};
 
 use self::table::{Row, Treatment};
 use super::{
-    catalog::{Backend, Catalog},
-    layer::{Value, relaxed},
-    merge::{Block, named, names},
+    backends::{Backend, Catalog},
     refusal,
+    section::{Block, named, names},
+    source::{Value, relaxed},
     warnings::{KnownKeys, by_segment, capped, keys_below_root, nearest, plain_start},
 };
 

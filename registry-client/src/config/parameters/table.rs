@@ -1,6 +1,6 @@
 //! Reads `table.txt`, which says what is done with each parameter that other drivers define.
 
-use crate::config::{catalog::Backend, layer::relaxed};
+use crate::config::{backends::Backend, source::relaxed};
 
 const TABLE: &str = include_str!("table.txt");
 

@@ -17,7 +17,7 @@ use rollkeep_zookeeper as _;
 use rollkeep_api::{Plugin, Result, Setting, linked_plugins};
 
 use super::{
-    left_out::{self, feature_hint},
+    optional_backends::{self, feature_hint},
     refusal,
 };
 
@@ -88,7 +88,7 @@ impl Catalog {
     pub fn keys_left_out(&self) -> impl Iterator<Item = &'static str> {
         let tables = self.iter().flat_map(Backend::table);
         let linked: Vec<&str> = tables.map(|setting| setting.name).collect();
-        left_out::keys(|name| self.iter().any(|backend| backend.name() == name))
+        optional_backends::keys(|name| self.iter().any(|backend| backend.name() == name))
             .filter(move |key| !linked.contains(key))
     }
 

@@ -102,7 +102,7 @@ mod tests {
     use rollkeep_api::{Plugin, Setting, linked_plugins};
 
     use super::*;
-    use crate::config::merge::names;
+    use crate::config::section::names;
 
     /// Each back end of this build that another may lack, with its row.
     fn linked() -> impl Iterator<Item = (&'static dyn Plugin, &'static Optional)> {

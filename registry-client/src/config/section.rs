@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl};
 
 use super::{
-    layer::{Layer, Value, relaxed},
     placeholder::Placeholders,
     refusal,
+    source::{Layer, Value, relaxed},
 };
 
 /// The keys below one root, such as `registry`, in every layer.
