@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Namespace, Result, Setting, StoreUrl};
 /// No setting needs more, and the bound keeps sums of durations and instants from overflowing.
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// The most bytes in a file of passwords or certificates.
+/// The most bytes in a file of settings, passwords or certificates.
 const LARGEST_FILE: usize = 1024 * 1024;
 
 /// Stands for a secret of any length.
@@ -244,8 +244,8 @@ impl Settings {
         Ok(Some(text.lines().next().unwrap_or_default().to_owned()))
     }
 
-    /// Reads a file of passwords or certificates. It fails past 1 MiB, since a mistaken path may
-    /// name a log or a device with no end.
+    /// Reads a file of settings, passwords or certificates. It fails with `FileTooLarge` above
+    /// 1 MiB, because a wrong path may name a log, or a device that never ends.
     #[doc(hidden)]
     pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();

@@ -1,6 +1,6 @@
-//! The back ends that a configuration can pick from.
+//! The back ends that a configuration can select.
 
-use std::{ops::Deref, sync::Arc};
+use std::{collections::HashSet, ops::Deref, sync::Arc};
 
 #[cfg(feature = "etcd")]
 use rollkeep_etcd as _;
@@ -14,26 +14,27 @@ use rollkeep_memory as _;
 #[cfg(feature = "zookeeper")]
 use rollkeep_zookeeper as _;
 
-use rollkeep_api::{Plugin, Result, Setting, linked_plugins};
+use rollkeep_api::{Plugin, Result, Setting, Settings, linked_plugins};
 
 use super::{
+    error::config_error,
+    names::{TYPE, names, relaxed, relaxed_path},
     optional_backends::{self, feature_hint},
-    refusal,
 };
 
-/// A plugin, however it came.
+/// A plugin that is linked into the program, or that was added with `Config::plugin`.
 #[derive(Debug, Clone)]
 pub(super) enum Backend {
     Linked(&'static dyn Plugin),
-    Handed(Arc<dyn Plugin>),
+    Added(Arc<dyn Plugin>),
 }
 
 impl Backend {
-    fn is_handed(&self) -> bool {
-        matches!(self, Self::Handed(_))
+    fn is_added(&self) -> bool {
+        matches!(self, Self::Added(_))
     }
 
-    /// Every setting that it takes: the common ones, as it amends them, then its own.
+    /// All of its settings: the common ones with its aliases and fallbacks, and then its own.
     pub fn table(&self) -> Vec<Setting> {
         let mut table = Setting::COMMON.to_vec();
         for own in self.settings() {
@@ -57,68 +58,81 @@ impl Deref for Backend {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Linked(plugin) => *plugin,
-            Self::Handed(plugin) => plugin.as_ref(),
+            Self::Added(plugin) => plugin.as_ref(),
         }
     }
 }
 
-/// The linked back ends, then those that the program handed over, which win.
-pub(super) struct Catalog(Vec<Backend>);
+/// The linked back ends, and then the added ones. An added one wins over a linked one.
+pub(super) struct Backends(Vec<Backend>);
 
-impl Catalog {
-    pub fn new(handed: &[Arc<dyn Plugin>]) -> Result<Self> {
+impl Backends {
+    pub fn new(added: &[Arc<dyn Plugin>]) -> Result<Self> {
         let linked = linked_plugins().into_iter().map(Backend::Linked);
-        let linked = linked.filter(|linked| handed.iter().all(|it| it.name() != linked.name()));
-        let catalog = Self(linked.chain(handed.iter().cloned().map(Backend::Handed)).collect());
-        for backend in catalog.iter() {
-            catalog.by_type(backend.name())?;
+        let linked = linked.filter(|linked| added.iter().all(|it| it.name() != linked.name()));
+        let backends = Self(linked.chain(added.iter().cloned().map(Backend::Added)).collect());
+        for backend in backends.iter() {
+            backends.by_type(backend.name())?;
         }
-        Ok(catalog)
+        Ok(backends)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Backend> {
         self.0.iter()
     }
 
-    pub fn last_handed(&self) -> Option<&Backend> {
-        self.0.last().filter(|backend| backend.is_handed())
+    pub fn last_added(&self) -> Option<&Backend> {
+        self.0.last().filter(|backend| backend.is_added())
     }
 
-    /// The keys that only the back ends that this build lacks have.
-    pub fn keys_left_out(&self) -> impl Iterator<Item = &'static str> {
-        let tables = self.iter().flat_map(Backend::table);
-        let linked: Vec<&str> = tables.map(|setting| setting.name).collect();
-        optional_backends::keys(|name| self.iter().any(|backend| backend.name() == name))
-            .filter(move |key| !linked.contains(key))
+    /// Returns a function that says whether a [`relaxed_path`] is a key of any back end. This
+    /// includes the back ends that are not in this build.
+    pub fn known_keys(&self) -> impl Fn(&str) -> bool {
+        let all: Vec<Setting> = self.iter().flat_map(Backend::table).chain([TYPE]).collect();
+        let missing = optional_backends::keys(|name| self.iter().any(|it| it.name() == name));
+        let missing: Vec<_> = missing.filter(|key| all.iter().all(|it| it.name != *key)).collect();
+        // A key below one of these is accepted or refused together with it. No warning may print
+        // such a key, because it may be a part of a password.
+        let parents = all.iter().filter(|it| it.is_ignored || it.is_secret).flat_map(names);
+        let parents: Vec<_> =
+            parents.chain(missing.clone()).map(|it| relaxed_path(it) + ".").collect();
+        let keys: HashSet<_> = all.iter().flat_map(names).chain(missing).map(relaxed).collect();
+        move |path| keys.contains(&relaxed(path)) || parents.iter().any(|it| path.starts_with(it))
     }
 
-    pub fn by_type(&self, name: &str) -> Result<Option<&Backend>> {
-        self.only(name, |backend| backend.name() == name || backend.aliases().contains(&name))
+    fn by_type(&self, name: &str) -> Result<Option<&Backend>> {
+        self.find_one(name, |backend| backend.name() == name || backend.aliases().contains(&name))
     }
 
     pub fn by_scheme(&self, scheme: &str) -> Result<Option<&Backend>> {
-        self.only(scheme, |backend| backend.schemes().contains(&scheme))
+        self.find_one(scheme, |backend| backend.schemes().contains(&scheme))
     }
 
-    /// Completes "expected …" for a type that no back end has.
-    pub fn expected_type(&self, asked: &str) -> String {
-        let names: Vec<&str> = self.iter().map(|backend| backend.name()).collect();
-        format!("one of the linked back ends: {}{}", names.join(", "), feature_hint(asked))
+    /// The back end that the setting `type` names, or an error that lists the valid names.
+    pub fn for_type(&self, settings: &Settings) -> Result<&Backend> {
+        let name = settings.text(&TYPE).unwrap_or_default().to_lowercase();
+        self.by_type(&name)?.ok_or_else(|| {
+            let all: Vec<&str> = self.iter().map(|backend| backend.name()).collect();
+            let (all, hint) = (all.join(", "), feature_hint(&name));
+            settings.invalid(&TYPE, &format!("one of the linked back ends: {all}{hint}"))
+        })
     }
 
-    /// Completes "expected …" for a URL scheme that no back end has.
-    pub fn expected_scheme(&self, asked: &str) -> String {
-        let schemes: Vec<&str> =
-            self.iter().flat_map(|backend| backend.schemes()).copied().collect();
-        let (schemes, hint) = (schemes.join(", "), feature_hint(asked));
-        format!("the scheme of a linked back end ({schemes}), not {asked:?}{hint}")
+    /// The back end for a URL's scheme, or an error that lists the valid schemes.
+    pub fn for_scheme(&self, scheme: &str, settings: &Settings) -> Result<&Backend> {
+        self.by_scheme(scheme)?.ok_or_else(|| {
+            let all: Vec<&str> = self.iter().flat_map(|it| it.schemes()).copied().collect();
+            let (all, hint) = (all.join(", "), feature_hint(scheme));
+            let expected = format!("the scheme of a linked back end ({all}), not {scheme:?}{hint}");
+            settings.invalid(&Setting::URL, &expected)
+        })
     }
 
-    fn only(&self, word: &str, fits: impl Fn(&Backend) -> bool) -> Result<Option<&Backend>> {
-        let is_handed = self.iter().any(|backend| backend.is_handed() && fits(backend));
-        let mut fitting = self.iter().filter(|it| it.is_handed() == is_handed && fits(it));
+    fn find_one(&self, word: &str, fits: impl Fn(&Backend) -> bool) -> Result<Option<&Backend>> {
+        let is_added = self.iter().any(|backend| backend.is_added() && fits(backend));
+        let mut fitting = self.iter().filter(|it| it.is_added() == is_added && fits(it));
         match (fitting.next(), fitting.next()) {
-            (Some(first), Some(second)) => Err(refusal(format!(
+            (Some(first), Some(second)) => Err(config_error(format!(
                 "two back ends ({} and {}) answer to the name {word:?}: rename one, or leave it out",
                 first.name(),
                 second.name()

@@ -1,11 +1,14 @@
 //! Turns a URL, files, the environment and a program's own settings into a back end and its
 //! [`Settings`](rollkeep_api::Settings).
 //!
-//! Every value stays text until a setting's reader parses it, so that a password such as `007` is
-//! never taken for a number.
+//! Each source is a figment provider, and figment merges them. Every value stays text until its
+//! setting is read, so that a password such as `007` is never parsed as a number.
 
 mod backends;
+mod error;
 mod file;
+mod merge;
+mod names;
 mod next;
 mod optional_backends;
 mod options;
@@ -18,20 +21,20 @@ mod selection;
 mod source;
 mod warnings;
 
-use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc};
+use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
 
-use rollkeep_api::{Error, ErrorKind, Plugin, Result, Setting};
+use figment::{Figment, Metadata};
+use rollkeep_api::{Plugin, Result, Setting};
 
 pub(crate) use self::options::Options;
 pub use self::resolved::Resolved;
 use self::{
-    backends::Catalog,
-    section::Block,
-    source::{Assignment, Layer, Source, Value},
+    backends::Backends,
+    error::config_error,
+    names::ROOT,
+    section::Section,
+    source::{PROGRAM, Property, PropertySource, Variables},
 };
-
-/// The key that all settings are below.
-const ROOT: &str = "registry";
 
 /// Which store to use, and how.
 ///
@@ -51,11 +54,10 @@ const ROOT: &str = "registry";
 #[must_use]
 pub struct Config {
     files: Vec<PathBuf>,
-    /// `None` stands for the process's own.
+    /// `None` means the environment of the process.
     environment: Option<Vec<(OsString, OsString)>>,
-    #[cfg(feature = "figment-010")]
-    figment: figment::Figment,
-    passed: Vec<Assignment>,
+    figment: Figment,
+    explicit: Vec<Property>,
     plugins: Vec<Arc<dyn Plugin>>,
 }
 
@@ -70,8 +72,8 @@ impl Config {
         self.set(Setting::URL.name, url)
     }
 
-    /// Adds a YAML, TOML, JSON or `.properties` file, told apart by its extension. It wins over
-    /// files added earlier.
+    /// Adds a YAML, TOML, JSON or `.properties` file. Its extension gives the format. It wins over
+    /// files that were added earlier.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
         self
@@ -80,7 +82,7 @@ impl Config {
     /// Sets a key below `registry`, such as `session-timeout`. It wins over every other source,
     /// the URL's parameters included.
     pub fn set(mut self, key: &str, value: impl Into<String>) -> Self {
-        self.passed.push(Assignment::text(format!("{ROOT}.{key}"), value.into()));
+        self.explicit.push(Property::new(format!("{ROOT}.{key}"), value));
         self
     }
 
@@ -117,32 +119,24 @@ impl Config {
 
     /// Reads the sources, picks the back end and checks its settings, without connecting.
     pub fn resolve(&self) -> Result<Resolved> {
-        // Empty would mean unset, and let a variable pick the store.
-        let url = format!("{ROOT}.{}", Setting::URL.name);
-        let is_blank = |value: &Value| matches!(value, Value::Text(text) if text.trim().is_empty());
-        if self.passed.iter().rfind(|it| it.key == url).is_some_and(|it| is_blank(&it.value)) {
-            return Err(refusal("the URL is empty: expected one such as sqlite:registry.db"));
+        // An empty URL would count as not set, and then a variable could select the store.
+        let key = format!("{ROOT}.{}", Setting::URL.name);
+        let url = self.explicit.iter().rfind(|it| it.key == key).and_then(Property::text);
+        if url.is_some_and(|url| url.trim().is_empty()) {
+            return Err(config_error("the URL is empty: expected one such as sqlite:registry.db"));
         }
-        let catalog = Catalog::new(&self.plugins)?;
+        let backends = Backends::new(&self.plugins)?;
         let variables = self.variables();
-        let files = self.files.iter().map(|path| Ok((path.clone(), file::read(path)?)));
-        let mut layers = profile::layers(&files.collect::<Result<Vec<_>>>()?, &variables)?;
-        #[cfg(feature = "figment-010")]
-        layers.push(Layer::new(Source::Program, self.figment_keys()?));
-        layers.push(Layer::new(Source::Program, self.passed.clone()));
-        let block = Block { root: ROOT, layers: &layers, variables: &variables, skips_url: false };
-        Resolved::new(block, &catalog)
+        let files: Vec<_> = self.files.iter().map(|it| file::read(it)).collect::<Result<_>>()?;
+        let mut sources = profile::sources(&files, &variables)?;
+        for properties in [file::read_figment(&self.figment)?, self.explicit.clone()] {
+            sources.push(PropertySource::new(Metadata::named(PROGRAM), properties));
+        }
+        let section = Section { root: ROOT.to_owned(), sources, variables, skips_url: false };
+        Resolved::new(section, &backends)
     }
 
-    #[cfg(feature = "figment-010")]
-    fn figment_keys(&self) -> Result<file::Document> {
-        let refuse = |why| refusal(format!("the application's configuration: {why}"));
-        let tree: serde_json::Value =
-            self.figment.extract().map_err(|why| refuse(why.to_string()))?;
-        file::read_json(&tree.to_string()).map_err(refuse)
-    }
-
-    fn variables(&self) -> BTreeMap<String, String> {
+    fn variables(&self) -> Variables {
         let variables = self.environment.clone().unwrap_or_else(|| std::env::vars_os().collect());
         let text = |text: OsString| text.to_string_lossy().into_owned();
         variables.into_iter().map(|(name, value)| (text(name), text(value))).collect()
@@ -170,15 +164,11 @@ impl From<&String> for Config {
 /// Shows which keys are set, and no value.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys: Vec<&String> = self.passed.iter().map(|passed| &passed.key).collect();
+        let keys: Vec<&String> = self.explicit.iter().map(|property| &property.key).collect();
         f.debug_struct("Config")
             .field("files", &self.files)
             .field("keys", &keys)
             .field("plugins", &self.plugins)
             .finish_non_exhaustive()
     }
-}
-
-fn refusal(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }

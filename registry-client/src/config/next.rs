@@ -1,19 +1,16 @@
 //! Reads `registry.next`: the store that a migration will move the client to.
 
+use figment::Metadata;
 use rollkeep_api::{Origin, Result, Setting, Settings};
 
 use super::{
-    Resolved,
-    backends::Catalog,
-    refusal,
-    section::Block,
-    selection::TYPE,
-    source::{Assignment, Layer, Source, Value, relaxed},
+    error::config_error,
+    names::{NEXT, TYPE, relaxed},
+    section::Section,
+    source::{PROGRAM, Property, PropertySource, Value},
 };
 
-pub(super) const NAME: &str = "next";
-
-/// What describes the client and not the store, and so carries over unless the block says otherwise.
+/// These settings describe the client and not the store, so the next store inherits their values.
 const INHERITED: [Setting; 7] = [
     Setting::CLIENT_NAME,
     Setting::HEARTBEAT_INTERVAL,
@@ -24,15 +21,11 @@ const INHERITED: [Setting; 7] = [
     Setting::MAX_WAITING_TIME,
 ];
 
-/// `None` unless the key is a URL, or a block with a `url` or a `type`.
-pub(super) fn resolve(
-    outer: Block<'_>,
-    settings: &Settings,
-    catalog: &Catalog,
-) -> Result<Option<Resolved>> {
-    let root = &format!("{}.{NAME}", outer.root);
-    if settings.url()?.is_some_and(|url| url.parameters().any(|(name, _)| relaxed(name) == NAME)) {
-        return Err(refusal(format!(
+/// Returns the section of the next store, if `next` is a URL or has a `url` or a `type` below it.
+pub(super) fn section(outer: Section, settings: &Settings) -> Result<Option<Section>> {
+    let root = &format!("{}.{NEXT}", outer.root);
+    if settings.url()?.is_some_and(|url| url.parameters().any(|(name, _)| relaxed(name) == NEXT)) {
+        return Err(config_error(format!(
             "{root} cannot be a parameter of the URL: set it as a key of its own"
         )));
     }
@@ -40,44 +33,40 @@ pub(super) fn resolve(
         let is_given = !matches!(settings.origin(setting), Origin::Default | Origin::Derived(_));
         let text =
             settings.text(setting).filter(|_| is_given || *setting == Setting::SESSION_TIMEOUT)?;
-        Some(Assignment::text(format!("{root}.{}", setting.name), text.to_owned()))
+        Some(Property::new(format!("{root}.{}", setting.name), text))
     });
-    let bare_url_as_block = |assignment: &Assignment| {
-        let mut assignment = assignment.clone();
-        if assignment.value != Value::Structure && relaxed(&assignment.key) == relaxed(root) {
-            assignment.key = format!("{root}.{}", Setting::URL.name);
+    let mut all = outer.sources.iter().flat_map(|source| source.properties.values());
+    let has_other_keys = all.any(|property| is_other_key(property, root));
+    let mut sources = vec![PropertySource::new(Metadata::named(PROGRAM), inherited)];
+    for mut source in outer.sources {
+        // `next: URL` is short for `next.url: URL`.
+        let short = source.properties.remove(&relaxed(root));
+        if let Some(Property { value, .. }) = short.filter(|it| it.value != Value::Structure) {
+            let key = format!("{root}.{}", Setting::URL.name);
+            source.properties.entry(relaxed(&key)).or_insert(Property { key, value });
         }
-        assignment
-    };
-    let rewrite = |layer: &Layer| {
-        Layer::new(layer.source.clone(), layer.assignments().map(bare_url_as_block))
-    };
-    let layers: Vec<_> = [Layer::new(Source::Program, inherited)]
-        .into_iter()
-        .chain(outer.layers.iter().map(rewrite))
-        .collect();
-    let block = Block { root, layers: &layers, ..outer };
-    if block.find(&Setting::URL).is_none() && block.find(&TYPE).is_none() {
-        let is_stray = |it: &Assignment| {
-            let key = it.key.to_ascii_lowercase();
-            matches!(it.value, Value::Text(_) | Value::List(_))
-                && key
-                    .strip_prefix(root)
-                    .is_some_and(|rest| rest.starts_with('.') && rest != ".url" && rest != ".type")
-        };
-        if outer.layers.iter().flat_map(Layer::assignments).any(is_stray) {
-            return Err(refusal(format!("{root} names no store: it needs a url or a type")));
-        }
-        return Ok(None);
+        sources.push(source);
     }
-    Resolved::of_one_store(block, catalog).map(Some)
+    let section = Section { root: root.clone(), sources, skips_url: false, ..outer };
+    let names_store = !section.find(&[TYPE, Setting::URL])?.is_empty();
+    if has_other_keys && !names_store {
+        return Err(config_error(format!("{root} names no store: it needs a url or a type")));
+    }
+    Ok(names_store.then_some(section))
+}
+
+/// Whether the property sets a key below `root` other than `url` and `type`.
+fn is_other_key(property: &Property, root: &str) -> bool {
+    let is_other = |rest: &str| rest.starts_with('.') && rest != ".url" && rest != ".type";
+    let key = property.key.to_ascii_lowercase();
+    property.text().is_some() && key.strip_prefix(root).is_some_and(is_other)
 }
 
 #[cfg(test)]
 mod tests {
     use rollkeep_api::Setting;
 
-    use crate::Config;
+    use crate::config::Config;
 
     #[test]
     fn the_next_store_inherits_the_clients_settings_and_not_the_stores() {

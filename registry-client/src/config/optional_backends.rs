@@ -1,16 +1,16 @@
-//! What is known of the back ends that a build may lack, so that one file serves every build.
+//! Lists the back ends that a build may leave out, so that one file works with every build.
 
 /// A back end that a cargo feature links.
 struct Optional {
     features: &'static str,
-    /// The types and URL schemes that ask for it, its own name first.
+    /// The types and URL schemes that select it. Its own name comes first.
     names: &'static [&'static str],
-    /// The first segments of its keys, which are not unknown even when it is left out.
+    /// The first segments of its keys. They cause no warning, even if the back end is left out.
     keys: &'static [&'static str],
 }
 
 const OPTIONAL: &[Optional] = &[
-    // The dialects have the keys of `jdbc`, which each of them links.
+    // Each SQL dialect links `jdbc`, so their keys are listed under `jdbc`.
     Optional { features: "`sqlite`", names: &["jdbc-sqlite", "sqlite"], keys: &[] },
     Optional {
         features: "`postgres`",
@@ -87,7 +87,7 @@ pub(super) fn keys(is_linked: impl Fn(&str) -> bool) -> impl Iterator<Item = &'s
     left_out.flat_map(|optional| optional.keys).copied()
 }
 
-/// What to add to the refusal of a type or a scheme, if a feature would provide it.
+/// The end of the error for an unknown type or scheme, if a cargo feature would provide it.
 pub(super) fn feature_hint(asked: &str) -> String {
     let optional = OPTIONAL.iter().find(|optional| optional.names.contains(&asked));
     optional.map_or_else(String::new, |Optional { features, .. }| {
@@ -102,9 +102,9 @@ mod tests {
     use rollkeep_api::{Plugin, Setting, linked_plugins};
 
     use super::*;
-    use crate::config::section::names;
+    use crate::config::names::names;
 
-    /// Each back end of this build that another may lack, with its row.
+    /// Each optional back end that this build has, with its row in `OPTIONAL`.
     fn linked() -> impl Iterator<Item = (&'static dyn Plugin, &'static Optional)> {
         let plugins = linked_plugins().into_iter().filter(|plugin| plugin.name() != "memory");
         plugins.map(|plugin| {

@@ -1,4 +1,4 @@
-//! The settings that the client itself acts on, checked and typed.
+//! Parses and checks the settings that the client itself uses.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use rollkeep_api::{Error, Namespace, Origin, Result, Setting, Settings};
 
 use crate::reserved::is_hidden;
 
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// A session outlives two lost heartbeats.
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// With three intervals in a timeout, a session survives two lost heartbeats.
 const INTERVALS_PER_TIMEOUT: u32 = 3;
 
 #[derive(Debug, Clone)]
@@ -18,21 +18,21 @@ pub(crate) struct Options {
     pub(crate) session_timeout: Duration,
     pub(crate) connection_timeout: Duration,
     pub(crate) request_timeout: Duration,
-    /// How long a disconnected client keeps trying: `None` for ever, zero not at all.
+    /// How long a disconnected client tries to reconnect. `None` means no limit, zero no attempt.
     pub(crate) max_waiting_time: Option<Duration>,
 }
 
 impl Options {
-    /// Reads the options, and stores in `settings` the values that it had to work out.
-    pub(super) fn settle(settings: &mut Settings) -> Result<Self> {
+    /// Reads the options, and stores the values that it derives in `settings`.
+    pub(super) fn read(settings: &mut Settings) -> Result<Self> {
         let (heartbeat_interval, session_timeout) = session_timing(settings)?;
         Ok(Self {
             namespace: namespace(settings)?,
             client_name: client_name(settings),
             heartbeat_interval,
             session_timeout,
-            connection_timeout: deadline(settings, &Setting::CONNECTION_TIMEOUT)?,
-            request_timeout: deadline(settings, &Setting::REQUEST_TIMEOUT)?,
+            connection_timeout: nonzero_duration(settings, &Setting::CONNECTION_TIMEOUT)?,
+            request_timeout: nonzero_duration(settings, &Setting::REQUEST_TIMEOUT)?,
             max_waiting_time: max_waiting_time(settings)?,
         })
     }
@@ -52,15 +52,15 @@ fn session_timing(settings: &mut Settings) -> Result<(Duration, Duration)> {
         (&Setting::HEARTBEAT_INTERVAL, &Setting::SESSION_TIMEOUT);
     let interval = settings.duration(interval_setting)?;
     let timeout = settings.duration(timeout_setting)?;
-    if interval < SHORTEST_INTERVAL {
-        return Err(too_short(settings, interval_setting, &format!("{SHORTEST_INTERVAL:?}")));
+    if interval < MIN_INTERVAL {
+        return Err(too_short(settings, interval_setting, &format!("{MIN_INTERVAL:?}")));
     }
     if timeout >= interval * INTERVALS_PER_TIMEOUT {
         return Ok((interval, timeout));
     }
 
     let is_fixed = settings.is_set(interval_setting);
-    let shortest = if is_fixed { interval } else { SHORTEST_INTERVAL };
+    let shortest = if is_fixed { interval } else { MIN_INTERVAL };
     let least = shortest * INTERVALS_PER_TIMEOUT;
     if timeout < least {
         let whose = if is_fixed { interval_setting.name } else { "the shortest interval" };
@@ -76,7 +76,7 @@ fn session_timing(settings: &mut Settings) -> Result<(Duration, Duration)> {
     Ok((settings.duration(interval_setting)?, timeout))
 }
 
-fn deadline(settings: &Settings, setting: &Setting) -> Result<Duration> {
+fn nonzero_duration(settings: &Settings, setting: &Setting) -> Result<Duration> {
     let duration = settings.duration(setting)?;
     if duration.is_zero() {
         return Err(settings.invalid(setting, "a duration above zero"));

@@ -1,156 +1,136 @@
-//! Spring's profiles: which documents of a file apply.
+//! Applies Spring's profiles, which decide which documents of a file are used.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::{Path, PathBuf},
-};
+use std::collections::HashSet;
 
 use rollkeep_api::Result;
 
 use super::{
-    file::Document,
-    placeholder::Placeholders,
-    refusal,
-    source::{Assignment, Layer, Source, Value, relaxed},
+    error::config_error,
+    file::{ConfigFile, Document},
+    merge::{Candidate, Candidates, merge},
+    names::relaxed,
+    placeholder::expand,
+    source::{PropertySource, Value, Variables},
 };
 
 const ACTIVE: &str = "spring.profiles.active";
 const INCLUDED: &str = "spring.profiles.include";
-/// Names the profiles that count when none is active.
-const OTHERWISE: &str = "spring.profiles.default";
-/// Below this, a profile's name is the key of a list of profiles that it activates.
+/// Lists the profiles that are active when `ACTIVE` and `INCLUDED` name none.
+const DEFAULTS: &str = "spring.profiles.default";
+/// `spring.profiles.group.NAME` lists the profiles that the profile `NAME` activates.
 const GROUPS: &str = "spring.profiles.group";
 const PLATFORM: &str = "spring.config.activate.on-cloud-platform";
-/// The second is how Spring Boot wrote it before 2.4.
+/// The keys of a document's condition. Spring Boot used the second one before version 2.4.
 const CONDITIONS: [&str; 2] = ["spring.config.activate.on-profile", "spring.profiles"];
-/// The profile that is active when none is named.
+/// The profile that is active when no key names one.
 const DEFAULT: &str = "default";
 /// Placeholders can make a short file name any number of profiles.
-const MOST_PROFILES: usize = 1000;
+const MAX_PROFILES: usize = 1000;
 
-/// A layer for each file, of the documents that apply, and then the environment's.
-pub(super) fn layers(
-    files: &[(PathBuf, Vec<Document>)],
-    variables: &BTreeMap<String, String>,
-) -> Result<Vec<Layer>> {
-    let mut unconditional = Vec::new();
-    for (path, documents) in files {
-        // Each document is a source of its own here, so that every `include` counts.
-        for document in applying(path, documents, variables, |_| Ok(false))? {
-            unconditional.push(Layer::new(Source::File(path.clone()), document.iter().cloned()));
+/// Returns a source for each file, with the documents that apply, and then the environment.
+pub(super) fn sources(files: &[ConfigFile], variables: &Variables) -> Result<Vec<PropertySource>> {
+    let sources = |active: Option<&HashSet<String>>| {
+        let files = files.iter().map(|file| {
+            let properties = documents(file, variables, active)?.into_iter().flatten().cloned();
+            Ok(PropertySource::new(file.metadata.clone(), properties))
+        });
+        files.chain([Ok(PropertySource::environment(variables))]).collect::<Result<Vec<_>>>()
+    };
+    let unconditional = sources(None)?;
+    let list = |from: &[PropertySource], key: &str| {
+        profiles(from, key, |text| expand(text, &unconditional, variables))
+    };
+
+    let mut pending = list(&unconditional, ACTIVE)?;
+    // The included profiles of all documents add up, so each document is read by itself.
+    for file in files {
+        for document in documents(file, variables, None)? {
+            let source = PropertySource::new(file.metadata.clone(), document.clone());
+            pending.extend(list(&[source], INCLUDED)?);
+            check_count(pending.len())?;
         }
     }
-    let environment = || {
-        let assignments =
-            variables.iter().map(|(name, text)| Assignment::text(name.clone(), text.clone()));
-        Layer::new(Source::Environment, assignments)
-    };
-    let mut merged = layers_where(files, variables, |_| Ok(false))?;
-    merged.push(environment());
-    unconditional.push(environment());
-    let active = active(&unconditional, Placeholders { variables, layers: &merged })?;
-
-    let is_met = |condition: &str| holds(condition, |profile| active.contains(profile));
-    let mut layers = layers_where(files, variables, is_met)?;
-    layers.push(environment());
-    Ok(layers)
-}
-
-/// A layer for each file, of its documents that have no condition or one that is met.
-fn layers_where(
-    files: &[(PathBuf, Vec<Document>)],
-    variables: &BTreeMap<String, String>,
-    is_met: impl Fn(&str) -> Result<bool, &'static str>,
-) -> Result<Vec<Layer>> {
-    let layer = |(path, documents): &(PathBuf, Vec<Document>)| {
-        let documents = applying(path, documents, variables, &is_met)?;
-        Ok(Layer::new(Source::File(path.clone()), documents.into_iter().flatten().cloned()))
-    };
-    files.iter().map(layer).collect()
-}
-
-fn applying<'d>(
-    path: &Path,
-    documents: &'d [Document],
-    variables: &BTreeMap<String, String>,
-    is_met: impl Fn(&str) -> Result<bool, &'static str>,
-) -> Result<Vec<&'d Document>> {
-    let mut applying = Vec::new();
-    for document in documents {
-        if text_of(document, &[PLATFORM]).is_some_and(|name| !runs_on(&name, variables)) {
-            continue;
-        }
-        let applies = text_of(document, &CONDITIONS).map_or(Ok(true), |text| is_met(&text));
-        let refuse = |why| refusal(format!("{}: {} {why}", path.display(), CONDITIONS[0]));
-        if applies.map_err(refuse)? {
-            applying.push(document);
-        }
+    pending.extend(list(&[PropertySource::environment(variables)], INCLUDED)?);
+    if pending.is_empty() {
+        pending = list(&unconditional, DEFAULTS)?;
     }
-    Ok(applying)
-}
-
-/// The active profiles. The includes of all `documents` add up. For the other keys, the strongest
-/// source decides.
-fn active(documents: &[Layer], placeholders: Placeholders<'_>) -> Result<HashSet<String>> {
-    let strongest = |key: &str| {
-        let lists = placeholders.layers.iter().rev().map(|it| profiles(it, key, placeholders));
-        let mut given = lists.filter(|list| !list.as_ref().is_ok_and(Vec::is_empty));
-        given.next().unwrap_or(Ok(Vec::new()))
-    };
-    let mut named = strongest(ACTIVE)?;
-    for document in documents {
-        named.extend(profiles(document, INCLUDED, placeholders)?);
-        check_count(named.len())?;
-    }
-    if named.is_empty() {
-        named = strongest(OTHERWISE)?;
-    }
-    if named.is_empty() {
-        named.push(DEFAULT.to_owned());
+    if pending.is_empty() {
+        pending.push(DEFAULT.to_owned());
     }
 
     let mut active = HashSet::new();
-    while let Some(profile) = named.pop() {
-        // Groups may contain each other.
-        if !active.contains(&profile) {
-            named.extend(strongest(&format!("{GROUPS}.{profile}"))?);
-            active.insert(profile);
-            check_count(active.len() + named.len())?;
+    while let Some(profile) = pending.pop() {
+        // Groups may contain each other, so each profile is visited only once.
+        if active.insert(profile.clone()) {
+            pending.extend(list(&unconditional, &format!("{GROUPS}.{profile}"))?);
+            check_count(active.len() + pending.len())?;
         }
     }
-    Ok(active)
+    sources(Some(&active))
+}
+
+/// The documents that apply. If `active` is `None`, those that depend on a profile are left out.
+fn documents<'f>(
+    file: &'f ConfigFile,
+    variables: &Variables,
+    active: Option<&HashSet<String>>,
+) -> Result<Vec<&'f Document>> {
+    let error = |why| config_error(format!("{}: {} {why}", file.metadata.name, CONDITIONS[0]));
+    let mut documents = Vec::new();
+    for document in &file.documents {
+        if text_of(document, &[PLATFORM]).is_some_and(|name| !runs_on(&name, variables)) {
+            continue;
+        }
+        let applies = match (text_of(document, &CONDITIONS), active) {
+            (Some(condition), Some(active)) => evaluate(&condition, active).map_err(error)?,
+            (condition, _) => condition.is_none(),
+        };
+        documents.extend(applies.then_some(document));
+    }
+    Ok(documents)
 }
 
 fn check_count(profiles: usize) -> Result<()> {
-    if profiles > MOST_PROFILES {
-        return Err(refusal(format!("spring.profiles names more than {MOST_PROFILES} profiles")));
+    if profiles > MAX_PROFILES {
+        return Err(config_error(format!(
+            "spring.profiles names more than {MAX_PROFILES} profiles"
+        )));
     }
     Ok(())
 }
 
-/// The names that one source lists under a key.
-fn profiles(layer: &Layer, key: &str, placeholders: Placeholders<'_>) -> Result<Vec<String>> {
-    let Some(assignment) = layer.get(key) else { return Ok(Vec::new()) };
-    let (Value::Text(text) | Value::List(text)) = &assignment.value else { return Ok(Vec::new()) };
-    let names = placeholders
-        .fill(text)
-        .map_err(|why| refusal(format!("{key} (from {}) {why}", layer.origin_of(assignment))))?;
-    Ok(names.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect())
+/// The profiles under `key`, from the strongest source that lists any.
+fn profiles(
+    sources: &[PropertySource],
+    key: &str,
+    expand: impl Fn(&str) -> Result<String, String>,
+) -> Result<Vec<String>> {
+    let split = |list: &str| -> Vec<String> {
+        list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
+    };
+    let providers = sources.iter().filter_map(|source| {
+        let property = source.get(key)?;
+        let text = expand(property.text()?);
+        let is_empty = text.as_deref().is_ok_and(|list| split(list).is_empty());
+        let candidate = Candidate { key: key.to_owned(), spelling: property.key.clone(), text };
+        (!is_empty).then(|| Candidates::new(source.metadata.clone(), [(key, candidate)]))
+    });
+    merge(providers)?.get(key).map_or(Ok(Vec::new()), |winner| winner.text().map(split))
 }
 
-/// Kubernetes is the one platform that is recognised, by the variables that it sets in every pod.
-fn runs_on(platform: &str, variables: &BTreeMap<String, String>) -> bool {
-    let signs = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
+/// Only Kubernetes is recognised, by the variables that it sets in every pod.
+fn runs_on(platform: &str, variables: &Variables) -> bool {
+    let names = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
     platform.trim().eq_ignore_ascii_case("kubernetes")
-        && signs.iter().all(|name| variables.contains_key(*name))
+        && names.iter().all(|name| variables.contains_key(*name))
 }
 
-/// What a document gives under any of these keys, with commas between the values.
+/// The document's values for all of these keys, joined with commas.
 fn text_of(document: &Document, keys: &[&str]) -> Option<String> {
     let wanted: Vec<String> = keys.iter().copied().map(relaxed).collect();
-    let texts = document.iter().filter_map(|assignment| {
-        let key = relaxed(assignment.key.split('[').next()?);
-        match &assignment.value {
+    let texts = document.iter().filter_map(|property| {
+        let key = relaxed(property.key.split('[').next()?);
+        match &property.value {
             Value::Text(text) if wanted.contains(&key) => Some(text.as_str()),
             _ => None,
         }
@@ -158,13 +138,13 @@ fn text_of(document: &Document, keys: &[&str]) -> Option<String> {
     Some(texts.collect::<Vec<_>>().join(",")).filter(|text| !text.trim().is_empty())
 }
 
-fn holds(condition: &str, is_active: impl Fn(&str) -> bool) -> Result<bool, &'static str> {
+fn evaluate(condition: &str, active: &HashSet<String>) -> Result<bool, &'static str> {
     if condition.contains(['(', ')']) {
         return Err("has parentheses: expected names of profiles, with only , | & and !");
     }
     let term_holds = |term: &str| match term.trim().strip_prefix('!') {
-        Some(profile) => !is_active(profile.trim()),
-        None => is_active(term.trim()),
+        Some(profile) => !active.contains(profile.trim()),
+        None => active.contains(term.trim()),
     };
     Ok(condition.split([',', '|']).any(|terms| terms.split('&').all(term_holds)))
 }

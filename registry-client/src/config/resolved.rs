@@ -1,11 +1,15 @@
+//! The result of reading and checking a configuration.
+
 use rollkeep_api::{Plugin, Result, Setting, Settings};
 
 use super::{
-    Options,
-    backends::{Backend, Catalog},
-    next, parameters,
-    section::Block,
-    selection::{TYPE, select},
+    backends::{Backend, Backends},
+    names::TYPE,
+    next,
+    options::Options,
+    parameters,
+    section::Section,
+    selection::select,
     warnings::warnings,
 };
 
@@ -25,7 +29,7 @@ impl Resolved {
         &*self.backend
     }
 
-    /// The settings, as the back end is given them.
+    /// The settings that the back end receives.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -36,7 +40,7 @@ impl Resolved {
         [TYPE].into_iter().chain(self.backend.table()).collect()
     }
 
-    /// What looks like a mistake but does not stop the client, such as an unknown key.
+    /// Likely mistakes that do not stop the client, such as an unknown key.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -51,19 +55,21 @@ impl Resolved {
         &self.options
     }
 
-    pub(super) fn new(block: Block<'_>, catalog: &Catalog) -> Result<Self> {
-        let mut resolved = Self::of_one_store(block, catalog)?;
-        resolved.next = next::resolve(block, &resolved.settings, catalog)?.map(Box::new);
-        resolved.warnings.extend(resolved.next.iter().flat_map(|next| next.warnings.clone()));
+    pub(super) fn new(mut section: Section, backends: &Backends) -> Result<Self> {
+        let mut resolved = Self::for_one_store(&mut section, backends)?;
+        if let Some(mut section) = next::section(section, &resolved.settings)? {
+            let next = resolved.next.insert(Self::for_one_store(&mut section, backends)?.into());
+            resolved.warnings.extend_from_slice(&next.warnings);
+        }
         Ok(resolved)
     }
 
-    pub(super) fn of_one_store(block: Block<'_>, catalog: &Catalog) -> Result<Self> {
-        let (backend, mut settings) = select(block, catalog)?;
-        let about_parameters = parameters::check(block, catalog, &backend, &settings)?;
+    fn for_one_store(section: &mut Section, backends: &Backends) -> Result<Self> {
+        let (backend, mut settings) = select(section, backends)?;
+        let url_warnings = parameters::check(section, backends, &backend, &settings)?;
         backend.prepare(&mut settings)?;
-        let options = Options::settle(&mut settings)?;
-        let warnings = [warnings(block, catalog, &backend, &settings), about_parameters].concat();
+        let options = Options::read(&mut settings)?;
+        let warnings = [warnings(section, backends, &backend, &settings)?, url_warnings].concat();
         Ok(Self { backend, settings, options, warnings, next: None })
     }
 }

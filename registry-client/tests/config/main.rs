@@ -3,6 +3,7 @@
 mod formats;
 mod limits;
 mod manual;
+mod merging;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite", feature = "zookeeper"))]
 mod parameters;
 mod picking;

@@ -1,27 +1,27 @@
-//! JSON, with numbers kept as they were written.
+//! Reads JSON, and keeps numbers as they were written.
 
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
 use super::{
-    Document, Flaw,
-    tree::{Flattener, Node, deeper},
+    Document, Reason,
+    tree::{Flattener, Node, next_depth},
 };
 use crate::config::source::Value;
 
-pub(in crate::config) fn read(text: &str) -> Result<Document, Flaw> {
-    Flattener::new().flatten(&node(parse(text)?, 0)?)
+pub(super) fn read(text: &str) -> Result<Document, Reason> {
+    Flattener::default().flatten(&node(parse(text)?, 0)?)
 }
 
-fn node(raw: &RawValue, depth: usize) -> Result<Node, Flaw> {
+fn node(raw: &RawValue, depth: usize) -> Result<Node, Reason> {
     let text = raw.get();
-    let child = |raw| node(raw, deeper(depth)?);
+    let child = |raw| node(raw, next_depth(depth)?);
     match text.chars().next() {
         Some('{') => {
             let entries = parse::<BTreeMap<String, &RawValue>>(text)?.into_iter();
             Node::map(
-                entries.map(|(key, raw)| Ok((key, child(raw)?))).collect::<Result<_, Flaw>>()?,
+                entries.map(|(key, raw)| Ok((key, child(raw)?))).collect::<Result<_, Reason>>()?,
             )
         }
         Some('[') => {
@@ -33,6 +33,6 @@ fn node(raw: &RawValue, depth: usize) -> Result<Node, Flaw> {
     }
 }
 
-fn parse<'t, T: serde::Deserialize<'t>>(text: &'t str) -> Result<T, Flaw> {
+fn parse<'t, T: serde::Deserialize<'t>>(text: &'t str) -> Result<T, Reason> {
     serde_json::from_str(text).map_err(|error| format!("not valid JSON: {error}"))
 }

@@ -6,31 +6,30 @@ mod toml;
 mod tree;
 mod yaml;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{io, path::Path};
 
-use rollkeep_api::{Error, Result};
+use figment::{Figment, Metadata};
+use rollkeep_api::{Result, Settings};
 
-#[cfg(feature = "figment-010")]
-pub(super) use self::json::read as read_json;
-use super::{refusal, source::Assignment};
+use super::{error::config_error, source::Property};
 
-const LARGEST_FILE: usize = 1024 * 1024;
+/// The properties of one document, in the order in which they were written.
+pub(super) type Document = Vec<Property>;
 
-/// The assignments of one document, in the order written.
-pub(super) type Document = Vec<Assignment>;
+/// Why a text cannot be read. It never quotes the text, which may hold a password.
+type Reason = String;
 
-/// Why a text cannot be read. It quotes nothing of the text, which may hold a password.
-pub(super) type Flaw = String;
+pub(super) struct ConfigFile {
+    pub metadata: Metadata,
+    pub documents: Vec<Document>,
+}
 
-pub(super) fn read(path: &Path) -> Result<Vec<Document>> {
-    let refuse = |flaw: Flaw| -> Error { refusal(format!("{}: {flaw}", path.display())) };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| refuse("cannot read the configuration file".into()).with_source(cause))?;
-    if bytes.len() > LARGEST_FILE {
-        return Err(refuse("a configuration file is at most 1 MiB".into()));
-    }
+pub(super) fn read(path: &Path) -> Result<ConfigFile> {
+    let error = |why: &str| config_error(format!("{}: {why}", path.display()));
+    let bytes = Settings::read_file(path).map_err(|cause| match cause.kind() {
+        io::ErrorKind::FileTooLarge => error("a configuration file is at most 1 MiB"),
+        _ => error("cannot read the configuration file").with_source(cause),
+    })?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let documents = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("yml" | "yaml") => yaml::read(&text),
@@ -39,5 +38,18 @@ pub(super) fn read(path: &Path) -> Result<Vec<Document>> {
         Some("properties") => properties::read(&text),
         _ => Err("expected a name that ends in .yml, .yaml, .toml, .json or .properties".into()),
     };
-    documents.map_err(refuse)
+    let metadata = Metadata::from(path.display().to_string(), path);
+    Ok(ConfigFile { metadata, documents: documents.map_err(|why| error(&why))? })
+}
+
+/// Reads the application's own figment in the same way as a JSON file.
+pub(super) fn read_figment(figment: &Figment) -> Result<Document> {
+    let tree = figment.extract::<serde_json::Value>().map_err(|error| {
+        // A TOML error quotes the input as in `12 | text`, and the text may be a password.
+        let is_margin = |c: char| c == ' ' || c.is_ascii_digit();
+        let is_quote = |line: &str| line.trim_start_matches(is_margin).starts_with('|');
+        error.to_string().lines().filter(|line| !is_quote(line)).collect::<Vec<_>>().join("\n")
+    });
+    let document = tree.and_then(|tree| json::read(&tree.to_string()));
+    document.map_err(|why| config_error(format!("the application's configuration: {why}")))
 }

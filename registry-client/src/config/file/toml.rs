@@ -1,4 +1,4 @@
-//! TOML, with numbers and dates kept as they were written.
+//! Reads TOML, and keeps numbers and dates as they were written.
 
 use toml::{
     Spanned,
@@ -6,29 +6,29 @@ use toml::{
 };
 
 use super::{
-    Document, Flaw,
-    tree::{Flattener, Node, deeper},
+    Document, Reason,
+    tree::{Flattener, Node, next_depth},
 };
 use crate::config::source::Value;
 
-pub(super) fn read(text: &str) -> Result<Document, Flaw> {
-    // The error's own text would quote the line.
+pub(super) fn read(text: &str) -> Result<Document, Reason> {
+    // The parser's full message quotes the line, which may hold a password.
     let root = DeTable::parse(text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|byte| *byte == b'\n').count() + 1;
         format!("not valid TOML at line {line}: {}", error.message())
     })?;
-    Flattener::new().flatten(&table(root.get_ref(), text, 0)?)
+    Flattener::default().flatten(&table(root.get_ref(), text, 0)?)
 }
 
-fn table(table: &DeTable<'_>, text: &str, depth: usize) -> Result<Node, Flaw> {
+fn table(table: &DeTable<'_>, text: &str, depth: usize) -> Result<Node, Reason> {
     let entries =
         table.iter().map(|(key, value)| Ok((key.get_ref().to_string(), node(value, text, depth)?)));
-    Node::map(entries.collect::<Result<_, Flaw>>()?)
+    Node::map(entries.collect::<Result<_, Reason>>()?)
 }
 
-fn node(value: &Spanned<DeValue<'_>>, text: &str, depth: usize) -> Result<Node, Flaw> {
-    let depth = deeper(depth)?;
+fn node(value: &Spanned<DeValue<'_>>, text: &str, depth: usize) -> Result<Node, Reason> {
+    let depth = next_depth(depth)?;
     match value.get_ref() {
         DeValue::Table(inner) => table(inner, text, depth),
         DeValue::Array(items) => {

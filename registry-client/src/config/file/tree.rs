@@ -1,26 +1,27 @@
-//! What the nested formats are read into, and how it becomes dotted keys.
+//! The tree that YAML, TOML and JSON are parsed into, and its conversion to dotted keys.
 
 use std::{collections::HashSet, rc::Rc};
 
-use super::{Document, Flaw};
-use crate::config::source::{Assignment, Value};
+use super::{Document, Reason};
+use crate::config::source::{Property, Value};
 
-const DEEPEST: usize = 64;
-/// How many bytes the documents of one file may come to, with every alias and key written out.
-const LARGEST_EXPANSION: usize = 16 * 1024 * 1024;
-/// What a node counts for, beside its key and text.
+const MAX_DEPTH: usize = 64;
+/// The most bytes in all documents of one file, when every alias and key is written out in full.
+const MAX_EXPANDED_SIZE: usize = 16 * 1024 * 1024;
+/// The bytes that are counted for each node, in addition to its key and text.
 const NODE_COST: usize = 32;
-/// The key that takes in another mapping's entries.
+/// YAML's key for including the entries of another mapping.
 const MERGE_KEY: &str = "<<";
 
-/// A value no deeper than [`DEEPEST`], so that walking and dropping it are safe. Clones share.
+/// A tree whose depth is limited, so that walking or dropping it cannot overflow the stack.
+/// Clones share their memory.
 #[derive(Clone)]
 pub(super) struct Node {
-    content: Rc<Content>,
+    kind: Rc<NodeKind>,
     height: usize,
 }
 
-enum Content {
+enum NodeKind {
     Scalar(Value),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
@@ -28,106 +29,100 @@ enum Content {
 
 impl Node {
     pub fn scalar(value: Value) -> Self {
-        Self { content: Rc::new(Content::Scalar(value)), height: 0 }
+        Self { kind: Rc::new(NodeKind::Scalar(value)), height: 0 }
     }
 
-    pub fn list(items: Vec<Self>) -> Result<Self, Flaw> {
+    pub fn list(items: Vec<Self>) -> Result<Self, Reason> {
         let below = items.iter().map(|item| item.height).max();
-        Ok(Self { height: deeper(below.unwrap_or(0))?, content: Rc::new(Content::List(items)) })
+        Ok(Self { height: next_depth(below.unwrap_or(0))?, kind: Rc::new(NodeKind::List(items)) })
     }
 
-    pub fn map(entries: Vec<(String, Self)>) -> Result<Self, Flaw> {
+    pub fn map(entries: Vec<(String, Self)>) -> Result<Self, Reason> {
         let below = entries.iter().map(|(_, value)| value.height).max();
-        Ok(Self { height: deeper(below.unwrap_or(0))?, content: Rc::new(Content::Map(entries)) })
+        Ok(Self { height: next_depth(below.unwrap_or(0))?, kind: Rc::new(NodeKind::Map(entries)) })
     }
 
     pub fn text(&self) -> Option<&str> {
-        match &*self.content {
-            Content::Scalar(Value::Text(text)) => Some(text),
+        match &*self.kind {
+            NodeKind::Scalar(Value::Text(text)) => Some(text),
             _ => None,
         }
     }
 }
 
-/// One level more than `depth`, if that is allowed.
-pub(super) fn deeper(depth: usize) -> Result<usize, Flaw> {
-    if depth >= DEEPEST {
-        return Err(format!("it is nested more than {DEEPEST} levels deep"));
+/// Returns `depth + 1`, or an error if that is too deep.
+pub(super) fn next_depth(depth: usize) -> Result<usize, Reason> {
+    if depth >= MAX_DEPTH {
+        return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
     }
     Ok(depth + 1)
 }
 
-/// Writes trees out as dotted keys, within one allowance for all of them.
+/// Converts the trees of one file to dotted keys, and limits their total size.
+#[derive(Default)]
 pub(super) struct Flattener {
-    allowance: usize,
+    document: Document,
+    total_size: usize,
 }
 
 impl Flattener {
-    pub fn new() -> Self {
-        Self { allowance: LARGEST_EXPANSION }
-    }
-
-    pub fn flatten(&mut self, root: &Node) -> Result<Document, Flaw> {
-        let mut document = Document::new();
-        match &*root.content {
-            Content::Map(_) => self.entries("", root, &mut HashSet::new(), &mut document)?,
-            Content::Scalar(Value::Null) => {}
+    pub fn flatten(&mut self, root: &Node) -> Result<Document, Reason> {
+        match &*root.kind {
+            NodeKind::Map(_) => self.add_entries("", root, &mut HashSet::new())?,
+            NodeKind::Scalar(Value::Null) => {}
             _ => return Err("expected keys with values, such as registry.url".into()),
         }
-        Ok(document)
+        Ok(std::mem::take(&mut self.document))
     }
 
-    fn node(&mut self, key: String, node: &Node, document: &mut Document) -> Result<(), Flaw> {
-        self.spend(key.len() + node.text().map_or(0, str::len))?;
-        let value = match &*node.content {
-            Content::Scalar(value) => value.clone(),
-            Content::List(items) => {
+    fn add(&mut self, key: String, node: &Node) -> Result<(), Reason> {
+        self.count(key.len() + node.text().map_or(0, str::len))?;
+        match &*node.kind {
+            NodeKind::Scalar(value) => self.document.push(Property { key, value: value.clone() }),
+            NodeKind::List(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.node(format!("{key}[{index}]"), item, document)?;
+                    self.add(format!("{key}[{index}]"), item)?;
                 }
-                return Ok(());
             }
-            Content::Map(_) => {
-                self.entries(&format!("{key}."), node, &mut HashSet::new(), document)?;
-                Value::Structure
+            NodeKind::Map(_) => {
+                self.add_entries(&format!("{key}."), node, &mut HashSet::new())?;
+                self.document.push(Property { key, value: Value::Structure });
             }
-        };
-        document.push(Assignment { key, value });
+        }
         Ok(())
     }
 
-    /// A mapping's own entries, then those that it merges in and that are not `taken` yet.
-    fn entries<'n>(
+    /// Adds a mapping's own entries, and then those that it includes. Skips the keys in `seen`.
+    fn add_entries<'n>(
         &mut self,
         prefix: &str,
         node: &'n Node,
-        taken: &mut HashSet<&'n str>,
-        document: &mut Document,
-    ) -> Result<(), Flaw> {
-        self.spend(0)?;
-        let entries = match &*node.content {
-            Content::Map(entries) => entries,
-            Content::List(maps) => {
-                return maps.iter().try_for_each(|map| self.entries(prefix, map, taken, document));
+        seen: &mut HashSet<&'n str>,
+    ) -> Result<(), Reason> {
+        self.count(0)?;
+        let entries = match &*node.kind {
+            NodeKind::Map(entries) => entries,
+            NodeKind::List(maps) => {
+                return maps.iter().try_for_each(|map| self.add_entries(prefix, map, seen));
             }
-            Content::Scalar(_) => return Err(format!("expected a mapping after {MERGE_KEY}")),
+            NodeKind::Scalar(_) => return Err(format!("expected a mapping after {MERGE_KEY}")),
         };
         let (merged, own): (Vec<_>, Vec<_>) = entries.iter().partition(|(key, _)| key == MERGE_KEY);
         for (key, value) in &own {
-            if taken.contains(key.as_str()) {
-                self.spend(key.len())?;
+            if seen.contains(key.as_str()) {
+                self.count(key.len())?;
             } else {
-                self.node(format!("{prefix}{}", key.trim()), value, document)?;
+                self.add(format!("{prefix}{}", key.trim()), value)?;
             }
         }
-        taken.extend(own.iter().map(|(key, _)| key.as_str()));
-        merged.iter().try_for_each(|(_, maps)| self.entries(prefix, maps, taken, document))
+        seen.extend(own.iter().map(|(key, _)| key.as_str()));
+        merged.iter().try_for_each(|(_, maps)| self.add_entries(prefix, maps, seen))
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Flaw> {
-        self.allowance = self.allowance.checked_sub(NODE_COST + bytes).ok_or(
-            "it comes to more than 16 MiB with its aliases and nested keys written out in full",
-        )?;
-        Ok(())
+    fn count(&mut self, bytes: usize) -> Result<(), Reason> {
+        const TOO_LARGE: &str =
+            "it comes to more than 16 MiB with its aliases and nested keys written out in full";
+        self.total_size += NODE_COST + bytes;
+        if self.total_size > MAX_EXPANDED_SIZE { Err(TOO_LARGE.into()) } else { Ok(()) }
     }
 }

@@ -1,6 +1,6 @@
-//! Makes sure that no URL parameter is dropped silently: each is honoured, refused, or named in a
-//! warning. One that decides where the data is, or how safe the link is, is never only warned about,
-//! and neither is a key or a variable with that meaning.
+//! Checks that every URL parameter is honoured, refused, or named in a warning. One that decides
+//! where the data is, or how secure the connection is, must be honoured or refused. The same holds
+//! for a key or a variable with that meaning.
 
 mod table;
 
@@ -8,22 +8,22 @@ use rollkeep_api::{Result, Setting, Settings, StoreUrl};
 
 use self::table::{Row, Treatment};
 use super::{
-    backends::{Backend, Catalog},
-    refusal,
-    section::{Block, named, names},
-    source::{Value, relaxed},
-    warnings::{KnownKeys, by_segment, capped, keys_below_root, nearest, plain_start},
+    backends::{Backend, Backends},
+    error::config_error,
+    names::{lookup, names, nearest, printable, relaxed, relaxed_path},
+    section::{Section, is_account},
+    warnings::truncate,
 };
 
-/// A name with one of these in it asks for a kind of security.
+/// A name that contains one of these words is taken to be a security setting.
 const SECURITY_WORDS: &[&str] =
     &["ssl", "tls", "secure", "cert", "keystore", "truststore", "channelbinding", "gssenc"];
-/// Where Hikari's configuration holds the driver's parameters, with each segment relaxed.
+/// The relaxed path below which Hikari's configuration holds the driver's parameters.
 const DRIVER_PROPERTIES: &str = "hikariconfig.datasourceproperties.";
 /// A name that needs more edits than this to become a known one is not a typing mistake.
-const MOST_TYPOS: usize = 2;
-/// More than any driver defines. Each unknown one costs a search for the nearest name.
-const MOST_PARAMETERS: usize = 500;
+const MAX_TYPOS: usize = 2;
+/// No driver defines this many. The limit bounds the searches for the nearest known name.
+const MAX_PARAMETERS: usize = 500;
 
 /// The parameters that mean true when they have no value, as `ssl` does in `?ssl`.
 pub(super) fn switches(backend: &Backend) -> Vec<String> {
@@ -32,63 +32,63 @@ pub(super) fn switches(backend: &Backend) -> Vec<String> {
     switches.flat_map(Row::parameters).map(relaxed).collect()
 }
 
-/// Refuses what cannot be honoured and matters, and gives a warning for the rest.
+/// Refuses the important parameters that cannot be honoured, and returns warnings for the others.
 pub(super) fn check(
-    block: Block<'_>,
-    catalog: &Catalog,
+    section: &Section,
+    backends: &Backends,
     backend: &Backend,
     settings: &Settings,
 ) -> Result<Vec<String>> {
-    let rule =
-        Rule { store: table::store(backend), rows: table::rows(backend), keys: backend.table() };
+    let checker =
+        Checker { store: table::store(backend), rows: table::rows(backend), keys: backend.table() };
     let mut warnings = Vec::new();
-    for setting in rule.keys.iter().filter(|setting| setting.name.ends_with("url")) {
+    for setting in checker.keys.iter().filter(|setting| setting.name.ends_with("url")) {
         // The back end reports a URL that is not valid.
         if let Some(Ok(url)) = settings.text(setting).map(StoreUrl::parse) {
-            warnings.extend(rule.check_url(block.root, setting, &url)?);
+            warnings.extend(checker.check_url(&section.root, setting, &url)?);
         }
     }
-    warnings.extend(rule.check_variables(block, settings.url()?.as_ref())?);
-    rule.check_keys(block, &KnownKeys::new(catalog))?;
-    Ok(capped(warnings, "parameters"))
+    warnings.extend(checker.check_variables(section, settings.url()?.as_ref())?);
+    checker.check_keys(section, backends.known_keys())?;
+    Ok(truncate(warnings, "parameters"))
 }
 
-/// What one back end knows.
-struct Rule {
+/// The parameters and settings of one back end.
+struct Checker {
     store: &'static str,
     rows: Vec<Row>,
     keys: Vec<Setting>,
 }
 
-impl Rule {
+impl Checker {
     fn check_url(&self, root: &str, source: &Setting, url: &StoreUrl) -> Result<Vec<String>> {
         let is_main = source.name == Setting::URL.name;
         let owner = if is_main { "the URL" } else { source.name };
-        if url.parameters().count() > MOST_PARAMETERS {
-            return Err(refusal(format!("{owner} has more than {MOST_PARAMETERS} parameters")));
+        if url.parameters().count() > MAX_PARAMETERS {
+            return Err(config_error(format!("{owner} has more than {MAX_PARAMETERS} parameters")));
         }
         let mut warnings = Vec::new();
         let mut follows_secret = false;
         for (number, (name, value)) in (1..).zip(url.parameters()) {
-            let (row, key) = (self.row(name), named(&self.keys, name).map(|(key, _)| key));
-            let subject = format!("{owner}'s parameter {:?}", plain_start(name));
+            let (row, key) = (self.row(name), lookup(&self.keys, name).map(|(key, _)| key));
+            let subject = format!("{owner}'s parameter {:?}", printable(name));
             match (row, key) {
-                (Some(row), _) if row.refuses(value) => return cannot(&subject, row.note),
+                (Some(row), _) if row.refuses(value) => return refuse(&subject, row.note),
                 (Some(row), _) if row.treatment == Treatment::Warn => {
                     warnings.push(format!("{subject} has no effect: {}", row.note));
                 }
                 (_, Some(key)) if key.name == Setting::URL.name => {
-                    return cannot(&subject, "a URL cannot name another one");
+                    return refuse(&subject, "a URL cannot name another one");
                 }
-                (None, Some(key)) if !is_main && !is_about_the_link(key) => {
+                (None, Some(key)) if !is_main && !is_per_connection(key) => {
                     warnings.push(format!("{subject} has no effect: write it in the main URL"));
                 }
                 (Some(_), _) | (_, Some(_)) => {}
                 (None, None) => {
                     let (typos, nearest) = self.nearest(name);
-                    // An unescaped & cuts a password, and the rest of it then looks like a name.
+                    // An unescaped & ends a password early, and the rest then looks like a name.
                     let subject = if follows_secret
-                        && (typos > MOST_TYPOS || name.len() <= 3 * typos)
+                        && (typos > MAX_TYPOS || name.len() <= 3 * typos)
                     {
                         format!(
                             "{owner}'s parameter number {number} (not shown, as it may be a part \
@@ -98,9 +98,9 @@ impl Rule {
                         subject
                     };
                     if let Some(advice) = self.security_advice(name, value) {
-                        return cannot(&subject, advice);
+                        return refuse(&subject, advice);
                     }
-                    let nearest = match named(&self.keys, nearest) {
+                    let nearest = match lookup(&self.keys, nearest) {
                         Some(_) => format!("key is {root}.{nearest}"),
                         None => format!("parameter is {nearest}"),
                     };
@@ -113,19 +113,19 @@ impl Rule {
         Ok(warnings)
     }
 
-    /// As in libpq, a variable counts only where the URL lacks its parameter.
-    fn check_variables(&self, block: Block<'_>, url: Option<&StoreUrl>) -> Result<Vec<String>> {
+    /// As in libpq, a variable is used only if the URL does not have its parameter.
+    fn check_variables(&self, section: &Section, url: Option<&StoreUrl>) -> Result<Vec<String>> {
         let is_in_url = |row: &Row| {
             url.is_some_and(|url| url.parameters().any(|(it, _)| row.has_parameter(it)))
         };
         let mut warnings = Vec::new();
         for row in self.rows.iter().filter(|row| !is_in_url(row)) {
             for name in row.variables() {
-                let Some(value) = block.variables.get(name).filter(|it| !it.is_empty()) else {
+                let Some(value) = section.variables.get(name).filter(|it| !it.is_empty()) else {
                     continue;
                 };
                 if row.refuses(value) {
-                    return cannot(&format!("the variable {name}"), row.note);
+                    return refuse(&format!("the variable {name}"), row.note);
                 } else if row.treatment == Treatment::Warn {
                     warnings.push(format!("the variable {name} has no effect: {}", row.note));
                 }
@@ -134,17 +134,15 @@ impl Rule {
         Ok(warnings)
     }
 
-    /// Refuses keys such as `registry.schema`, which no back end has but which a user would take to
-    /// choose a place or a protection.
-    fn check_keys(&self, block: Block<'_>, known: &KnownKeys) -> Result<()> {
-        for (layer, assignment, path) in keys_below_root(block) {
-            let (Value::Text(value) | Value::List(value)) = &assignment.value else { continue };
-            let Some(name) = self.parameter_in(&path).filter(|_| !value.trim().is_empty()) else {
-                continue;
-            };
+    /// Refuses keys such as `registry.schema`, which no back end has. A user would expect them to
+    /// choose where the data is, or how secure the connection is.
+    fn check_keys(&self, section: &Section, is_known: impl Fn(&str) -> bool) -> Result<()> {
+        for (property, origin, path) in section.properties() {
+            let Some(value) = property.text().filter(|it| !it.trim().is_empty()) else { continue };
+            let Some(name) = self.parameter_in(&path) else { continue };
             // All of the driver's properties count as known, since most of them are harmless.
-            let is_property = path.starts_with(DRIVER_PROPERTIES);
-            if named(&self.keys, &path).is_some() || (known.contains(&path) && !is_property) {
+            let is_for_driver = path.starts_with(DRIVER_PROPERTIES);
+            if lookup(&self.keys, &path).is_some() || (is_known(&path) && !is_for_driver) {
                 continue;
             }
             let advice = match self.row(name) {
@@ -156,21 +154,21 @@ impl Rule {
                 _ => self.security_advice(name.split('.').next().unwrap_or(name), value),
             };
             if let Some(advice) = advice {
-                let (key, origin) = (plain_start(&assignment.key), layer.origin_of(assignment));
-                return cannot(&format!("{key} (from {origin})"), advice);
+                return refuse(&format!("{} (from {origin})", printable(&property.key)), advice);
             }
         }
         Ok(())
     }
 
-    /// The key without the group that it is in. `None` if that is another back end's group.
+    /// Removes a prefix such as `zookeeper.`. Returns `None` if it belongs to another back end.
     fn parameter_in<'p>(&self, path: &'p str) -> Option<&'p str> {
-        let groups = [DRIVER_PROPERTIES, "hikariconfig.", "zookeeper."];
-        let Some(group) = groups.into_iter().find(|group| path.starts_with(group)) else {
+        let prefixes = [DRIVER_PROPERTIES, "hikariconfig.", "zookeeper."];
+        let Some(prefix) = prefixes.into_iter().find(|prefix| path.starts_with(prefix)) else {
             return Some(path);
         };
-        let is_own = self.keys.iter().flat_map(names).any(|it| by_segment(it).starts_with(group));
-        path.strip_prefix(group).filter(|_| is_own)
+        let is_own =
+            self.keys.iter().flat_map(names).any(|it| relaxed_path(it).starts_with(prefix));
+        path.strip_prefix(prefix).filter(|_| is_own)
     }
 
     fn row(&self, parameter: &str) -> Option<&Row> {
@@ -180,10 +178,10 @@ impl Rule {
     fn nearest(&self, parameter: &str) -> (usize, &'static str) {
         let usable = self.rows.iter().filter(|row| row.treatment != Treatment::Refuse);
         let known = self.keys.iter().flat_map(names).chain(usable.flat_map(Row::parameters));
-        nearest(plain_start(parameter), known)
+        nearest(printable(parameter), known)
     }
 
-    /// What to write instead, if an unknown name asks for security on a network link.
+    /// Says what to write instead, if an unknown name looks like a setting for network security.
     fn security_advice(&self, name: &str, value: &str) -> Option<&'static str> {
         let name = relaxed(name);
         let is_security = SECURITY_WORDS.iter().any(|word| name.contains(word));
@@ -200,12 +198,11 @@ impl Rule {
     }
 }
 
-/// Whether a second URL can have its own value of this key.
-fn is_about_the_link(key: &Setting) -> bool {
-    let is_account = [Setting::USER.name, Setting::PASSWORD.name].contains(&key.name);
-    is_account || key.is_ignored || SECURITY_WORDS.iter().any(|word| key.name.contains(word))
+/// Whether a second URL, such as `listen-url`, can have its own value for this key.
+fn is_per_connection(key: &Setting) -> bool {
+    is_account(key) || key.is_ignored || SECURITY_WORDS.iter().any(|word| key.name.contains(word))
 }
 
-fn cannot<T>(subject: &str, advice: &str) -> Result<T> {
-    Err(refusal(format!("{subject} cannot be honoured: {advice}")))
+fn refuse<T>(subject: &str, advice: &str) -> Result<T> {
+    Err(config_error(format!("{subject} cannot be honoured: {advice}")))
 }

@@ -1,6 +1,6 @@
 //! Reads `table.txt`, which says what is done with each parameter that other drivers define.
 
-use crate::config::{backends::Backend, source::relaxed};
+use crate::config::{backends::Backend, names::relaxed};
 
 const TABLE: &str = include_str!("table.txt");
 
@@ -10,7 +10,7 @@ pub(super) enum Treatment {
     Key,
     /// It is a key, and true when it has no value.
     Switch,
-    /// The back end reads it from the URL. It is no key, so no variable can set it.
+    /// The back end reads it from the URL. It is not a key, so no variable can set it.
     Honour,
     Refuse,
     Warn,
@@ -19,7 +19,7 @@ pub(super) enum Treatment {
 pub(super) struct Row {
     stores: &'static str,
     names: &'static str,
-    /// The names that are not variables, relaxed.
+    /// The relaxed names of the parameters. Variables are not included.
     parameters: Vec<String>,
     pub treatment: Treatment,
     values: &'static str,
@@ -68,7 +68,7 @@ pub(super) fn store(backend: &Backend) -> &'static str {
     backend.name().trim_start_matches("jdbc-")
 }
 
-/// The rows of one back end. One from another crate has none.
+/// The rows of one back end. A third-party back end has none.
 pub(super) fn rows(backend: &Backend) -> Vec<Row> {
     let rows = TABLE.lines().filter(|line| !line.starts_with('#')).filter_map(Row::parse);
     rows.filter(|row| row.stores.split(' ').any(|it| it == store(backend))).collect()
