@@ -16,6 +16,7 @@ const GALERA: &str = "/usr/lib/galera/libgalera_smm.so";
 pub fn tests() -> Vec<Trial> {
     crate::tests![
         clients_that_start_together_all_start: ALL,
+        a_starting_client_cannot_deadlock_with_set_up: POSTGRES,
         no_table_is_made_when_that_is_turned_off: ALL,
         newer_tables_are_refused_untouched: ALL,
         keys_without_their_revision_row_are_refused: ALL,
@@ -34,6 +35,21 @@ async fn clients_that_start_together_all_start(kind: Kind) -> Result<()> {
     let clients = try_join_all((0..16).map(|_| Client::connect(config.clone()))).await?;
     ensure!(clients[0].clients().await?.len() == 16);
     Ok(())
+}
+
+/// Set-up locks the table of keys, and then the table of sessions.
+async fn a_starting_client_cannot_deadlock_with_set_up(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    site.client().await?.close().await?;
+    let mut set_up = site.admin().await?;
+    set_up.run("BEGIN; LOCK registry_data IN SHARE MODE").await?;
+    let finish_set_up = async {
+        let waiters = "SELECT COUNT(*) FROM pg_locks \
+                       WHERE NOT granted AND relation = 'registry_data'::regclass";
+        until("the client to wait", async || Ok(site.number(waiters).await? > 0)).await?;
+        set_up.run("LOCK registry_client_heartbeat IN SHARE MODE NOWAIT; COMMIT").await
+    };
+    tokio::try_join!(site.client(), finish_set_up).map(drop)
 }
 
 async fn no_table_is_made_when_that_is_turned_off(kind: Kind) -> Result<()> {

@@ -124,13 +124,17 @@ async fn inspect(context: &SessionContext, connection: &mut HostConnection) -> R
 
 /// Checks the rights that only background tasks need, because those tasks cannot report an error to
 /// the caller.
+///
+/// The script is one transaction on PostgreSQL. It takes the tables in the same order as set-up, or
+/// the two could deadlock.
 async fn try_rights(
     context: &SessionContext,
     connection: &mut HostConnection,
 ) -> Result<(), Failure> {
     let TableNames { data, heartbeats, events, .. } = &context.names;
-    let mut script = vec![format!("UPDATE {heartbeats} SET expire_time = 0 WHERE 1 = 0")];
-    script.extend([data, heartbeats, events].map(|it| format!("DELETE FROM {it} WHERE 1 = 0")));
+    let deletes = [data, heartbeats, events].map(|it| format!("DELETE FROM {it} WHERE 1 = 0"));
+    let mut script = Vec::from(deletes);
+    script.push(format!("UPDATE {heartbeats} SET expire_time = 0 WHERE 1 = 0"));
     if context.dialect.has_accounts {
         context.pool.run_repeatable(connection, script, Freshness::Any).await?;
     }
