@@ -90,6 +90,12 @@ pub trait Plugin: Send + Sync + 'static {
     /// As with a heartbeat, the store keeps the session for a whole timeout from when this call
     /// began.
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>>;
+
+    /// Like [`open`](Self::open), for a client that has already had a session with these settings.
+    /// Override it to leave out checks that should stop a client only when it starts.
+    async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        self.open(settings).await
+    }
 }
 
 impl fmt::Debug for dyn Plugin {

@@ -6,7 +6,7 @@ use rollkeep_test_servers::{Kind, Port, Setup, Trial, USER};
 
 use crate::{
     POSTGRES, SERVERS,
-    checks::{is_failure, refuses},
+    checks::{is_failure, refuses, until},
     site::{Site, config},
     warnings,
 };
@@ -15,6 +15,8 @@ pub fn tests() -> Vec<Trial> {
     crate::tests![
         data_is_not_left_behind: SERVERS,
         live_sessions_are_not_left_behind: SERVERS,
+        a_running_client_reconnects_whatever_the_former_place_holds: POSTGRES,
+        a_misspelt_database_is_refused_at_once: SERVERS,
         another_schema_is_another_place: POSTGRES,
         another_server_is_another_place: SERVERS,
         a_former_place_that_cannot_be_used_gets_a_warning: SERVERS,
@@ -76,6 +78,25 @@ async fn live_sessions_are_not_left_behind(kind: Kind) -> Result<()> {
     refuses(in_namespace(&url, "prod"), ErrorKind::Config, "live sessions").await?;
     former.sql("UPDATE registry_client_heartbeat SET expire_time = 1").await?;
     starts(in_namespace(&url, "prod")).await
+}
+
+async fn a_running_client_reconnects_whatever_the_former_place_holds(kind: Kind) -> Result<()> {
+    let (former, named) = (Site::new(kind).await?, Site::new(kind).await?);
+    let url = format!("{}?dbname={}", former.url(), named.database);
+    let client = Client::connect(in_namespace(&url, "prod")).await?;
+    let first = client.session();
+    let _stray = cluster_at(&former).await?;
+    named.sql("DELETE FROM registry_client_heartbeat").await?;
+    let is_back = async || Ok(client.put("/a", "x").await.is_ok() && client.session() != first);
+    until("a new session", is_back).await
+}
+
+async fn a_misspelt_database_is_refused_at_once(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    if !site.is_postgres() {
+        site.sql(&format!("GRANT ALL ON misspelt.* TO {USER}")).await?;
+    }
+    refuses(config(format!("{}?dbname=misspelt", site.url())), ErrorKind::Config, "misspelt").await
 }
 
 async fn another_schema_is_another_place(kind: Kind) -> Result<()> {

@@ -104,11 +104,16 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        let options = Options::read(settings, D::DIALECT)?;
-        let database = self.0.database(settings)?;
         if let Some(locations) = self.0.locations(settings)? {
+            let options = Options::read(settings, D::DIALECT)?;
             former_location::check(&locations, D::DIALECT, settings, &options).await?;
         }
+        self.reopen(settings).await
+    }
+
+    async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        let options = Options::read(settings, D::DIALECT)?;
+        let database = self.0.database(settings)?;
         let schema = match D::schema_in_use(settings)? {
             None => database.schema().await?,
             named => named,

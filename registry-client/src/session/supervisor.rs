@@ -103,10 +103,14 @@ impl Supervisor {
     /// cannot fix.
     async fn open_sessions(&self) -> Error {
         let mut backoff = self.backoff();
+        // The configuration changes when the client moves to another store.
+        let mut opened_with: Option<&Resolved> = None;
         loop {
-            let began = Instant::now();
-            let cause = match self.open().await {
+            let (config, began) = (self.manager.config(), Instant::now());
+            let is_reopening = opened_with.is_some_and(|it| std::ptr::eq(it, config));
+            let cause = match self.open(config, is_reopening).await {
                 Ok(session) => {
+                    opened_with = Some(config);
                     let cause = tokio::select! {
                         biased;
                         cause = session.keep_alive(|sent| *self.manager.heartbeat.lock() = sent) => cause,
@@ -129,10 +133,12 @@ impl Supervisor {
         }
     }
 
-    async fn open(&self) -> Result<Arc<OpenSession>> {
-        let (config, options) = (self.manager.config(), self.manager.options());
+    async fn open(&self, config: &Resolved, is_reopening: bool) -> Result<Arc<OpenSession>> {
+        let (plugin, settings, options) =
+            (config.plugin(), config.settings(), self.manager.options());
+        let open = if is_reopening { plugin.reopen(settings) } else { plugin.open(settings) };
         let sent = Moment::now();
-        let registry = timeout(options.connection_timeout, config.plugin().open(config.settings()))
+        let registry = timeout(options.connection_timeout, open)
             .await
             .map_err(|_| Error::new(ErrorKind::Unavailable, "the store did not answer"))??;
         let (asked, granted) = (options.session_timeout, registry.session().timeout);

@@ -117,7 +117,7 @@ impl LocationCheck<'_> {
     async fn run(&self) -> Result<()> {
         // Connect to the named location first. If one server has both locations, its outage must
         // not be mistaken for a former location that does not exist.
-        let mut named = self.dial(&self.locations.named).await?;
+        let mut named = self.dial(&self.locations.named).await.map_err(Failure::at_start)?;
         let findings = timeout(self.time_limit, self.look_at_former()).await;
         let result = match findings {
             Ok(Ok(None)) => Ok(()),
@@ -141,7 +141,7 @@ impl LocationCheck<'_> {
         };
         match failure.fault {
             // The tables, or the whole database, do not exist.
-            Fault::NoTable | Fault::Config => return Ok(None),
+            Fault::NoTable | Fault::NoDatabase | Fault::Config => return Ok(None),
             Fault::Denied => {}
             Fault::ConnectionLost if self.former_servers_are_absent().await => {}
             _ => return Err(failure),
@@ -201,7 +201,7 @@ impl LocationCheck<'_> {
             ),
             (false, false) => (
                 "has this namespace's data, and the new one has no tables",
-                "copy the data with rollkeep export and import",
+                "copy the data with rollkeep export, and rollkeep import --set confirm-location=true",
             ),
             (false, true) => return Ok(()),
         };
