@@ -45,11 +45,12 @@ pub(crate) async fn run(
     heartbeat: Arc<Heartbeat>,
     caught_up: oneshot::Sender<()>,
 ) {
-    let (mut caught_up, mut has_warned) = (Some(caught_up), false);
+    let (mut caught_up, mut has_warned, mut last_ended) = (Some(caught_up), false, None);
     loop {
         context.pool.shrink().await;
         context.pool.await_write(WRITE_WAIT).await;
-        let delay = expire_overdue(&context, &heartbeat).await.unwrap_or_else(|error| {
+        let pass = expire_overdue(&context, &heartbeat, &mut last_ended).await;
+        let delay = pass.unwrap_or_else(|error| {
             maintenance::report("ending overdue sessions", &error, &mut has_warned);
             RETRY
         });
@@ -111,11 +112,17 @@ pub(crate) async fn end_session(context: &SessionContext, id: i64, when: When) -
 ///
 /// After an outage, clients must not all expire each other. So a session also gets its whole
 /// timeout from when the server started, and from when this client could reach the database again.
-/// A new client may not know of an outage: see [`has_peer`].
-async fn expire_overdue(context: &SessionContext, heartbeat: &Heartbeat) -> Result<Duration> {
+/// A new client may not know of an outage: see [`has_peer`]. `last_ended` is the deadline of the
+/// last session that this client ended.
+async fn expire_overdue(
+    context: &SessionContext,
+    heartbeat: &Heartbeat,
+    last_ended: &mut Option<i64>,
+) -> Result<Duration> {
     let query = format!(
         "SELECT id, session_timeout, expire_time - {now}, \
-           (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1) \
+           (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1), \
+           expire_time \
          FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_QUERY}",
         now = context.dialect.now,
         table = context.names.heartbeats,
@@ -136,11 +143,17 @@ async fn expire_overdue(context: &SessionContext, heartbeat: &Heartbeat) -> Resu
         let mut grace = timeout.saturating_sub(contact.min(uptime));
         let overdue = milliseconds(left.saturating_neg());
         let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));
-        if newcomers_grace > grace && has_peer(context, id).await? {
+        let deadline = row.number(4)?;
+        let last_heartbeat = deadline - row.number(1)?;
+        // A session with a shorter timeout is ended first, but still shows that this one was not
+        // alone when it fell silent.
+        let had_peer = last_ended.is_some_and(|ended| ended >= last_heartbeat);
+        if newcomers_grace > grace && (had_peer || has_peer(context, id).await?) {
             grace = newcomers_grace;
         }
         if grace.is_zero() {
             end_session(context, id, When::Overdue).await?;
+            *last_ended = Some(deadline);
         }
         delay = delay.min(grace);
     }
@@ -154,12 +167,13 @@ async fn expire_overdue(context: &SessionContext, heartbeat: &Heartbeat) -> Resu
 /// If an older session is alive, its client knows what happened and ends the overdue session at the
 /// right time. In both cases the new client waits until one more timeout past the deadline, or
 /// until it has been connected for one timeout. Other new sessions do not count, and neither do
-/// sessions that are more than one timeout overdue.
+/// sessions that were overdue before this one fell silent and are now a whole timeout overdue.
 async fn has_peer(context: &SessionContext, overdue: i64) -> Result<bool, Failure> {
     let query = format!(
         "SELECT 1 FROM {table} s, {table} peer \
          WHERE s.id = {overdue} AND peer.id NOT IN ({overdue}, {own}) \
-           AND peer.expire_time + peer.session_timeout > {now} \
+           AND (peer.expire_time + peer.session_timeout > {now} \
+                OR peer.expire_time >= s.expire_time - s.session_timeout) \
            AND (peer.expire_time - peer.session_timeout / 2 < {now} \
                 OR peer.create_time <= s.expire_time - s.session_timeout) \
          LIMIT 1",
