@@ -19,6 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(6);
 pub fn tests() -> Vec<Trial> {
     crate::tests![
         dropped_tables_are_set_up_again: ALL,
+        truncated_tables_are_set_up_again: ALL,
         a_recreated_database_is_set_up_again: SERVERS,
         the_longest_timeout_is_waited_for: POSTGRES,
         nothing_is_set_up_again_when_that_is_turned_off: ALL,
@@ -32,9 +33,13 @@ fn brief(config: Config) -> Config {
 }
 
 async fn drop_tables(site: &Site) -> Result<()> {
+    site.sql("DROP VIEW IF EXISTS registry_lock").await?;
+    on_each_table(site, "DROP TABLE").await
+}
+
+async fn on_each_table(site: &Site, statement: &str) -> Result<()> {
     let tables = ["meta", "data", "client_heartbeat", "data_change_event"];
-    let drops = tables.map(|table| format!("DROP TABLE registry_{table};")).concat();
-    let script = format!("DROP VIEW IF EXISTS registry_lock; {drops}");
+    let script = tables.map(|table| format!("{statement} registry_{table};")).concat();
     let begin = if site.server.kind() == Kind::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
     // PostgreSQL may find a deadlock with a client, and then rolls all of it back.
     let script = format!("{begin}; {script} COMMIT");
@@ -42,17 +47,23 @@ async fn drop_tables(site: &Site) -> Result<()> {
 }
 
 async fn has_tables(site: &Site) -> bool {
-    site.sql("SELECT 1 FROM registry_meta").await.is_ok()
+    site.sql("SELECT 1 FROM registry_meta").await.is_ok_and(|rows| !rows.is_empty())
 }
 
-/// Checks that a client recovers by itself from `empty`, and not before its timeout is over.
-async fn recovers(site: &Site, empty: impl Future<Output = Result<()>>) -> Result<()> {
+/// Checks that a client recovers by itself from `empty`, and not before its timeout is over. The
+/// client has run for `age` by then.
+async fn recovers(
+    site: &Site,
+    age: Duration,
+    empty: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let client = Client::connect(brief(site.config())).await?;
     let registration = client.register("/members/a", "up").await?;
     let guard = client.lock("/lock").acquire().await?;
     client.put("/keys/old", "x").await?;
     let mut events = follow(&client, "/keys").await?;
 
+    sleep(age).await;
     let emptied = Instant::now();
     empty.await?;
     until("new tables", async || Ok(has_tables(site).await)).await?;
@@ -71,7 +82,15 @@ async fn recovers(site: &Site, empty: impl Future<Output = Result<()>>) -> Resul
 
 async fn dropped_tables_are_set_up_again(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
-    recovers(&site, drop_tables(&site)).await
+    recovers(&site, Duration::ZERO, drop_tables(&site)).await
+}
+
+/// Reads succeed on empty tables. The client reads its own record once in each timeout, and this
+/// test empties the tables shortly before it does.
+async fn truncated_tables_are_set_up_again(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let statement = if site.is_postgres() { "TRUNCATE" } else { "DELETE FROM" };
+    recovers(&site, TIMEOUT * 2 / 3, on_each_table(&site, statement)).await
 }
 
 async fn a_recreated_database_is_set_up_again(kind: Kind) -> Result<()> {
@@ -82,7 +101,7 @@ async fn a_recreated_database_is_set_up_again(kind: Kind) -> Result<()> {
         true => ("WITH (FORCE)", format!("OWNER {USER}")),
         false => ("", String::new()),
     };
-    recovers(&site, async {
+    recovers(&site, Duration::ZERO, async {
         let witness = Client::connect(brief(site.config()).set("table-prefix", "other_")).await?;
         let drop = format!("DROP DATABASE {name} {force}");
         until("the database to go", async || Ok(outside.sql(&drop).await.is_ok())).await?;

@@ -87,13 +87,25 @@ impl Attempt {
         if !link.record.is_migrator
             && unchanged.is_some_and(|it| !it.holds(entry.as_ref(), link.session_id()))
         {
+            self.check_store_is_set_up().await?;
             return Err(link.abandon("the namespace's record has changed"));
         }
         let record = self.block_late_requests().await?;
         match self.wait(ErrorKind::Unavailable, link.registry().get(&record)).await? {
             Some(_) => Ok(()),
-            None => self.record_is_gone(&record),
+            None => {
+                self.check_store_is_set_up().await?;
+                self.record_is_gone(&record)
+            }
         }
+    }
+
+    /// Fails if the store has been emptied and not set up again. Reads succeed on such a store, but
+    /// commits do not. The session must then go on, because its back end waits until setting up is
+    /// safe, while a new session would set the store up at once.
+    async fn check_store_is_set_up(&self) -> Result<()> {
+        let any_key = self.link.namespace.enter(&NamespaceRecord::key()?);
+        self.commit_without_record(Commit::new([Condition::Exists(any_key)], [])).await
     }
 
     /// Removes all the client's records, including those that late requests created, and stores no
