@@ -8,8 +8,11 @@ fn every_test_that_the_page_names_exists() {
     let page = fs::read_to_string(folder.join("../docs/guarantees.md")).unwrap();
     let cases = rollkeep_conformance::cases();
     let exists = |name: &str| match name.split_once(".rs::") {
-        Some((file, test)) => fs::read_to_string(folder.join(format!("tests/{file}.rs")))
-            .is_ok_and(|source| source.contains(&format!("fn {test}("))),
+        Some((file, test)) => {
+            let start = if file.starts_with("cli/") { ".." } else { "tests" };
+            fs::read_to_string(folder.join(format!("{start}/{file}.rs")))
+                .is_ok_and(|source| source.contains(&format!("fn {test}(")))
+        }
         None => cases.iter().any(|case| case.name() == name),
     };
     let code = page.lines().flat_map(|line| line.split('`').skip(1).step_by(2));

@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     no_descendant_outlives_a_killed_rollkeep,
     sigterm_reaches_the_command_while_the_lock_is_still_held,
     a_daemon_that_the_command_left_on_purpose_lives_on,
+    removed_side_files_end_the_command_and_undo_no_later_write,
 ];
 pub const OVER_A_LINK: &[Case] =
     cases![a_holder_that_is_cut_off_ends_its_command_before_the_lock_passes_on];
@@ -124,4 +125,20 @@ fn a_command_can_read_the_terminal_and_hears_ctrl_c(shell: &Shell) -> Result<()>
 fn get_adds_a_newline_on_a_terminal(shell: &Shell) -> Result<()> {
     shell.run(0, "rollkeep put /k v")?;
     shell.start("script -qec 'rollkeep get /k' /dev/null")?.shows("v\r\n")
+}
+
+/// The holder is frozen, so that the other process starts a new log before the holder notices.
+fn removed_side_files_end_the_command_and_undo_no_later_write(shell: &Shell) -> Result<()> {
+    shell.run(0, "rollkeep put /key old")?;
+    let mut holder = shell
+        .start("rollkeep lock /lock -- sh -c 'rollkeep put /key old; echo ready; sleep 600'")?;
+    holder.shows("ready")?;
+    holder.signal(Signal::STOP)?;
+    for name in ["registry.db-wal", "registry.db-shm"] {
+        fs::remove_file(shell.server.setup().data().join(name))?;
+    }
+    shell.run(0, "rollkeep put /key new")?;
+    holder.signal(Signal::CONT)?;
+    ensure!(holder.status()? != Some(0) && holder.stderr().contains("removed or replaced"));
+    shell.prints("rollkeep get /key", "new")
 }

@@ -19,13 +19,14 @@ const REST: Duration = Duration::from_millis(3);
 /// How long a closing connection tries to save the log of files that were removed.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(400);
 
+/// The first read opens the side files, and makes them for a new database.
+const FIRST_READ: &str = "SELECT 1 FROM sqlite_schema LIMIT 1";
 const SET_UP: [&str; 4] = [
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = FULL",
     // A long reader makes the log grow. This is twice the size at which SQLite starts it again.
     "PRAGMA journal_size_limit = 8388608",
-    // The side files of a new database are made by the first read.
-    "SELECT 1 FROM sqlite_schema LIMIT 1",
+    FIRST_READ,
 ];
 
 /// When a session's run of back-to-back transactions began, and when the last one ended.
@@ -45,6 +46,13 @@ impl Turn {
     }
 }
 
+/// A read-only connection that stays open until all of a session's other connections have closed.
+///
+/// The last connection to close copies its log into the database, and then deletes the file with
+/// the log's name. If the side files were replaced, that would undo another process's writes. A
+/// read-only connection does neither, because it cannot lock the database.
+pub(crate) type LastToClose = Arc<Mutex<Option<FileConnection>>>;
+
 /// A connection that waits for the write lock, and writes to no file that was removed.
 pub(crate) struct FileConnection {
     inner: SqlxConnection<SqliteWire>,
@@ -55,24 +63,45 @@ pub(crate) struct FileConnection {
 }
 
 impl FileConnection {
-    pub async fn open(files: Arc<Files>, turn: Arc<Turn>, creates: bool) -> Result<Self, Failure> {
+    /// Opens a connection that keeps `last` open for as long as it is open itself.
+    pub async fn open(
+        files: Arc<Files>,
+        turn: Arc<Turn>,
+        creates: bool,
+        last: LastToClose,
+    ) -> Result<Self, Failure> {
+        let options = SqliteConnectOptions::new().create_if_missing(creates);
+        Self::open_with(options, &SET_UP, files, turn, Some(last)).await
+    }
+
+    pub async fn open_read_only(files: Arc<Files>) -> Result<Self, Failure> {
+        let options = SqliteConnectOptions::new().read_only(true);
+        Self::open_with(options, &[FIRST_READ], files, Arc::default(), None).await
+    }
+
+    async fn open_with(
+        options: SqliteConnectOptions,
+        set_up: &[&str],
+        files: Arc<Files>,
+        turn: Arc<Turn>,
+        last: Option<LastToClose>,
+    ) -> Result<Self, Failure> {
         files.check()?;
         // The driver closes a dropped connection later, on a thread of its own. SQLite drops a
-        // collation only after it has closed the files, so this one keeps the count exact.
-        let counted = files.count_connection();
-        let holds_the_count = move |one: &str, other: &str| {
-            let _counted = &counted;
+        // collation only after it has closed the files, so this one holds what must last until then.
+        let held = (files.count_connection(), last);
+        let holder = move |one: &str, other: &str| {
+            let _held = &held;
             one.cmp(other)
         };
-        let options = SqliteConnectOptions::new()
+        let options = options
             .filename(&files.path)
-            .create_if_missing(creates)
-            .collation("rollkeep_open", holds_the_count)
+            .collation("rollkeep_open", holder)
             // SQLite's own wait cannot be cancelled, and backs off until a busy writer starves it.
             .busy_timeout(Duration::ZERO);
         let inner = SqlxConnection::open(options).await?;
         let mut connection = Self { inner, files, turn, is_writing: false };
-        for statement in SET_UP {
+        for &statement in set_up {
             connection.run(&[statement.to_owned()], &mut Vec::new()).await?;
         }
         Ok(connection)

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rollkeep_api::{Result, Setting, Settings, async_trait};
-use rollkeep_jdbc::{Connection, Database, Dialect, Driver, Failure, Fault};
+use rollkeep_jdbc::{Connection, Database, Dialect, Driver, Failure, Fault, StatementResult};
 
 use crate::{
-    connection::{FileConnection, Turn},
+    connection::{FileConnection, LastToClose, Turn},
     dialect::DIALECT,
     files::Files,
     location::FileLocation,
@@ -34,7 +34,30 @@ struct File {
     files: Arc<Files>,
     turn: Arc<Turn>,
     /// Stays open for the whole session, so that SQLite itself never removes the side files.
-    first: Mutex<Option<Box<dyn Connection>>>,
+    first: Mutex<Option<(FileConnection, LastToClose)>>,
+}
+
+/// The connections that close after all others when a session ends, in this order.
+struct FinalConnections {
+    read_only: Option<FileConnection>,
+    first: FileConnection,
+}
+
+#[async_trait]
+impl Connection for FinalConnections {
+    async fn run(
+        &mut self,
+        script: &[String],
+        results: &mut Vec<StatementResult>,
+    ) -> Result<(), Failure> {
+        self.first.run(script, results).await
+    }
+
+    async fn close(self: Box<Self>) {
+        for connection in self.read_only.into_iter().chain([self.first]) {
+            Box::new(connection).close().await;
+        }
+    }
 }
 
 impl File {
@@ -45,17 +68,20 @@ impl File {
             let cause = "the file does not exist, and mode=rw does not create it";
             return Err(Failure::new(Fault::Config, cause));
         }
-        let first = self.open(*creates).await?;
+        let last = LastToClose::default();
+        let first = self.open(*creates, last.clone()).await?;
+        let read_only = FileConnection::open_read_only(self.files.clone()).await?;
+        *last.lock() = Some(read_only);
         self.files.note_opened();
-        *self.first.lock() = Some(first);
+        *self.first.lock() = Some((first, last));
         if *asks_for_shared_cache {
             tracing::warn!("cache=shared has no effect: each connection has a cache of its own");
         }
         Ok(())
     }
 
-    async fn open(&self, creates: bool) -> Result<Box<dyn Connection>, Failure> {
-        Ok(Box::new(FileConnection::open(self.files.clone(), self.turn.clone(), creates).await?))
+    async fn open(&self, creates: bool, last: LastToClose) -> Result<FileConnection, Failure> {
+        FileConnection::open(self.files.clone(), self.turn.clone(), creates, last).await
     }
 }
 
@@ -69,13 +95,16 @@ impl Database for File {
         if !self.files.were_opened() {
             self.open_first().await?;
         }
-        if self.first.lock().is_none() {
+        let Some(last) = self.first.lock().as_ref().map(|(_, last)| last.clone()) else {
             return Err(Failure::new(Fault::ConnectionLost, "the session has ended"));
-        }
-        self.open(false).await
+        };
+        Ok(Box::new(self.open(false, last).await?))
     }
 
     fn take_own_connection(&self) -> Option<Box<dyn Connection>> {
-        self.first.lock().take()
+        let (first, last) = self.first.lock().take()?;
+        // While the files are in place, SQLite should copy the log and delete it as usual.
+        let read_only = last.lock().take_if(|_| self.files.check().is_ok());
+        Some(Box::new(FinalConnections { read_only, first }))
     }
 }
