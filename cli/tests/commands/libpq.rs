@@ -12,6 +12,7 @@ pub const CASES: &[Case] = cases![
     variables_fill_in_a_url_without_a_host,
     a_variable_that_asks_for_safety_is_honoured_or_refused,
     the_password_comes_from_pgpass,
+    pgpass_is_used_on_a_socket,
     the_systems_authorities_are_trusted_on_request,
     files_with_no_end_are_refused,
 ];
@@ -79,12 +80,30 @@ fn the_password_comes_from_pgpass(shell: &Shell) -> Result<()> {
     }
     ensure!(said("HOME=$PWD PGPASSWORD=wrong", "")?.contains("authentication failed"));
     ensure!(said("HOME=$PWD", "?password=wrong")?.contains("authentication failed"));
+    ensure!(said("HOME=$PWD/none", "")?.contains(".pgpass was searched"));
     ensure!(said("HOME=$PWD", "?passfile=none")?.contains("password file none"));
 
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
     let open_to_all = said("HOME=$PWD", "")?;
     ensure!(open_to_all.contains("chmod 600") && !open_to_all.contains("done"), "{open_to_all}");
     Ok(())
+}
+
+fn pgpass_is_used_on_a_socket(_: &Shell) -> Result<()> {
+    let setup = Setup::new(Kind::Postgres)?;
+    let (folder, port) = (setup.data().display().to_string(), setup.address().port());
+    let access =
+        setup.sandbox().write("hba.conf", "local all all md5\nhost all all 127.0.0.0/8 md5")?;
+    let setup =
+        setup.option("unix_socket_directories", &folder).option("hba_file", access.display());
+    let shell = Shell::on(Arc::new(setup.start()?), "")?;
+    let file = shell.path(".pgpass");
+    fs::write(&file, format!("127.0.0.1:*:*:*:wrong\n{folder}:{port}:*:{USER}:{PASSWORD}\n"))?;
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600))?;
+    let url = shell.server.url_at("").replace(&format!(":{PASSWORD}"), "");
+    shell
+        .run(0, &format!("HOME=$PWD rollkeep --url '{url}?host={folder}&port={port}' ls"))
+        .map(drop)
 }
 
 fn the_systems_authorities_are_trusted_on_request(_: &Shell) -> Result<()> {

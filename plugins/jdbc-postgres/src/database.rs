@@ -90,7 +90,17 @@ impl Database for Servers {
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
         let options = self.options(&self.endpoint, host).await?;
-        Ok(Box::new(SqlxConnection::<PostgresWire>::open(options).await?))
+        match SqlxConnection::<PostgresWire>::open(options).await {
+            Ok(connection) => Ok(Box::new(connection)),
+            Err(failure)
+                if failure.to_string().contains("password authentication failed")
+                    && self.uses_pgpass(&self.endpoint)? =>
+            {
+                let cause = format!("{failure} (no password is set, so .pgpass was searched)");
+                Err(Failure::new(failure.fault, cause))
+            }
+            Err(failure) => Err(failure),
+        }
     }
 
     async fn listen(
@@ -124,6 +134,13 @@ impl Servers {
         let application_name = name.chars().filter(|c| !c.is_control()).take(63).collect();
         let past_pooler = endpoint.beside(&LISTEN_URL)?;
         Ok(Self { endpoint, past_pooler, application_name, reads_pgpass: true })
+    }
+
+    fn uses_pgpass(&self, endpoint: &Endpoint) -> Result<bool, Failure> {
+        // The driver reads PGPASSWORD itself.
+        Ok(self.reads_pgpass
+            && endpoint.password()?.is_none_or(|it| it.is_empty())
+            && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty()))
     }
 
     async fn options(&self, endpoint: &Endpoint, host: usize) -> Result<PgConnectOptions, Failure> {
@@ -161,10 +178,7 @@ impl Servers {
             options = options.username(user);
         }
         let mut password = endpoint.password()?;
-        // The driver reads PGPASSWORD itself.
-        let has_none = password.as_ref().is_none_or(String::is_empty)
-            && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty());
-        if has_none && self.reads_pgpass {
+        if self.uses_pgpass(endpoint)? {
             let urls = [&endpoint.url, &self.endpoint.url];
             let database = &endpoint.address.database;
             password = pgpass::find(urls, server, database, options.get_username())?;

@@ -1,4 +1,4 @@
-//! Rollkeep on PostgreSQL 12 or later, directly or behind a pooler.
+//! Rollkeep on PostgreSQL, directly or behind a pooler.
 //!
 //! Linking this crate adds the `jdbc-postgres` type and `postgres://` URLs.
 

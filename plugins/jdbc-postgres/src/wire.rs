@@ -71,9 +71,9 @@ impl Wire for PostgresWire {
 
     /// The numbers are those of the protocol's authentication requests.
     fn missing_login_method(message: &str) -> Option<&str> {
-        let Some(request) = message.strip_prefix("unknown authentication method: ") else {
-            let mechanisms =
-                message.strip_prefix("unsupported SASL authentication mechanisms: ")?;
+        let Some((_, request)) = message.split_once("unknown authentication method: ") else {
+            let (_, mechanisms) =
+                message.split_once("unsupported SASL authentication mechanisms: ")?;
             return mechanisms.split(" (").next();
         };
         Some(match request.split(' ').next()? {
