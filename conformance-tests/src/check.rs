@@ -7,7 +7,7 @@ use rollkeep::api::{self, ErrorKind};
 use tokio::time::{Instant, sleep, timeout};
 
 /// How long something that should be prompt may take on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(20);
 const SHOWN_CHARACTERS: usize = 1500;
 
@@ -70,7 +70,7 @@ pub async fn within<T>(
 
 /// Waits for something that should be prompt.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
-    within(PATIENCE, what, future).await
+    within(WAIT_LIMIT, what, future).await
 }
 
 /// Looks again and again until it sees what is expected, which should be promptly.
@@ -84,11 +84,11 @@ where
     E: Debug,
     Look: Future<Output = Result<A>>,
 {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         let actual = look().await?;
         if actual == expected || Instant::now() >= deadline {
-            return same(&format!("{what}, after {PATIENCE:?}"), actual, expected);
+            return same(&format!("{what}, after {WAIT_LIMIT:?}"), actual, expected);
         }
         sleep(POLL).await;
     }

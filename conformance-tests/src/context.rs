@@ -14,7 +14,7 @@ use rollkeep::{
 
 use crate::{
     Target,
-    check::{PATIENCE, soon},
+    check::{WAIT_LIMIT, soon},
     scratch,
 };
 
@@ -180,7 +180,7 @@ impl Context {
 
     pub(crate) async fn close_all(&self) {
         let closers = std::mem::take(&mut *self.0.closers.lock());
-        let _ = tokio::time::timeout(PATIENCE, join_all(closers)).await;
+        let _ = tokio::time::timeout(WAIT_LIMIT, join_all(closers)).await;
     }
 
     pub(crate) async fn remove_namespace(&self) -> Result<()> {

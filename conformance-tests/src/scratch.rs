@@ -13,13 +13,13 @@ use rollkeep::{
     api::{Commit, Depth, Key, Namespace, Registry, Write},
 };
 
-use crate::check::{PATIENCE, soon, within};
+use crate::check::{WAIT_LIMIT, soon, within};
 
 /// With the ancestors of one parent, this stays within the size of a transaction.
 const DELETES_PER_COMMIT: usize = 64;
 /// A write that was in flight when the case ended may land after the first sweep.
 const SWEEPS: usize = 3;
-const SWEEP_DEADLINE: Duration = PATIENCE.saturating_mul(20);
+const SWEEP_DEADLINE: Duration = WAIT_LIMIT.saturating_mul(20);
 
 /// A new namespace below `configured`. All share one parent, since a store may have to keep a
 /// namespace's top directory for its access rights.

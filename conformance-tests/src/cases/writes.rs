@@ -270,10 +270,10 @@ async fn cancelled_writes_lose_no_other(cx: Context) -> Result<()> {
     let mut acknowledged = Vec::new();
     for round in 0..20 {
         let write = |index| {
-            let patience =
+            let time_limit =
                 if index == 0 { Duration::MAX } else { Duration::from_millis(random.u64(..8)) };
             let (key, writer) = (format!("/{round}-{index}"), &writer);
-            async move { (tokio::time::timeout(patience, writer.put(&key, "")).await, key) }
+            async move { (tokio::time::timeout(time_limit, writer.put(&key, "")).await, key) }
         };
         for (result, key) in join_all((0..4).rev().map(write)).await {
             if let Ok(result) = result {

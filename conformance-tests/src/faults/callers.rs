@@ -16,7 +16,7 @@ use super::remote::{Remote, Route};
 use crate::{
     Case,
     case::case,
-    check::{PATIENCE, eventually, same, soon},
+    check::{WAIT_LIMIT, eventually, same, soon},
     context::Context,
     proxy::Fault,
 };
@@ -77,7 +77,7 @@ impl<'a> Kept<'a> {
 
 async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     let route = Route::new(&cx).await?.with(&Setting::SESSION_TIMEOUT, 3 * cx.timeout());
-    let mut remote = route.with(&Setting::REQUEST_TIMEOUT, PATIENCE).connect().await?;
+    let mut remote = route.with(&Setting::REQUEST_TIMEOUT, WAIT_LIMIT).connect().await?;
     let client = &remote.client.clone();
     let keys = |name: &str| (0..COPIES).map(|copy| format!("/{name}/{copy}")).collect::<Vec<_>>();
     let names = |name: &str| (0..COPIES).map(|copy| format!("{name}{copy}")).collect::<Vec<_>>();
@@ -128,7 +128,7 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     kept.add("acquire", keys("acquired"), acquire).await?;
     let try_acquire = async |key| client.lock(key).try_acquire().await;
     kept.add("try_acquire", keys("tried"), try_acquire).await?;
-    let timed = async |key| client.lock(key).acquire_timeout(PATIENCE).await;
+    let timed = async |key| client.lock(key).acquire_timeout(WAIT_LIMIT).await;
     kept.add("acquire_timeout", keys("timed"), timed).await?;
     kept.add("queue", keys("acquired"), async |key| client.lock(key).queue().await).await?;
     kept.add("release", guards, |guard| guard.release()).await?;

@@ -10,7 +10,7 @@ use rollkeep::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    check::{PATIENCE, mismatch, soon},
+    check::{WAIT_LIMIT, mismatch, soon},
     context::{Context, milliseconds},
     proxy::{Fault, FaultSwitch, Proxy},
 };
@@ -100,7 +100,7 @@ impl Remote {
     /// A steady client whose calls outlast the stalls that other processes cause in the store.
     pub(crate) async fn patient(cx: &Context) -> Result<Self> {
         let route = Route::new(cx).await?.with(&Setting::SESSION_TIMEOUT, 10 * cx.timeout());
-        route.with(&Setting::REQUEST_TIMEOUT, PATIENCE).connect().await
+        route.with(&Setting::REQUEST_TIMEOUT, WAIT_LIMIT).connect().await
     }
 
     /// Starts a fault, and forgets the state changes before it.
@@ -121,7 +121,7 @@ impl Remote {
             }
             None
         };
-        let change = tokio::time::timeout(PATIENCE, hear).await.ok().flatten();
+        let change = tokio::time::timeout(WAIT_LIMIT, hear).await.ok().flatten();
         change.ok_or_else(|| mismatch("the client's state changes", state, heard))
     }
 
@@ -134,7 +134,7 @@ impl Remote {
 
     /// Waits until a write goes through again.
     pub(crate) async fn settle(&self) -> Result<()> {
-        let deadline = Instant::now() + 2 * PATIENCE;
+        let deadline = Instant::now() + 2 * WAIT_LIMIT;
         while let Err(error) = self.client.commit(Transaction::new().put("/settled", "")).await {
             if Instant::now() >= deadline {
                 bail!("the client did not recover once its link was healed: {error}");

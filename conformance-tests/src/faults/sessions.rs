@@ -227,15 +227,15 @@ async fn a_client_stops_when_told_not_to_wait(cx: Context) -> Result<()> {
 }
 
 async fn connecting_gives_up_at_its_deadline(cx: Context) -> Result<()> {
-    let patience = 2 * HEARTBEAT;
+    let time_limit = 2 * HEARTBEAT;
     for fault in [Fault::Cut, Fault::BlackHole] {
-        let route = Route::new(&cx).await?.with(&Setting::CONNECTION_TIMEOUT, patience);
+        let route = Route::new(&cx).await?.with(&Setting::CONNECTION_TIMEOUT, time_limit);
         route.link.set(fault);
         let (what, start) = (format!("connecting under {fault:?}"), Instant::now());
-        let result = within(2 * patience, &what, Client::connect(route.config()?)).await?;
+        let result = within(2 * time_limit, &what, Client::connect(route.config()?)).await?;
         let error = refused(&what, result, ErrorKind::Unavailable)?;
         let waited = start.elapsed();
-        ensure!(waited >= patience, "{what} gave up after only {waited:?}: {error}");
+        ensure!(waited >= time_limit, "{what} gave up after only {waited:?}: {error}");
     }
     Ok(())
 }

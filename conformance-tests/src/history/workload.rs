@@ -80,8 +80,8 @@ impl Worker<'_> {
 
     /// Often gives up, since a queue moves no faster than its most afflicted waiter.
     async fn contend(&mut self) -> Result<Option<LockGuard>> {
-        let patience = Duration::from_millis([0, 0, 50, 300, 2000][self.rng.usize(..5)]);
-        Ok(tolerate(self.client.lock(LOCK).acquire_timeout(patience).await)?.flatten())
+        let time_limit = Duration::from_millis([0, 0, 50, 300, 2000][self.rng.usize(..5)]);
+        Ok(tolerate(self.client.lock(LOCK).acquire_timeout(time_limit).await)?.flatten())
     }
 
     async fn increment(&self, fence: &Fence, token: FencingToken) -> Result<()> {

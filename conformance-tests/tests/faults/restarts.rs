@@ -151,11 +151,11 @@ async fn tokens_rise_after_a_restore_and_a_raise(store: Store) -> Result<()> {
 
 async fn a_store_that_is_down_at_start_is_awaited(store: Store) -> Result<()> {
     store.operate(Server::stop).await?;
-    let (patience, start) = (Duration::from_secs(2), Instant::now());
-    let impatient = config(store.url(LONG)).set("connection-timeout", format!("{patience:?}"));
-    let result = within(2 * patience, "giving up", Client::connect(impatient)).await?;
+    let (time_limit, start) = (Duration::from_secs(2), Instant::now());
+    let impatient = config(store.url(LONG)).set("connection-timeout", format!("{time_limit:?}"));
+    let result = within(2 * time_limit, "giving up", Client::connect(impatient)).await?;
     let error = refused("connecting", result, ErrorKind::Unavailable)?.to_string();
-    ensure!(start.elapsed() >= patience, "it gave up after {:?}: {error}", start.elapsed());
+    ensure!(start.elapsed() >= time_limit, "it gave up after {:?}: {error}", start.elapsed());
     ensure!(error.contains("refused"), "the error does not say that the port refused: {error}");
 
     let come_up = async {

@@ -10,7 +10,7 @@ pub use rollkeep_test_servers::{soon, until};
 use tokio::time::timeout;
 
 /// How long something that should be prompt may take on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(40);
 pub const BOTH: [Kind; 2] = [Kind::ZooKeeper, Kind::Etcd];
 
 /// A test named `kind::topic::function`, with any needs beside its server.
@@ -37,7 +37,7 @@ pub fn declare<F: Future<Output = Result<()>>>(
     trial(format!("{kind}::{topic}::{name}"), needs, move || {
         let runtime = tokio::runtime::Runtime::new()?;
         runtime
-            .block_on(async { timeout(PATIENCE * 6, body(kind)).await.context("the test hung")? })
+            .block_on(async { timeout(WAIT_LIMIT * 6, body(kind)).await.context("the test hung")? })
     })
 }
 
@@ -57,7 +57,7 @@ pub fn address(server: &Server) -> SocketAddr {
 
 /// The bare driver, to play another program and to see the znodes as they are.
 pub async fn driver(server: &Server) -> Result<zookeeper_client::Client> {
-    let connector = zookeeper_client::Client::connector().with_session_timeout(PATIENCE);
+    let connector = zookeeper_client::Client::connector().with_session_timeout(WAIT_LIMIT);
     Ok(connector.connect(&address(server).to_string()).await?)
 }
 

@@ -1,4 +1,4 @@
-//! Rollkeep on etcd 3.4 and later.
+//! Rollkeep on etcd.
 //!
 //! Keys and values are stored as they are, a session is a lease, and a commit is one transaction.
 //! Applications turn on the `etcd` feature of `rollkeep` instead of naming this crate.

@@ -1,4 +1,4 @@
-//! Rollkeep on MySQL 8 and MariaDB 10.5 or later.
+//! Rollkeep on MySQL and MariaDB.
 //!
 //! Linking this crate adds the `jdbc-mysql` type, and `mysql://` and `mariadb://` URLs.
 

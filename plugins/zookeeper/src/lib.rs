@@ -1,4 +1,4 @@
-//! Rollkeep on ZooKeeper 3.6 and later.
+//! Rollkeep on ZooKeeper.
 //!
 //! Keys are znodes with their values as data, a session is a ZooKeeper session, and a commit is
 //! one `multi`. Applications get it through the `zookeeper` feature of `rollkeep`.
