@@ -20,8 +20,8 @@ use tokio::{
 };
 
 use crate::{
-    Options,
     database::Database,
+    options::Options,
     peer::Peer,
     report, stores,
     usage::{self, MEGABYTE},

@@ -14,9 +14,9 @@ use serde::Serialize;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
-    Options,
     database::Database,
     node::{Nodes, REPUBLISH, Role, Status},
+    options::Options,
     peer::Peer,
     report, stores,
     subject::{Driver, connect_all},

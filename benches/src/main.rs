@@ -6,6 +6,7 @@ mod footprint;
 mod load;
 mod migration;
 mod node;
+mod options;
 mod peer;
 mod report;
 mod scale;
@@ -15,12 +16,12 @@ mod subject;
 mod usage;
 mod wake;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use rollkeep_test_servers::Kind;
-use rollkeep_workloads::Workload;
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::options::Options;
 
 /// Measures Rollkeep and its peers on servers that it starts
 #[derive(Parser)]
@@ -50,28 +51,6 @@ enum Part {
     Migration,
 }
 
-#[derive(Args)]
-struct Options {
-    /// Only these stores
-    #[arg(long = "store", value_delimiter = ',', default_values_t = Kind::ALL)]
-    stores: Vec<Kind>,
-    /// Only these workloads of `speed`
-    #[arg(long = "workload", value_delimiter = ',', default_values_t = Workload::ALL)]
-    workloads: Vec<Workload>,
-    /// Only these numbers of workers in `load`
-    #[arg(long, value_delimiter = ',')]
-    workers: Vec<usize>,
-    /// How often each measurement is repeated
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Where the JSON, the tables and the charts go
-    #[arg(long, default_value = "target/bench")]
-    out: PathBuf,
-    /// Only check that everything runs: the figures mean nothing
-    #[arg(long)]
-    smoke: bool,
-}
-
 /// The processes that the parts start.
 #[derive(Subcommand)]
 enum Child {
@@ -81,22 +60,6 @@ enum Child {
     Node { role: node::Role, url: String, interval_ms: u64 },
     #[command(hide = true)]
     Rewriter { url: String },
-}
-
-impl Options {
-    /// The first for a real run, and the second for a smoke test.
-    fn size<T>(&self, real: T, smoke: T) -> T {
-        if self.smoke { smoke } else { real }
-    }
-
-    fn rounds(&self) -> u32 {
-        self.size(self.rounds, 1)
-    }
-
-    /// How long one measurement lasts.
-    fn window(&self) -> Duration {
-        Duration::from_millis(self.size(1000, 50))
-    }
 }
 
 #[tokio::main]

@@ -13,7 +13,7 @@ use rollkeep_workloads::VALUE;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use crate::{Options, report, stores};
+use crate::{options::Options, report, stores};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(20);
 /// Each store is moved to the next, and the last to the first.

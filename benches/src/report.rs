@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Options;
+use crate::options::Options;
 
 /// Each field of a row is a column. Lists are only in the JSON.
 pub fn write<Row: Serialize>(name: &str, rows: &[Row], options: &Options) -> Result<()> {

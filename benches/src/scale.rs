@@ -9,7 +9,7 @@ use rollkeep_workloads::{Benchmark, Workload};
 use serde::Serialize;
 
 use crate::{
-    Options,
+    options::Options,
     report::{self, median},
     stores,
 };

@@ -10,8 +10,9 @@ use rollkeep_workloads::{Sample, Workload};
 use serde::Serialize;
 
 use crate::{
-    Options, chart,
+    chart,
     database::Database,
+    options::Options,
     peer::Peer,
     report::{self, median},
     stores,

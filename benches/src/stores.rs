@@ -6,7 +6,7 @@ use rollkeep::{Client, Config, Transaction};
 use rollkeep_test_servers::{Kind, Server, Setup};
 use rollkeep_workloads::VALUE;
 
-use crate::Options;
+use crate::options::Options;
 
 const KEYS_PER_DIRECTORY: usize = 100;
 

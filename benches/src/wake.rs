@@ -9,7 +9,8 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use crate::{
-    Options, report, stores,
+    options::Options,
+    report, stores,
     subject::{Driver, connect_all},
 };
 
