@@ -15,13 +15,14 @@ const LOGGER: &str = "/usr/share/java/slf4j-simple.jar";
 /// The class path of the ZooKeeper release under test.
 pub fn zookeeper_jars() -> Result<Vec<PathBuf>> {
     let jar = Kind::ZooKeeper.program("zookeeper.jar")?;
-    // Debian's jar names the installed others itself, except a logger and what TLS needs. A
-    // release's own `jute` has to come before those.
-    let others: &[&str] = match env::var_os(Kind::ZooKeeper.variable()) {
-        Some(_) => &["zookeeper-jute.jar", "*"],
-        None => &["slf4j-simple.jar", "netty-codec.jar"],
+    let names = match env::var_os(Kind::ZooKeeper.variable()) {
+        // The manifests of Debian's jars add the jars in `/usr/share/java`, which belong to the
+        // system's release. So the two jars of this release must come before all others.
+        Some(_) => ["zookeeper-jute.jar", "zookeeper.jar", "*"],
+        // Debian's jar names the others itself, except a logger and what TLS needs.
+        None => ["slf4j-simple.jar", "netty-codec.jar", "zookeeper.jar"],
     };
-    Ok(others.iter().map(|name| jar.with_file_name(name)).chain([jar.clone()]).collect())
+    Ok(names.map(|name| jar.with_file_name(name)).into())
 }
 
 /// A small JVM that starts quickly and logs only warnings. The main class is the next argument.
