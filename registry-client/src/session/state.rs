@@ -12,7 +12,7 @@ use rollkeep_api::Error;
 use serde::{Serialize, Serializer};
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::session::SessionManager;
+use super::manager::SessionManager;
 
 /// How far a [`Client`](crate::Client) can rely on its session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]

@@ -5,8 +5,11 @@ use std::sync::{Arc, atomic::Ordering};
 use rollkeep_api::{Error, ErrorKind, Result, Session};
 use tokio::{sync::broadcast, time::Instant};
 
-use super::{link::Link, manager::SessionManager};
-use crate::{ConnectionState, Health, StateChange};
+use super::{
+    link::Link,
+    manager::SessionManager,
+    state::{ConnectionState, Health, StateChange},
+};
 
 pub(super) struct Status {
     pub(super) phase: Phase,

@@ -22,9 +22,10 @@ use super::{
     record_keys::RecordKeys,
     request::{frozen, panicked},
     restore::Restorers,
+    state::StateChange,
     status::{Phase, Status},
 };
-use crate::{StateChange, config::Resolved};
+use crate::config::Resolved;
 
 /// How long to wait for the store to confirm that a session is closed. Without that, the session
 /// still expires.

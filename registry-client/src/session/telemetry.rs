@@ -8,7 +8,7 @@ use rollkeep_api::{Error, Key, Result};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::{ConnectionState, session::SessionManager};
+use super::{manager::SessionManager, state::ConnectionState};
 
 pub(super) const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 

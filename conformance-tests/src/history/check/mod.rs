@@ -7,7 +7,7 @@ mod values;
 
 use std::{error::Error, fmt};
 
-use super::History;
+use super::record::History;
 
 /// The promise that a [`History`] breaks. Its text says where.
 #[derive(Debug, Clone)]

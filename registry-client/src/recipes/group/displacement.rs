@@ -12,10 +12,7 @@ use rollkeep_api::{Bytes, Entry, ErrorKind, Key, Result};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{
-    Incarnation,
-    layout::{Layout, MemberRecord, record},
-};
+use super::layout::{Incarnation, Layout, MemberRecord, record};
 use crate::{
     Client, Transaction,
     input::{self, to_json},

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::Attempt;
-use crate::{ConnectionState, session::manager::SessionManager};
+use crate::session::{manager::SessionManager, state::ConnectionState};
 
 /// Whether a call changes the store, which decides its error if it is cut short.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,10 @@ use std::{
 use rollkeep_api::{Event, Key};
 use tokio::time::Instant;
 
-use crate::recipes::group::{Incarnation, displacement, layout::Layout};
+use crate::recipes::group::{
+    displacement,
+    layout::{Incarnation, Layout},
+};
 
 #[derive(Debug)]
 pub(super) struct DepartedMembers {

@@ -10,8 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use self::departed::DepartedMembers;
 use super::{
-    Group, Incarnation, displacement,
-    layout::{MemberRecord, record},
+    displacement,
+    handle::Group,
+    layout::{Incarnation, MemberRecord, record},
 };
 use crate::{Fence, LockGuard, Transaction, primitives::subscription::LocalCopy};
 
