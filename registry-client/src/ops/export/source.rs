@@ -4,6 +4,7 @@ use std::{
     fmt,
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
+    panic::{RefUnwindSafe, UnwindSafe},
     path::PathBuf,
     sync::Arc,
 };
@@ -16,6 +17,11 @@ pub(super) enum Source {
     /// A temporary file without a name.
     Copy(Arc<Mutex<File>>),
 }
+
+// `Import` has these traits in the stable API. A panic cannot harm the copy: it is complete before
+// an import has it, and each read sets the file's position first.
+impl UnwindSafe for Source {}
+impl RefUnwindSafe for Source {}
 
 impl Source {
     /// An empty copy, and a reader of the input that adds to the copy all that it reads.

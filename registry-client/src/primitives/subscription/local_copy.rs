@@ -1,6 +1,9 @@
 //! Local state that a task keeps in step with a subscription.
 
-use std::sync::Arc;
+use std::{
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt};
 use rollkeep_api::{Error, Event, IntoKey, Result, Scope};
@@ -23,6 +26,11 @@ pub(crate) struct LocalCopy<S> {
     batches_reported: u64,
     _stop_on_drop: Arc<DropGuard>,
 }
+
+// `Mirror` and `GroupView` have these traits in the stable API. A copy only reads the client's
+// state, so a caller's panic cannot leave that state half changed.
+impl<S> UnwindSafe for LocalCopy<S> {}
+impl<S> RefUnwindSafe for LocalCopy<S> {}
 
 #[derive(Debug)]
 struct Shared<S> {
