@@ -10,6 +10,7 @@ mod offline;
 mod old_servers;
 mod operating;
 mod processes;
+mod released;
 mod secrets;
 mod shell;
 mod signals;
@@ -73,6 +74,7 @@ fn main() -> ExitCode {
     trials.extend(old_servers::ON_ETCD.iter().map(|&case| on(Kind::Etcd, case, None)));
     trials.extend(libpq::CASES.iter().map(|&case| on(Kind::Postgres, case, None)));
     trials.extend(manual::trials());
+    trials.extend(released::trials());
     run_at_once(3, trials)
 }
 
