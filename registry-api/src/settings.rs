@@ -267,10 +267,11 @@ fn is_url(setting: &Setting) -> bool {
     setting.name.ends_with("url")
 }
 
-/// Any address may have been given an account, as in `http://user:password@host`.
+/// Any address may have been given an account, as in `http://user:password@host`. Any value
+/// may run on into a password parameter.
 fn may_hold_secret(setting: &Setting, text: &str) -> bool {
     let has_account = text.rsplit_once('@').is_some_and(|(before, _)| before.contains(':'));
-    setting.is_secret || is_url(setting) || has_account
+    setting.is_secret || is_url(setting) || has_account || StoreUrl::has_password_inside(text)
 }
 
 /// Reads a duration as settings are written: `60ms`, `3s`, `2m`, `1d`, `PT3S`, or a bare number of

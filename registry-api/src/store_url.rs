@@ -25,6 +25,9 @@ const DRIVERS: [(&[&str], &[&str]); 3] = [
     (&["sqlite"], &["pysqlite", "aiosqlite"]),
 ];
 
+/// The words that end the name of a password parameter, with a common misspelling.
+const PASSWORD_NAMES: [&str; 5] = ["password", "pasword", "passwd", "pwd", "digest"];
+
 /// Why a text is no [`StoreUrl`] or list of hosts. It holds nothing of the text, so never a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ParseError(&'static str);
@@ -191,6 +194,20 @@ impl StoreUrl {
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
         self.parameters.iter().map(|(name, value)| (name.as_str(), value.expose_secret()))
     }
+
+    /// Whether a password parameter stands inside this text, as in `app;password=secret`. That
+    /// happens when a URL has the wrong separator.
+    #[doc(hidden)]
+    pub fn has_password_inside(text: &str) -> bool {
+        let text = text.to_ascii_lowercase();
+        // A name with a dot, such as `app.password`, is a custom option of PostgreSQL.
+        let is_password = |name: &str| {
+            let mut starts =
+                PASSWORD_NAMES.iter().filter_map(|it| name.trim_end().strip_suffix(it));
+            starts.any(|start| !start.ends_with('.'))
+        };
+        text.rsplit('=').skip(1).any(is_password)
+    }
 }
 
 impl fmt::Display for StoreUrl {
@@ -258,7 +275,8 @@ fn refuse_stray_password(hosts: &str, path: &str, query: &str) -> Result<(), Par
              @ / ? and % as %40 %2F %3F and %25",
         ));
     }
-    if !hosts.is_empty() && (hosts.contains('=') || path.contains('=')) {
+    let has_parameter = !hosts.is_empty() && (hosts.contains('=') || path.contains('='));
+    if has_parameter || StoreUrl::has_password_inside(path) {
         return Err(ParseError("its parameters after a ?, as in ?user=app&sslmode=require"));
     }
     Ok(())

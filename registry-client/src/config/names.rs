@@ -1,6 +1,6 @@
 //! The names of settings, and the rules for comparing and printing them.
 
-use rollkeep_api::Setting;
+use rollkeep_api::{Setting, StoreUrl};
 
 /// The key that all settings are below.
 pub(super) const ROOT: &str = "registry";
@@ -8,7 +8,12 @@ pub(super) const ROOT: &str = "registry";
 pub(super) const NEXT: &str = "next";
 /// The setting that selects the back end by its name.
 pub(super) const TYPE: Setting = Setting::new("type");
+/// A name that needs more edits than this to become a known one is not a typing mistake.
+pub(super) const MAX_TYPOS: usize = 2;
 const MAX_PRINTED_LENGTH: usize = 100;
+/// The words that announce a secret, and how many typing mistakes each may have.
+const SECRET_WORDS: [(&str, usize); 5] =
+    [("password", MAX_TYPOS), ("digest", 1), ("secret", 0), ("pwd", 0), ("pass", 0)];
 
 /// The form that all spellings of a key share. For example, `hikari-config.jdbc-url`,
 /// `hikariConfig.jdbcUrl` and `HIKARI_CONFIG_JDBC_URL` all become `hikariconfigjdbcurl`.
@@ -51,4 +56,33 @@ pub(super) fn nearest(
 pub(super) fn printable(key: &str) -> &str {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.[]".contains(byte);
     &key[..key.bytes().take(MAX_PRINTED_LENGTH).take_while(is_plain).count()]
+}
+
+/// Whether the value of an unknown name is probably a secret, as that of `pasword` is.
+pub(super) fn suggests_secret(name: &str) -> bool {
+    secret_word_end(printable(name)).is_some() || StoreUrl::has_password_inside(&format!("{name}="))
+}
+
+/// An unknown name as messages show it. It ends after a word such as `password`, because the rest
+/// may be the secret itself, with the `=` before it forgotten.
+pub(super) fn redacted(name: &str) -> String {
+    let name = printable(name);
+    match secret_word_end(name) {
+        Some(end) if end < name.len() => format!("{}…", &name[..end]),
+        _ => name.to_owned(),
+    }
+}
+
+/// Where the first word that announces a secret ends. `name` must be ASCII.
+fn secret_word_end(name: &str) -> Option<usize> {
+    let name = &name.to_ascii_lowercase();
+    (0..name.len()).find_map(|start| {
+        SECRET_WORDS.into_iter().find_map(|(word, max_typos)| {
+            let rest = name.get(start..).filter(|rest| rest.starts_with(&word[..1]))?;
+            let lengths = word.len() - max_typos..=rest.len().min(word.len() + max_typos);
+            let fits = lengths.map(|length| (strsim::osa_distance(&rest[..length], word), length));
+            let (typos, length) = fits.min()?;
+            (typos <= max_typos).then_some(start + length)
+        })
+    })
 }

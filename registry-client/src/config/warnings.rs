@@ -4,7 +4,7 @@ use rollkeep_api::{Origin, Result, Setting, Settings};
 
 use super::{
     backends::{Backend, Backends},
-    names::{TYPE, names, nearest, printable},
+    names::{TYPE, names, nearest, printable, redacted},
     section::{Section, trim},
     source::Property,
 };
@@ -49,14 +49,14 @@ fn unknown_keys(section: &Section, backends: &Backends, table: &[Setting]) -> Ve
     let all: Vec<Setting> = backends.iter().flat_map(Backend::table).collect();
     let unknown = section.properties().filter(|(.., path)| !is_known(path));
     let describe = |(property, origin, _): (&Property, Origin, String)| {
-        let shown = printable(&property.key);
-        if property.key[shown.len()..].starts_with(['：', '＝']) {
+        let (key, shown) = (printable(&property.key), redacted(&property.key));
+        if property.key[key.len()..].starts_with(['：', '＝']) {
             return format!(
                 "{shown} (from {origin}) is ignored: type a plain : or = after it, not a wide one"
             );
         }
         let candidates = table.iter().chain([&TYPE]).chain(&all).flat_map(names);
-        let below_root = shown.get(section.root.len()..).unwrap_or_default();
+        let below_root = key.get(section.root.len()..).unwrap_or_default();
         let ((_, name), root) = (nearest(below_root, candidates), &section.root);
         format!("{shown} (from {origin}) is unknown and ignored: the nearest key is {root}.{name}")
     };

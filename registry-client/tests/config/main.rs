@@ -7,6 +7,8 @@ mod merging;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite", feature = "zookeeper"))]
 mod parameters;
 mod picking;
+#[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite", feature = "zookeeper"))]
+mod secrets;
 mod sources;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "zookeeper"))]
 mod spring_files;

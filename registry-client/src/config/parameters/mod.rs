@@ -10,7 +10,10 @@ use self::table::{Row, Treatment};
 use super::{
     backends::{Backend, Backends},
     error::config_error,
-    names::{lookup, names, nearest, printable, relaxed, relaxed_path},
+    names::{
+        MAX_TYPOS, lookup, names, nearest, printable, redacted, relaxed, relaxed_path,
+        suggests_secret,
+    },
     section::{Section, is_account},
     warnings::truncate,
 };
@@ -20,8 +23,8 @@ const SECURITY_WORDS: &[&str] =
     &["ssl", "tls", "secure", "cert", "keystore", "truststore", "channelbinding", "gssenc"];
 /// The relaxed path below which Hikari's configuration holds the driver's parameters.
 const DRIVER_PROPERTIES: &str = "hikariconfig.datasourceproperties.";
-/// A name that needs more edits than this to become a known one is not a typing mistake.
-const MAX_TYPOS: usize = 2;
+const WRONG_SEPARATOR: &str =
+    "its value runs on into a password, so write & between the parameters";
 /// No driver defines this many. The limit bounds the searches for the nearest known name.
 const MAX_PARAMETERS: usize = 500;
 
@@ -71,7 +74,11 @@ impl Checker {
         let mut follows_secret = false;
         for (number, (name, value)) in (1..).zip(url.parameters()) {
             let (row, key) = (self.row(name), lookup(&self.keys, name).map(|(key, _)| key));
-            let subject = format!("{owner}'s parameter {:?}", printable(name));
+            let is_known = row.is_some() || key.is_some();
+            let shown = if is_known { printable(name).to_owned() } else { redacted(name) };
+            let subject = format!("{owner}'s parameter {shown:?}");
+            let may_have_password = key.is_some_and(|it| it.is_secret || it.name.ends_with("url"));
+            let runs_into_password = !may_have_password && StoreUrl::has_password_inside(value);
             match (row, key) {
                 (Some(row), _) if row.refuses(value) => return refuse(&subject, row.note),
                 (Some(row), _) if row.treatment == Treatment::Warn => {
@@ -80,6 +87,11 @@ impl Checker {
                 (_, Some(key)) if key.name == Setting::URL.name => {
                     return refuse(&subject, "a URL cannot name another one");
                 }
+                (_, Some(key)) if runs_into_password && key.is_ignored => {
+                    warnings.push(format!("{subject} has no effect: {WRONG_SEPARATOR}"));
+                }
+                // The value would be printed, or sent to the server as a name.
+                _ if runs_into_password && is_known => return refuse(&subject, WRONG_SEPARATOR),
                 (None, Some(key)) if !is_main && !is_per_connection(key) => {
                     warnings.push(format!("{subject} has no effect: write it in the main URL"));
                 }
@@ -105,10 +117,11 @@ impl Checker {
                         None => format!("parameter is {nearest}"),
                     };
                     warnings.push(format!("{subject} is unknown: the nearest {nearest}"));
+                    follows_secret |= runs_into_password || suggests_secret(name);
                     continue;
                 }
             }
-            follows_secret = key.is_some_and(|key| key.is_secret);
+            follows_secret = runs_into_password || key.is_some_and(|key| key.is_secret);
         }
         Ok(warnings)
     }
@@ -154,7 +167,7 @@ impl Checker {
                 _ => self.security_advice(name.split('.').next().unwrap_or(name), value),
             };
             if let Some(advice) = advice {
-                return refuse(&format!("{} (from {origin})", printable(&property.key)), advice);
+                return refuse(&format!("{} (from {origin})", redacted(&property.key)), advice);
             }
         }
         Ok(())
