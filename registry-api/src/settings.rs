@@ -72,6 +72,7 @@ impl fmt::Display for Origin {
 pub struct Settings {
     values: BTreeMap<&'static str, Value>,
     warnings: Vec<String>,
+    driver_properties: Vec<(String, String, SecretString)>,
 }
 
 #[derive(Clone)]
@@ -145,6 +146,20 @@ impl Settings {
     #[doc(hidden)]
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// Adds a property for the driver, which the back end reads like a parameter of the URL.
+    /// `subject` is how messages name it.
+    #[doc(hidden)]
+    pub fn add_driver_property(&mut self, subject: &str, name: &str, value: &str) {
+        self.driver_properties.push((subject.to_owned(), name.to_owned(), value.into()));
+    }
+
+    /// The subject, name and value of each [property](Self::add_driver_property) for the driver.
+    #[doc(hidden)]
+    pub fn driver_properties(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        let properties = self.driver_properties.iter();
+        properties.map(|(subject, name, value)| (&**subject, &**name, value.expose_secret()))
     }
 
     /// The value as it was typed.

@@ -110,7 +110,8 @@ pub struct StoreUrl {
     password: Option<SecretString>,
     hosts: Vec<Host>,
     path: String,
-    parameters: Vec<(String, SecretString)>,
+    /// A parameter with no `=` has no value.
+    parameters: Vec<(String, Option<SecretString>)>,
 }
 
 impl StoreUrl {
@@ -146,7 +147,10 @@ impl StoreUrl {
             Some((user, password)) => (user, Some(decode(password)?.into())),
             None => (account, None),
         };
-        let parameters = url::form_urlencoded::parse(query.as_bytes());
+        let parameters = query.split('&').filter_map(|text| {
+            let (name, value) = url::form_urlencoded::parse(text.as_bytes()).next()?;
+            Some((name.into(), text.contains('=').then(|| (*value).into())))
+        });
         Ok(Self {
             scheme: scheme.to_owned(),
             qualifier,
@@ -154,7 +158,7 @@ impl StoreUrl {
             password,
             hosts: Host::parse_list(hosts)?,
             path: decode(path)?,
-            parameters: parameters.map(|(name, value)| (name.into(), (*value).into())).collect(),
+            parameters: parameters.collect(),
         })
     }
 
@@ -192,7 +196,14 @@ impl StoreUrl {
 
     /// The query's names and values, in the order given.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.parameters.iter().map(|(name, value)| (name.as_str(), value.expose_secret()))
+        self.parameters_as_written().map(|(name, value)| (name, value.unwrap_or_default()))
+    }
+
+    /// Like [`parameters`](Self::parameters), but `?ssl` has no value and `?ssl=` an empty one.
+    #[doc(hidden)]
+    pub fn parameters_as_written(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let parameters = self.parameters.iter();
+        parameters.map(|(name, value)| (name.as_str(), value.as_ref().map(|it| it.expose_secret())))
     }
 
     /// Whether a password parameter stands inside this text, as in `app;password=secret`. That

@@ -81,6 +81,8 @@ async fn mode_rw_creates_no_file(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let existing = config(format!("{}?mode=rw", site.url()));
     refuses(existing.clone(), ErrorKind::Config, "mode=rw").await?;
+    let by_flags = config(site.url()).set("hikari-config.data-source-properties.open_mode", "66");
+    refuses(by_flags, ErrorKind::Config, "does not exist").await?;
     ensure!(fs::read_dir(site.server.setup().data())?.next().is_none(), "a file was made");
     site.client().await?.close().await?;
     Client::connect(existing).await?.put("/a", "x").await?;

@@ -1,7 +1,7 @@
 //! The file that a URL names, and what its parameters ask of it.
 //!
-//! The parameters are read from the URL only. As keys, their short names would also be read from
-//! variables such as `REGISTRY_MODE`, which other programs use.
+//! The parameters are read from the URL and from the driver's properties. As keys, their short
+//! names would also be read from variables such as `REGISTRY_MODE`, which other programs use.
 
 use std::path::{Path, PathBuf};
 
@@ -25,11 +25,15 @@ impl FileLocation {
     pub fn read(settings: &Settings, url: &StoreUrl) -> Result<Self> {
         let path = path(settings, url)?;
         let mut location = Self { path, creates: true, asks_for_shared_cache: false };
+        let refusal = |subject: &str, reason| {
+            Error::new(ErrorKind::Config, format!("{subject} cannot be honoured: {reason}"))
+        };
+        for (subject, name, value) in settings.driver_properties() {
+            location.apply(name, value).map_err(|reason| refusal(subject, reason))?;
+        }
         for (name, value) in url.parameters() {
-            location.apply(name, value).map_err(|reason| {
-                let message = format!("the URL parameter {name:?} cannot be honoured: {reason}");
-                Error::new(ErrorKind::Config, message)
-            })?;
+            let subject = format!("the URL parameter {name:?}");
+            location.apply(name, value).map_err(|reason| refusal(&subject, reason))?;
         }
         Ok(location)
     }
@@ -40,12 +44,12 @@ impl FileLocation {
         let value = value.to_ascii_lowercase();
         let is_off = ["0", "no", "false", "off"].contains(&value.as_str());
         match (name.as_str(), value.as_str()) {
-            // `open_mode` is a sum of flags: 1 to read only, 2 to read and write, and 4 to create.
-            ("mode", "rwc") | ("openmode", "6") => {}
-            ("mode", "rw") | ("openmode", "2") => self.creates = false,
-            ("mode", "ro") | ("openmode", "1") => return Err(NEEDS_WRITES),
+            ("openmode", flags) => return self.apply_open_flags(flags),
+            ("mode", "rwc") => {}
+            ("mode", "rw") => self.creates = false,
+            ("mode", "ro") => return Err(NEEDS_WRITES),
             ("mode", "memory") | ("vfs", "memdb") => return Err(IN_MEMORY),
-            ("mode" | "openmode", _) => return Err("write mode=rw or mode=rwc"),
+            ("mode", _) => return Err("write mode=rw or mode=rwc"),
             ("immutable" | "queryonly", _) if !is_off => return Err(NEEDS_WRITES),
             ("nolock", _) if !is_off => return Err("the processes that share the file need locks"),
             ("psow", _) if is_off => return Err("the driver always uses powersafe overwrite"),
@@ -60,6 +64,27 @@ impl FileLocation {
             ("cache", _) => return Err("write cache=private"),
             _ => {}
         }
+        Ok(())
+    }
+
+    /// `open_mode` is a sum of the flags of `sqlite3_open_v2`.
+    fn apply_open_flags(&mut self, text: &str) -> Result<(), &'static str> {
+        const READ_ONLY: u32 = 0x1;
+        const READ_WRITE: u32 = 0x2;
+        const CREATE: u32 = 0x4;
+        const MEMORY: u32 = 0x80;
+        const SHARED_CACHE: u32 = 0x2_0000;
+
+        let flags: u32 = text.parse().map_err(|_| "write a number, or mode=rw or mode=rwc")?;
+        let has = |flag| flags & flag != 0;
+        if has(MEMORY) {
+            return Err(IN_MEMORY);
+        }
+        if has(READ_ONLY) || !has(READ_WRITE) {
+            return Err(NEEDS_WRITES);
+        }
+        self.creates &= has(CREATE);
+        self.asks_for_shared_cache |= has(SHARED_CACHE);
         Ok(())
     }
 }

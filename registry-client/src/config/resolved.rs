@@ -66,7 +66,7 @@ impl Resolved {
 
     fn for_one_store(section: &mut Section, backends: &Backends) -> Result<Self> {
         let (backend, mut settings) = select(section, backends)?;
-        let url_warnings = parameters::check(section, backends, &backend, &settings)?;
+        let url_warnings = parameters::check(section, backends, &backend, &mut settings)?;
         backend.prepare(&mut settings)?;
         let options = Options::read(&mut settings)?;
         let warnings = [warnings(section, backends, &backend, &settings)?, url_warnings].concat();

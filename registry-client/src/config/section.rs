@@ -29,7 +29,7 @@ impl Section {
         merge(self.providers(table, |setting| self.keys(setting)))
     }
 
-    /// Reads the settings of `table`. A URL parameter in `switches` is true if it has no value.
+    /// Reads the settings of `table`. A URL parameter in `switches` is true if it has no `=`.
     pub fn settings(&self, table: &[Setting], switches: &[String]) -> Result<Settings> {
         let has_url = |provider: &Candidates| provider.by_name.contains_key(Setting::URL.name);
         let by_name = self.providers(table, |setting| self.keys(setting));
@@ -49,6 +49,14 @@ impl Section {
             providers.insert(index, self.url_provider(&url, table, switches));
         }
         to_settings(&merge(providers)?, table)
+    }
+
+    /// The text of a property, with its placeholders expanded where that is possible.
+    pub fn expanded(&self, property: &Property, origin: &Origin) -> String {
+        let text = property.text().unwrap_or_default();
+        let expanded =
+            matches!(origin, Origin::File(_)).then(|| expand(text, &self.sources, &self.variables));
+        expanded.and_then(Result::ok).unwrap_or_else(|| text.to_owned())
     }
 
     /// Each property with text below the root, its origin, and its [`relaxed_path`] from the root.
@@ -93,14 +101,15 @@ impl Section {
     /// The provider of a URL's account, and of its parameters that name a setting.
     fn url_provider(&self, url: &StoreUrl, table: &[Setting], switches: &[String]) -> Candidates {
         let account = [(Setting::USER.name, url.user()), (Setting::PASSWORD.name, url.password())];
-        let account = account.into_iter().filter_map(|(name, text)| Some((name, text?)));
-        let candidates = account.chain(url.parameters()).filter_map(|(parameter, text)| {
-            let (setting, name) = lookup(table, parameter)?;
-            let is_bare_switch = text.is_empty() && switches.contains(&relaxed(parameter));
-            let text = Ok(trim(setting, if is_bare_switch { "true" } else { text })?.to_owned());
-            let (key, spelling) = (format!("{}.{name}", self.root), parameter.to_owned());
-            Some((setting.name, Candidate { key, spelling, text }))
-        });
+        let account = account.into_iter().filter_map(|(name, text)| Some((name, Some(text?))));
+        let candidates =
+            account.chain(url.parameters_as_written()).filter_map(|(parameter, text)| {
+                let (setting, name) = lookup(table, parameter)?;
+                let if_bare = if switches.contains(&relaxed(parameter)) { "true" } else { "" };
+                let text = Ok(trim(setting, text.unwrap_or(if_bare))?.to_owned());
+                let (key, spelling) = (format!("{}.{name}", self.root), parameter.to_owned());
+                Some((setting.name, Candidate { key, spelling, text }))
+            });
         let candidates = candidates.filter(|(name, _)| *name != Setting::URL.name);
         Candidates::new(Metadata::named(source::URL), candidates)
     }

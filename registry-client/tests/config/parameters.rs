@@ -6,6 +6,14 @@ use crate::{Folder, refused, url, value, warnings::only_warning};
 
 const TABLE: &str = include_str!("../../src/config/parameters/table.txt");
 
+/// A rule's name, a value, and what is done with it in the URLs of [`stores`].
+const RULE_EXAMPLES: &[(&str, &str, &str)] = &[
+    ("protocol", "TCP", "pass"),
+    ("protocol", "SOCKET&socket=/run/my.sock", "pass"),
+    ("protocol", "socket", "refuse"),
+    ("protocol", "pipe", "refuse"),
+];
+
 /// Each back end's name in the table, and a URL for it.
 fn stores() -> Vec<(&'static str, &'static str)> {
     let mut stores = vec![
@@ -57,7 +65,7 @@ fn holds(base: &str, name: &str, treatment: &str, values: &str, note: &str) {
     };
     let bare_name = name.trim_start_matches('$');
     match treatment {
-        "key" | "switch" | "honour" => {
+        "key" | "switch" | "honour" | "property" => {
             let count = |config: Config| {
                 let expected = if note.is_empty() { values } else { note };
                 shown(&config).iter().filter(|text| text.contains(expected)).count()
@@ -71,6 +79,17 @@ fn holds(base: &str, name: &str, treatment: &str, values: &str, note: &str) {
             values.split_whitespace().for_each(|value| drop(shown(&with(value))));
         }
         "warn" => drop(only_warning(&with("1"), &[bare_name, "no effect", note])),
+        "rule" => {
+            let examples = RULE_EXAMPLES.iter().filter(|(rule, ..)| *rule == values);
+            assert!(examples.clone().count() > 1, "the rule {values} needs examples");
+            for (_, value, outcome) in examples {
+                match *outcome {
+                    "pass" => drop(shown(&with(value))),
+                    "warn" => drop(only_warning(&with(value), &[bare_name, "no effect", note])),
+                    _ => drop(refused(&with(value), &[bare_name, "cannot be honoured", note])),
+                }
+            }
+        }
         _ => panic!("{name} has the treatment {treatment}"),
     }
     if treatment == "switch" {
@@ -80,8 +99,12 @@ fn holds(base: &str, name: &str, treatment: &str, values: &str, note: &str) {
             shown(&with_files(with("true")))
         );
     }
+    if treatment == "property" {
+        let key = format!("hikari-config.data-source-properties.{name}");
+        assert_eq!(shown(&url(base).set(&key, values)), shown(&url(base)));
+    }
     // No other program's variable, such as REGISTRY_PORT, may redirect a URL.
-    if treatment == "honour" {
+    if ["honour", "property"].contains(&treatment) {
         let variable = format!("REGISTRY_{}", name.to_uppercase());
         assert_eq!(shown(&url(base).environment([(variable, values)])), shown(&url(base)));
         refused(&url(base).set(name, values), &[name, "only as a parameter of the URL"]);
@@ -189,4 +212,54 @@ fn http_or_https_may_stand_before_etcds_hosts() {
     assert_eq!(read("etcd://https://a.test:2379"), ["a.test:2379", "", "true"]);
     refused(&url("etcd://https://a.test?tls=false"), &["https://"]);
     refused(&url("etcd://http://a.test?cert-file=ca.pem"), &["https://"]);
+}
+
+#[test]
+fn an_empty_switch_is_not_set() {
+    for base in ["postgres://db.test/app", "mysql://db.test/app"] {
+        for query in ["ssl=", "useSSL=", "requireSSL=&verifyServerCertificate="] {
+            assert_eq!(shown(&url(&format!("{base}?{query}"))), shown(&url(base)), "{query}");
+        }
+        let bare = url(&format!("{base}?useSSL"));
+        only_warning(&bare, &["useSSL", "needs = and a value"]);
+        assert_eq!(value(&bare, "use-ssl"), None);
+    }
+    assert_eq!(value(&url("zk://z.test?tls="), "tls"), None);
+}
+
+#[test]
+fn an_unknown_setting_that_turns_tls_off_gets_only_a_warning() {
+    for base in ["postgres://db.test/app", "mysql://db.test/app"] {
+        only_warning(&url(base).set("tls.enabled", "false"), &["registry.tls.enabled", "unknown"]);
+        refused(&url(base).set("tls.enabled", "true"), &["registry.tls.enabled"]);
+        refused(&url(base).set("tls.skip-verify", "false"), &["registry.tls.skip-verify"]);
+    }
+    only_warning(&url("zk://z.test").set("tls.enabled", "false"), &["registry.tls.enabled"]);
+    only_warning(&url("zk://z.test?useTls=false"), &["useTls"]);
+
+    let folder = Folder::new();
+    let file = folder.config("app.yml", "registry.tls.enabled: ${TLS:false}");
+    only_warning(&file.url("postgres://db.test/app"), &["registry.tls.enabled"]);
+}
+
+#[test]
+fn sqlites_open_mode_is_read_as_flags_in_the_url_and_in_the_drivers_properties() {
+    let key = "hikari-config.data-source-properties.open_mode";
+    let forms = |flags| {
+        [url(&format!("sqlite:app.db?open_mode={flags}")), url("sqlite:app.db").set(key, flags)]
+    };
+    for config in ["2", "6", "70", "32774"].into_iter().flat_map(forms) {
+        assert_eq!(shown(&config), shown(&url("sqlite:app.db")));
+    }
+    for (flags, cause) in
+        [("1", "writes"), ("65", "writes"), ("4", "writes"), ("134", "memory:"), ("rw", "a number")]
+    {
+        for config in forms(flags) {
+            refused(&config, &["open_mode", cause]);
+        }
+    }
+    url("sqlite:app.db")
+        .set("hikari-config.data-source-properties.cache", "shared")
+        .resolve()
+        .unwrap();
 }

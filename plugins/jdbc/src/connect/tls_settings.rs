@@ -5,7 +5,7 @@ use std::{io, path::PathBuf, sync::Once};
 use rollkeep_api::{Error, ErrorKind, Result, Settings, StoreUrl};
 
 use crate::{
-    connect::address::Protocol,
+    connect::address::{Protocol, normalized},
     settings::{
         REQUIRE_SSL, SSL, SSL_ACCEPT, SSL_CERT, SSL_KEY, SSL_MODE, SSL_ROOT_CERT, USE_SSL,
         VERIFY_CERTIFICATE,
@@ -143,11 +143,14 @@ impl TlsMode {
             (REQUIRE_SSL, Self::Require, None),
             (VERIFY_CERTIFICATE, Self::VerifyCa, None),
         ];
+        let has_bare_ssl = url
+            .parameters_as_written()
+            .any(|(name, value)| normalized(name) == SSL.name && value.is_none());
         let mut strongest = None;
         for (switch, on, off) in switches.into_iter().filter(|(it, ..)| settings.is_set(it)) {
             let asked = match settings.text(&switch).unwrap_or_default() {
-                // A switch in a URL may stand alone.
-                "" => Some(on),
+                // Only `listen-url` passes on empty text. Of the switches, `ssl` may stand alone.
+                "" => (switch == SSL && has_bare_ssl).then_some(on),
                 // Python's asyncpg has the mode in `ssl`.
                 text if switch == SSL && Self::named(text).is_some() => Self::named(text),
                 _ if settings.flag(&switch)? => Some(on),

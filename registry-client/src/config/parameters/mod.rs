@@ -3,10 +3,16 @@
 //! for a key or a variable with that meaning.
 
 mod table;
+mod verdict;
+
+use std::collections::BTreeMap;
 
 use rollkeep_api::{Result, Setting, Settings, StoreUrl};
 
-use self::table::{Row, Treatment};
+use self::{
+    table::{Row, Treatment},
+    verdict::{Verdict, is_off},
+};
 use super::{
     backends::{Backend, Backends},
     error::config_error,
@@ -14,13 +20,18 @@ use super::{
         MAX_TYPOS, lookup, names, nearest, printable, redacted, relaxed, relaxed_path,
         suggests_secret,
     },
-    section::{Section, is_account},
+    section::{Section, is_account, trim},
     warnings::truncate,
 };
 
 /// A name that contains one of these words is taken to be a security setting.
 const SECURITY_WORDS: &[&str] =
     &["ssl", "tls", "secure", "cert", "keystore", "truststore", "channelbinding", "gssenc"];
+/// With one of these in a security setting's name, `false` asks for a protection.
+const NEGATIONS: &[&str] = &[
+    "disable", "insecure", "skip", "ignore", "allow", "accept", "trust", "fallback", "optional",
+    "nossl", "notls", "noverif",
+];
 /// The relaxed path below which Hikari's configuration holds the driver's parameters.
 const DRIVER_PROPERTIES: &str = "hikariconfig.datasourceproperties.";
 const WRONG_SEPARATOR: &str =
@@ -40,10 +51,10 @@ pub(super) fn check(
     section: &Section,
     backends: &Backends,
     backend: &Backend,
-    settings: &Settings,
+    settings: &mut Settings,
 ) -> Result<Vec<String>> {
-    let checker =
-        Checker { store: table::store(backend), rows: table::rows(backend), keys: backend.table() };
+    let (store, rows) = (table::store(backend), table::rows(backend));
+    let checker = Checker { store, rows, keys: backend.table(), url: settings.url()? };
     let mut warnings = Vec::new();
     for setting in checker.keys.iter().filter(|setting| setting.name.ends_with("url")) {
         // The back end reports a URL that is not valid.
@@ -51,8 +62,8 @@ pub(super) fn check(
             warnings.extend(checker.check_url(&section.root, setting, &url)?);
         }
     }
-    warnings.extend(checker.check_variables(section, settings.url()?.as_ref())?);
-    checker.check_keys(section, backends.known_keys())?;
+    warnings.extend(checker.check_variables(section)?);
+    checker.check_keys(section, backends.known_keys(), settings)?;
     Ok(truncate(warnings, "parameters"))
 }
 
@@ -61,6 +72,8 @@ struct Checker {
     store: &'static str,
     rows: Vec<Row>,
     keys: Vec<Setting>,
+    /// The store's main URL.
+    url: Option<StoreUrl>,
 }
 
 impl Checker {
@@ -72,16 +85,20 @@ impl Checker {
         }
         let mut warnings = Vec::new();
         let mut follows_secret = false;
-        for (number, (name, value)) in (1..).zip(url.parameters()) {
+        for (number, (name, written)) in (1..).zip(url.parameters_as_written()) {
+            let value = written.unwrap_or_default();
             let (row, key) = (self.row(name), lookup(&self.keys, name).map(|(key, _)| key));
             let is_known = row.is_some() || key.is_some();
             let shown = if is_known { printable(name).to_owned() } else { redacted(name) };
             let subject = format!("{owner}'s parameter {shown:?}");
             let may_have_password = key.is_some_and(|it| it.is_secret || it.name.ends_with("url"));
             let runs_into_password = !may_have_password && StoreUrl::has_password_inside(value);
+            let verdict = row.map(|row| row.verdict(value, Some(url)));
             match (row, key) {
-                (Some(row), _) if row.refuses(value) => return refuse(&subject, row.note),
-                (Some(row), _) if row.treatment == Treatment::Warn => {
+                (Some(row), _) if verdict == Some(Verdict::Refuse) => {
+                    return refuse(&subject, row.note);
+                }
+                (Some(row), _) if verdict == Some(Verdict::Warn) => {
                     warnings.push(format!("{subject} has no effect: {}", row.note));
                 }
                 (_, Some(key)) if key.name == Setting::URL.name => {
@@ -94,6 +111,9 @@ impl Checker {
                 _ if runs_into_password && is_known => return refuse(&subject, WRONG_SEPARATOR),
                 (None, Some(key)) if !is_main && !is_per_connection(key) => {
                     warnings.push(format!("{subject} has no effect: write it in the main URL"));
+                }
+                (Some(row), _) if written.is_none() && row.treatment == Treatment::Key => {
+                    warnings.push(format!("{subject} has no effect: it needs = and a value"));
                 }
                 (Some(_), _) | (_, Some(_)) => {}
                 (None, None) => {
@@ -109,7 +129,8 @@ impl Checker {
                     } else {
                         subject
                     };
-                    if let Some(advice) = self.security_advice(name, value) {
+                    let advice = self.security_advice(name, value);
+                    if let Some(advice) = advice.filter(|_| !turns_off(name, value)) {
                         return refuse(&subject, advice);
                     }
                     let nearest = match lookup(&self.keys, nearest) {
@@ -127,7 +148,8 @@ impl Checker {
     }
 
     /// As in libpq, a variable is used only if the URL does not have its parameter.
-    fn check_variables(&self, section: &Section, url: Option<&StoreUrl>) -> Result<Vec<String>> {
+    fn check_variables(&self, section: &Section) -> Result<Vec<String>> {
+        let url = self.url.as_ref();
         let is_in_url = |row: &Row| {
             url.is_some_and(|url| url.parameters().any(|(it, _)| row.has_parameter(it)))
         };
@@ -137,10 +159,13 @@ impl Checker {
                 let Some(value) = section.variables.get(name).filter(|it| !it.is_empty()) else {
                     continue;
                 };
-                if row.refuses(value) {
-                    return refuse(&format!("the variable {name}"), row.note);
-                } else if row.treatment == Treatment::Warn {
-                    warnings.push(format!("the variable {name} has no effect: {}", row.note));
+                let subject = format!("the variable {name}");
+                match row.verdict(value, url) {
+                    Verdict::Refuse => return refuse(&subject, row.note),
+                    Verdict::Warn => {
+                        warnings.push(format!("{subject} has no effect: {}", row.note))
+                    }
+                    Verdict::Pass => {}
                 }
             }
         }
@@ -148,26 +173,46 @@ impl Checker {
     }
 
     /// Refuses keys such as `registry.schema`, which no back end has. A user would expect them to
-    /// choose where the data is, or how secure the connection is.
-    fn check_keys(&self, section: &Section, is_known: impl Fn(&str) -> bool) -> Result<()> {
-        for (property, origin, path) in section.properties() {
-            let Some(value) = property.text().filter(|it| !it.trim().is_empty()) else { continue };
+    /// choose where the data is, or how secure the connection is. Passes on the driver's properties
+    /// that the back end reads itself.
+    fn check_keys(
+        &self,
+        section: &Section,
+        is_known: impl Fn(&str) -> bool,
+        settings: &mut Settings,
+    ) -> Result<()> {
+        // Of several sources with one key, the last is the strongest.
+        let winners: BTreeMap<_, _> = section
+            .properties()
+            .map(|(property, origin, path)| (path, (property, origin)))
+            .collect();
+        for (path, (property, origin)) in winners {
             let Some(name) = self.parameter_in(&path) else { continue };
             // All of the driver's properties count as known, since most of them are harmless.
             let is_for_driver = path.starts_with(DRIVER_PROPERTIES);
             if lookup(&self.keys, &path).is_some() || (is_known(&path) && !is_for_driver) {
                 continue;
             }
+            let text = section.expanded(property, &origin);
+            let Some(value) = trim(&Setting::USER, &text) else { continue };
+            let subject = format!("{} (from {origin})", redacted(&property.key));
             let advice = match self.row(name) {
-                Some(row) if row.treatment == Treatment::Honour => {
+                Some(row) if row.treatment == Treatment::Property && is_for_driver => {
+                    settings.add_driver_property(&subject, name, value);
+                    None
+                }
+                Some(row) if matches!(row.treatment, Treatment::Honour | Treatment::Property) => {
                     Some("it is read only as a parameter of the URL")
                 }
-                Some(row) if row.refuses(value) => Some(row.note),
+                Some(row) if row.verdict(value, self.url.as_ref()) == Verdict::Refuse => {
+                    Some(row.note)
+                }
                 Some(row) if !matches!(row.treatment, Treatment::Key | Treatment::Switch) => None,
+                _ if turns_off(name, value) => None,
                 _ => self.security_advice(name.split('.').next().unwrap_or(name), value),
             };
             if let Some(advice) = advice {
-                return refuse(&format!("{} (from {origin})", redacted(&property.key)), advice);
+                return refuse(&subject, advice);
             }
         }
         Ok(())
@@ -209,6 +254,13 @@ impl Checker {
         };
         is_security.then_some(advice)
     }
+}
+
+/// Whether a security setting only turns a protection off, as `tls.enabled: false` does. Ignoring
+/// it cannot make the connection less secure than the user expects.
+fn turns_off(name: &str, value: &str) -> bool {
+    let name = relaxed(name);
+    is_off(value) && !NEGATIONS.iter().any(|word| name.contains(word))
 }
 
 /// Whether a second URL, such as `listen-url`, can have its own value for this key.

@@ -1,5 +1,8 @@
 //! Reads `table.txt`, which says what is done with each parameter that other drivers define.
 
+use rollkeep_api::StoreUrl;
+
+use super::verdict::{Rule, Verdict};
 use crate::config::{backends::Backend, names::relaxed};
 
 const TABLE: &str = include_str!("table.txt");
@@ -12,8 +15,12 @@ pub(super) enum Treatment {
     Switch,
     /// The back end reads it from the URL. It is not a key, so no variable can set it.
     Honour,
+    /// The same, but the back end also reads it from the driver's properties.
+    Property,
     Refuse,
     Warn,
+    /// A rule decides, from the value and the URL.
+    Rule(Rule),
 }
 
 pub(super) struct Row {
@@ -35,6 +42,8 @@ impl Row {
             "key" => Treatment::Key,
             "switch" => Treatment::Switch,
             "honour" => Treatment::Honour,
+            "property" => Treatment::Property,
+            "rule" => Treatment::Rule(Rule::named(values)?),
             "refuse" => Treatment::Refuse,
             "warn" => Treatment::Warn,
             _ => return None,
@@ -55,11 +64,16 @@ impl Row {
         self.parameters.contains(&relaxed(name))
     }
 
-    /// Whether the value asks for something that Rollkeep cannot do.
-    pub fn refuses(&self, value: &str) -> bool {
-        let mut passing = self.values.split_whitespace();
-        self.treatment == Treatment::Refuse
-            && !passing.any(|it| it.eq_ignore_ascii_case(value.trim()))
+    /// What is done with this value. `url` is the URL that it applies to.
+    pub fn verdict(&self, value: &str, url: Option<&StoreUrl>) -> Verdict {
+        let value = value.trim();
+        let is_listed = self.values.split_whitespace().any(|it| it.eq_ignore_ascii_case(value));
+        match self.treatment {
+            Treatment::Refuse if !is_listed => Verdict::Refuse,
+            Treatment::Warn => Verdict::Warn,
+            Treatment::Rule(rule) => url.map_or(Verdict::Refuse, |url| rule.verdict(value, url)),
+            _ => Verdict::Pass,
+        }
     }
 }
 
