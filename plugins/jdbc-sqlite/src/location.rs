@@ -50,7 +50,7 @@ impl FileLocation {
             ("mode", "ro") => return Err(NEEDS_WRITES),
             ("mode", "memory") | ("vfs", "memdb") => return Err(IN_MEMORY),
             ("mode", _) => return Err("write mode=rw or mode=rwc"),
-            ("immutable" | "queryonly", _) if !is_off => return Err(NEEDS_WRITES),
+            ("immutable" | "queryonly" | "readonly", _) if !is_off => return Err(NEEDS_WRITES),
             ("nolock", _) if !is_off => return Err("the processes that share the file need locks"),
             ("psow", _) if is_off => return Err("the driver always uses powersafe overwrite"),
             ("vfs", vfs) if vfs != if cfg!(windows) { "win32" } else { "unix" } => {

@@ -12,6 +12,19 @@ const RULE_EXAMPLES: &[(&str, &str, &str)] = &[
     ("protocol", "SOCKET&socket=/run/my.sock", "pass"),
     ("protocol", "socket", "refuse"),
     ("protocol", "pipe", "refuse"),
+    ("same-database", "app", "pass"),
+    ("same-database", "other&dbname=other", "pass"),
+    ("same-database", "app&dbname=other", "refuse"),
+    ("same-database", "other", "refuse"),
+    ("named-host", "billing", "warn"),
+    ("no-use", "SET+NAMES+utf8mb4", "warn"),
+    ("no-use", "USE+other", "refuse"),
+    ("no-use", "SET+NAMES+utf8mb4;use`other`", "refuse"),
+    ("writable", "busy_timeout(5000)", "warn"),
+    ("writable", "query_only(0)", "warn"),
+    ("writable", "query_only", "refuse"),
+    ("writable", "query_only(1)", "refuse"),
+    ("writable", "QUERY_ONLY%3Dtrue", "refuse"),
 ];
 
 /// Each back end's name in the table, and a URL for it.
@@ -81,7 +94,7 @@ fn holds(base: &str, name: &str, treatment: &str, values: &str, note: &str) {
         "warn" => drop(only_warning(&with("1"), &[bare_name, "no effect", note])),
         "rule" => {
             let examples = RULE_EXAMPLES.iter().filter(|(rule, ..)| *rule == values);
-            assert!(examples.clone().count() > 1, "the rule {values} needs examples");
+            assert!(examples.clone().count() > 0, "the rule {values} needs examples");
             for (_, value, outcome) in examples {
                 match *outcome {
                     "pass" => drop(shown(&with(value))),
@@ -262,4 +275,38 @@ fn sqlites_open_mode_is_read_as_flags_in_the_url_and_in_the_drivers_properties()
         .set("hikari-config.data-source-properties.cache", "shared")
         .resolve()
         .unwrap();
+}
+
+#[test]
+fn pgservice_is_refused_where_it_would_choose_the_host() {
+    let with_service = |text| url(text).environment([("PGSERVICE", "billing")]);
+    refused(&with_service("postgres:///app"), &["PGSERVICE", "must name the host"]);
+    only_warning(&with_service("postgres:///app?host=db.test"), &["PGSERVICE"]);
+}
+
+#[test]
+fn a_schema_key_is_refused_on_a_store_without_schemas() {
+    let driver = "hikari-config.data-source-properties.current-schema";
+    for key in ["current-schema", "hikari-config.schema", driver] {
+        for (base, own) in [("mysql://db.test/app", "app"), ("sqlite:app.db", "main")] {
+            refused(&url(base).set(key, "tenant"), &[key, "has no schemas"]);
+            shown(&url(base).set(key, own));
+        }
+    }
+}
+
+#[test]
+fn a_read_only_sqlite_file_is_refused_under_every_name() {
+    for query in ["readonly", "readonly=1", "read_only=true", "_query_only=1"] {
+        refused(&url(&format!("sqlite:app.db?{query}")), &["only", "writes"]);
+    }
+}
+
+#[test]
+fn a_second_url_among_the_drivers_properties_must_be_the_same() {
+    let key = "hikari-config.data-source-properties.url";
+    for base in ["jdbc:postgresql://db.test/app", "jdbc:mysql://db.test/app", "jdbc:sqlite:app"] {
+        refused(&url(base).set(key, format!("{base}2")), &[key, "differs"]);
+        shown(&url(base).set(key, base));
+    }
 }

@@ -34,6 +34,7 @@ const NEGATIONS: &[&str] = &[
 ];
 /// The relaxed path below which Hikari's configuration holds the driver's parameters.
 const DRIVER_PROPERTIES: &str = "hikariconfig.datasourceproperties.";
+const CURRENT_SCHEMA: &str = "current-schema";
 const WRONG_SEPARATOR: &str =
     "its value runs on into a password, so write & between the parameters";
 /// No driver defines this many. The limit bounds the searches for the nearest known name.
@@ -63,6 +64,7 @@ pub(super) fn check(
         }
     }
     warnings.extend(checker.check_variables(section)?);
+    checker.check_schema_keys(settings)?;
     checker.check_keys(section, backends.known_keys(), settings)?;
     Ok(truncate(warnings, "parameters"))
 }
@@ -172,6 +174,19 @@ impl Checker {
         Ok(warnings)
     }
 
+    /// All SQL back ends have the keys that name a schema, but only PostgreSQL has schemas.
+    fn check_schema_keys(&self, settings: &Settings) -> Result<()> {
+        let Some(row) = self.row(CURRENT_SCHEMA) else { return Ok(()) };
+        for key in self.keys.iter().filter(|key| key.name.ends_with(CURRENT_SCHEMA)) {
+            let verdict = settings.text(key).map(|name| row.verdict(name, self.url.as_ref()));
+            if verdict == Some(Verdict::Refuse) {
+                let subject = format!("{} (from {})", settings.key(key), settings.origin(key));
+                return refuse(&subject, row.note);
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses keys such as `registry.schema`, which no back end has. A user would expect them to
     /// choose where the data is, or how secure the connection is. Passes on the driver's properties
     /// that the back end reads itself.
@@ -197,6 +212,10 @@ impl Checker {
             let Some(value) = trim(&Setting::USER, &text) else { continue };
             let subject = format!("{} (from {origin})", redacted(&property.key));
             let advice = match self.row(name) {
+                None if is_for_driver && ["url", "jdbcurl"].contains(&name) => {
+                    let is_same = settings.text(&Setting::URL).is_none_or(|url| url == value);
+                    (!is_same).then_some("it differs from the URL in use, so remove one of the two")
+                }
                 Some(row) if row.treatment == Treatment::Property && is_for_driver => {
                     settings.add_driver_property(&subject, name, value);
                     None
