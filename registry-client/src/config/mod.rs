@@ -19,6 +19,7 @@ mod resolved;
 mod section;
 mod selection;
 mod source;
+mod spring_pool;
 mod warnings;
 
 use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};

@@ -10,6 +10,7 @@ use super::{
     parameters,
     section::Section,
     selection::select,
+    spring_pool,
     warnings::warnings,
 };
 
@@ -68,6 +69,7 @@ impl Resolved {
         let (backend, mut settings) = select(section, backends)?;
         let url_warnings = parameters::check(section, backends, &backend, &mut settings)?;
         backend.prepare(&mut settings)?;
+        spring_pool::check_schema(&settings)?;
         let options = Options::read(&mut settings)?;
         let warnings = [warnings(section, backends, &backend, &settings)?, url_warnings].concat();
         Ok(Self { backend, settings, options, warnings, next: None })

@@ -8,6 +8,7 @@ use super::{
     names::{NEXT, lookup, names, relaxed, relaxed_path},
     placeholder::expand,
     source::{self, Property, PropertySource, Value, Variables},
+    spring_pool,
 };
 
 const NOT_TEXT: &str = "is not text: expected one value, in quotes if it starts with punctuation";
@@ -44,9 +45,12 @@ impl Section {
         providers.extend(by_name);
 
         // The URL's parameters rank directly below the other keys of the URL's source.
-        let url = to_settings(&merge(&providers)?, &[Setting::URL])?.url()?;
-        if let Some((url, index)) = url.zip(providers.iter().rposition(has_url)) {
+        let found = to_settings(&merge(&providers)?, &[Setting::URL])?;
+        if let Some((url, index)) = found.url()?.zip(providers.iter().rposition(has_url)) {
             providers.insert(index, self.url_provider(&url, table, switches));
+        }
+        if spring_pool::is_in_use(&found) {
+            providers.splice(..0, self.providers(table, spring_pool::keys));
         }
         to_settings(&merge(providers)?, table)
     }
@@ -61,7 +65,15 @@ impl Section {
 
     /// Each property with text below the root, its origin, and its [`relaxed_path`] from the root.
     pub fn properties(&self) -> impl Iterator<Item = (&Property, Origin, String)> {
-        let root = relaxed_path(&self.root) + ".";
+        self.properties_below(&self.root)
+    }
+
+    /// Like [`properties`](Self::properties), for any root.
+    pub fn properties_below(
+        &self,
+        root: &str,
+    ) -> impl Iterator<Item = (&Property, Origin, String)> {
+        let root = relaxed_path(root) + ".";
         // Other programs also have variables that start with REGISTRY_.
         let sources = self.sources.iter().filter(|it| it.metadata.name != source::ENVIRONMENT);
         let all = sources.flat_map(|source| source.properties.values().map(move |it| (source, it)));

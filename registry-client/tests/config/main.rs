@@ -12,6 +12,8 @@ mod secrets;
 mod sources;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "zookeeper"))]
 mod spring_files;
+#[cfg(all(feature = "postgres", feature = "mysql"))]
+mod spring_pool;
 mod spring_rules;
 mod timing;
 mod warnings;

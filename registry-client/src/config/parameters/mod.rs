@@ -21,6 +21,7 @@ use super::{
         suggests_secret,
     },
     section::{Section, is_account, trim},
+    spring_pool,
     warnings::truncate,
 };
 
@@ -196,11 +197,14 @@ impl Checker {
         is_known: impl Fn(&str) -> bool,
         settings: &mut Settings,
     ) -> Result<()> {
-        // Of several sources with one key, the last is the strongest.
-        let winners: BTreeMap<_, _> = section
-            .properties()
-            .map(|(property, origin, path)| (path, (property, origin)))
-            .collect();
+        let from_pool = section
+            .properties_below(spring_pool::ROOT)
+            .filter(|(.., path)| spring_pool::is_in_use(settings) && spring_pool::is_read(path))
+            .map(|(property, origin, path)| (property, origin, format!("hikariconfig.{path}")));
+        // Of several properties with one path, the last is the strongest.
+        let all = from_pool.chain(section.properties());
+        let winners: BTreeMap<_, _> =
+            all.map(|(property, origin, path)| (path, (property, origin))).collect();
         for (path, (property, origin)) in winners {
             let Some(name) = self.parameter_in(&path) else { continue };
             // All of the driver's properties count as known, since most of them are harmless.
