@@ -121,6 +121,11 @@ fn the_systems_authorities_are_trusted_on_request(_: &Shell) -> Result<()> {
         ("SSL_CERT_FILE=ours.pem", "localhost", "?sslrootcert=system", "done"),
         ("SSL_CERT_FILE=ours.pem PGSSLROOTCERT=system", "localhost", "", "done"),
         ("SSL_CERT_FILE=theirs.pem PGSSLROOTCERT=system", "localhost", "", "UnknownIssuer"),
+        ("PGSSLROOTCERT=ours.pem", "localhost", "?sslmode=require", "done"),
+        ("PGSSLROOTCERT=theirs.pem", "localhost", "?sslmode=require", "UnknownIssuer"),
+        ("PGSSLROOTCERT=theirs.pem PGSSLMODE=require", "localhost", "", "UnknownIssuer"),
+        ("PGSSLROOTCERT=absent.pem", "localhost", "?sslmode=require", "done"),
+        ("PGSSLROOTCERT=theirs.pem", "localhost", "", "done"),
         (
             "SSL_CERT_FILE=ours.pem",
             "127.0.0.1",

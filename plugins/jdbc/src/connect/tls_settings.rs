@@ -1,6 +1,10 @@
 //! Reads the TLS settings, in each of the forms that database drivers use.
 
-use std::{io, path::PathBuf, sync::Once};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Once,
+};
 
 use rollkeep_api::{Error, ErrorKind, Result, Settings, StoreUrl};
 
@@ -96,6 +100,10 @@ impl Tls {
                 (mode, None) => mode,
             },
         };
+        // As in libpq, `require` checks the authority if this variable names a file that exists.
+        let has_root_file =
+            protocol.variable("PGSSLROOTCERT").is_some_and(|it| Path::new(&it).exists());
+        let mode = if mode == TlsMode::Require && has_root_file { TlsMode::VerifyCa } else { mode };
         if mode == TlsMode::VerifyCa {
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
