@@ -142,7 +142,8 @@ impl StoreUrl {
             None => ("", location.as_str()),
         };
         let (account, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        refuse_stray_password(hosts, path, query)?;
+        refuse_stray_password(hosts, path, query)
+            .map_err(|error| refuse_failover_mode(scheme, path).err().unwrap_or(error))?;
         let (user, password) = match account.split_once(':') {
             Some((user, password)) => (user, Some(decode(password)?.into())),
             None => (account, None),
@@ -204,6 +205,12 @@ impl StoreUrl {
     pub fn parameters_as_written(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let parameters = self.parameters.iter();
         parameters.map(|(name, value)| (name.as_str(), value.as_ref().map(|it| it.expose_secret())))
+    }
+
+    /// Fails for a URL such as `jdbc:mysql:loadbalance://h1,h2/db`.
+    #[doc(hidden)]
+    pub fn refuse_failover_mode(&self) -> Result<(), ParseError> {
+        refuse_failover_mode(&self.scheme, &self.path)
     }
 
     /// Whether a password parameter stands inside this text, as in `app;password=secret`. That
@@ -289,6 +296,18 @@ fn refuse_stray_password(hosts: &str, path: &str, query: &str) -> Result<(), Par
     let has_parameter = !hosts.is_empty() && (hosts.contains('=') || path.contains('='));
     if has_parameter || StoreUrl::has_password_inside(path) {
         return Err(ParseError("its parameters after a ?, as in ?user=app&sslmode=require"));
+    }
+    Ok(())
+}
+
+/// MySQL's Java drivers take a way to choose among the hosts after the scheme.
+fn refuse_failover_mode(scheme: &str, path: &str) -> Result<(), ParseError> {
+    let has_mode = path.split_once("://").is_some_and(|(mode, _)| is_scheme(mode));
+    if has_mode && ["mysql", "mariadb"].contains(&scheme) {
+        return Err(ParseError(
+            "a URL such as jdbc:mysql://h1,h2/database, without loadbalance:, aurora:, \
+             sequential: or a similar word; of several hosts, the one that takes writes is used",
+        ));
     }
     Ok(())
 }

@@ -50,6 +50,22 @@ fn variables_fill_in_a_url_without_a_host(shell: &Shell) -> Result<()> {
 fn a_variable_that_asks_for_safety_is_honoured_or_refused(shell: &Shell) -> Result<()> {
     let said = shell.run(0, "PGSSLMODE=require rollkeep ls 2>&1; true")?.stdout();
     ensure!(said.contains("does not support TLS"), "{said}");
+    for (query, demands_tls) in [
+        ("ssl", true),
+        ("ssl=1", true),
+        ("requiressl=1", true),
+        ("ssl=0", false),
+        ("requiressl=0", false),
+        ("ssl=", false),
+    ] {
+        let line =
+            format!("rollkeep --url \"$REGISTRY_URL?{query}\" put /k v 2>&1 && echo done; true");
+        let said = shell.run(0, &line)?.stdout();
+        ensure!(
+            said.contains(if demands_tls { "does not support TLS" } else { "done" }),
+            "{query}: {said}"
+        );
+    }
     shell.fails(2, "PGSSLMODE=requier rollkeep ls", &["PGSSLMODE", "verify-full"])?;
     shell.fails(2, "PGCHANNELBINDING=require rollkeep ls", &["PGCHANNELBINDING", "verify-full"])?;
     let overridden = "rollkeep --url \"$REGISTRY_URL?channel_binding=prefer\" put /k v";

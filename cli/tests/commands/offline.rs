@@ -50,6 +50,7 @@ fn config_shows_each_setting_and_its_source(shell: &Shell) -> Result<()> {
 
 fn config_shows_where_the_data_is(shell: &Shell) -> Result<()> {
     let file = shell.path("").canonicalize()?.join("r.db").display().to_string();
+    let file_uri = format!("jdbc:sqlite:file://{file}");
     let postgres = [
         ("postgres://h/db", "h:5432 db the account's default"),
         ("postgres://h/db?options=-c%20search_path%3DTenant,public", "h:5432 db tenant"),
@@ -67,7 +68,11 @@ fn config_shows_where_the_data_is(shell: &Shell) -> Result<()> {
         ("mysql://localhost/db?socket=(/run/my.sock)", "/run/my.sock db"),
         ("jdbc:mariadb:///db?localSocket=/run/my.sock", "/run/my.sock db"),
     ];
-    let mut forms = vec![("sqlite+pysqlite:///r.db", file.as_str())];
+    let mut forms = vec![
+        ("sqlite+pysqlite:///r.db", file.as_str()),
+        ("jdbc:sqlite:file:r.db?mode=rwc", &file),
+        (&file_uri, &file),
+    ];
     forms.extend(postgres.into_iter().filter(|_| cfg!(feature = "postgres")));
     forms.extend(mysql.into_iter().filter(|_| cfg!(feature = "mysql")));
     forms.extend(cfg!(feature = "etcd").then_some(("etcd://http://h:2379", "h:2379")));

@@ -15,6 +15,6 @@ mod tls;
 pub use account::check_account;
 pub use cluster_connection::{ClusterConnection, Dial};
 pub use member_connection::{ChangeSender, MemberConnection};
-pub use members::{members, prepare_url};
+pub use members::{describe_members, members, prepare_url};
 pub use page_size::PageSize;
 pub use tls::Tls;

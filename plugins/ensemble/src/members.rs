@@ -16,6 +16,14 @@ pub fn members(settings: &Settings, setting: &Setting, listed: &str) -> Result<V
     Ok(hosts)
 }
 
+/// Records the [`members`], so that they can be shown. `setting` lists them if there is no URL.
+pub fn describe_members(settings: &mut Settings, setting: &Setting, members: &[Host]) {
+    let has_url = settings.is_set(&Setting::URL);
+    let origin = if has_url { Origin::Url } else { settings.origin(setting).clone() };
+    let hosts: Vec<String> = members.iter().map(Host::to_string).collect();
+    settings.set(&Setting::EFFECTIVE_HOST, hosts.join(","), origin);
+}
+
 /// Makes the URL's path the namespace, unless a source at least as strong names one, and turns TLS
 /// on if `https://` stands before the hosts.
 pub fn prepare_url(settings: &mut Settings) -> Result<()> {
@@ -36,8 +44,6 @@ pub fn prepare_url(settings: &mut Settings) -> Result<()> {
     if !path.is_empty() && settings.yields_to_url(&Setting::NAMESPACE) {
         settings.set(&Setting::NAMESPACE, path, Origin::Url);
     }
-    let hosts: Vec<String> = url.hosts().iter().map(Host::to_string).collect();
-    settings.set(&Setting::EFFECTIVE_HOST, hosts.join(","), Origin::Url);
     settings.namespace().map(drop)
 }
 

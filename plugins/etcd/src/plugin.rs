@@ -4,7 +4,7 @@ use rollkeep_api::{
     Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Tls, check_account, members, prepare_url};
+use rollkeep_ensemble::{Tls, check_account, describe_members, members, prepare_url};
 
 use crate::{connection::AUTHORITY, session::EtcdSession};
 
@@ -50,7 +50,7 @@ impl Plugin for EtcdPlugin {
 
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         prepare_url(settings)?;
-        hosts(settings)?;
+        describe_members(settings, &ENDPOINTS, &hosts(settings)?);
         let uses = |scheme| endpoints(settings).any(|(it, _)| it.eq_ignore_ascii_case(scheme));
         let (plain, secure) = (uses("http"), uses("https"));
         if plain && (secure || Tls::is_wanted(settings)?) {

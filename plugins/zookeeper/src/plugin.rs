@@ -4,7 +4,7 @@ use rollkeep_api::{
     Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Tls, check_account, members, prepare_url};
+use rollkeep_ensemble::{Tls, check_account, describe_members, members, prepare_url};
 
 use crate::{account::DIGEST, session::ZooKeeperSession};
 
@@ -52,7 +52,7 @@ impl Plugin for ZooKeeperPlugin {
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         prepare_url(settings)?;
         fold_chroot(settings)?;
-        hosts(settings)?;
+        describe_members(settings, &CONNECT_STRING, &hosts(settings)?);
         if Tls::is_wanted(settings)? && !settings.is_set(&Tls::AUTHORITIES) {
             return Err(settings.invalid(&Tls::AUTHORITIES, "the authority's certificate, for TLS"));
         }

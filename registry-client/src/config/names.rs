@@ -11,6 +11,14 @@ pub(super) const TYPE: Setting = Setting::new("type");
 /// A name that needs more edits than this to become a known one is not a typing mistake.
 pub(super) const MAX_TYPOS: usize = 2;
 const MAX_PRINTED_LENGTH: usize = 100;
+/// Other programs' words for a setting, and the name to suggest for each.
+const SYNONYMS: [(&str, &str); 5] = [
+    ("pwd", "password"),
+    ("pass", "password"),
+    ("uid", "user"),
+    ("username", "user"),
+    ("schema", "current-schema"),
+];
 /// The words that announce a secret, and how many typing mistakes each may have.
 const SECRET_WORDS: [(&str, usize); 5] =
     [("password", MAX_TYPOS), ("digest", 1), ("secret", 0), ("pwd", 0), ("pass", 0)];
@@ -46,9 +54,17 @@ pub(super) fn nearest(
     key: &str,
     names: impl Iterator<Item = &'static str>,
 ) -> (usize, &'static str) {
-    let key = relaxed(key);
-    let distance = |name| (strsim::osa_distance(&key, &relaxed(name)), name);
-    names.map(distance).min_by_key(|(edits, _)| *edits).unwrap_or_default()
+    let (key, names): (_, Vec<_>) = (relaxed(key), names.collect());
+    let synonyms = SYNONYMS.into_iter().filter(|(_, name)| names.contains(name));
+    let distance = |(word, name)| (strsim::osa_distance(&key, &relaxed(word)), name);
+    // A short synonym is near many words by chance.
+    let synonyms = synonyms.map(distance).filter(|(edits, _)| *edits <= 1);
+    names
+        .iter()
+        .map(|name| distance((*name, *name)))
+        .chain(synonyms)
+        .min_by_key(|(edits, _)| *edits)
+        .unwrap_or_default()
 }
 
 /// The start of a key that is safe to print. If a line has no separator, its key includes the

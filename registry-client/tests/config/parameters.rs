@@ -310,3 +310,37 @@ fn a_second_url_among_the_drivers_properties_must_be_the_same() {
         shown(&url(base).set(key, base));
     }
 }
+
+#[test]
+fn a_java_drivers_failover_mode_is_refused_with_the_url_to_write() {
+    for start in ["mysql:loadbalance://", "mysql:aurora://", "mariadb:sequential://app:secret@"] {
+        let config = url(&format!("jdbc:{start}a.test,b.test/app"));
+        refused(&config, &["jdbc:mysql://h1,h2/database", "without loadbalance:"]);
+    }
+}
+
+#[test]
+fn the_nearest_name_is_the_one_that_was_meant() {
+    for (_, base) in stores() {
+        only_warning(&url(&format!("{base}?shema=a")), &["the nearest parameter is schema"]);
+        only_warning(&url(&format!("{base}?pwd=a")), &["the nearest key is registry.password"]);
+        only_warning(&url(base).set("pwd", "a"), &["the nearest key is registry.password"]);
+    }
+    only_warning(&url("postgres://db.test/app").set("shema", "a"), &["registry.current-schema"]);
+}
+
+#[test]
+fn hosts_that_a_key_lists_are_shown_as_effective() {
+    let hosts = |kind, key, text| {
+        value(
+            &Config::new().without_environment().set("type", kind).set(key, text),
+            "effective.host",
+        )
+    };
+    let zookeeper = hosts("zookeeper", "zookeeper.connect-string", "a.test:1,b.test:2/prod");
+    assert_eq!(zookeeper.unwrap(), "a.test:1,b.test:2");
+    if cfg!(feature = "etcd") {
+        let etcd = hosts("etcd", "endpoints", "http://a.test:1, http://b.test:2");
+        assert_eq!(etcd.unwrap(), "a.test:1,b.test:2");
+    }
+}

@@ -159,6 +159,9 @@ impl TlsMode {
             let asked = match settings.text(&switch).unwrap_or_default() {
                 // Only `listen-url` passes on empty text. Of the switches, `ssl` may stand alone.
                 "" => (switch == SSL && has_bare_ssl).then_some(on),
+                // libpq's `requiressl` is a number.
+                "1" => Some(on),
+                "0" => off,
                 // Python's asyncpg has the mode in `ssl`.
                 text if switch == SSL && Self::named(text).is_some() => Self::named(text),
                 _ if settings.flag(&switch)? => Some(on),

@@ -61,6 +61,11 @@ pub(super) fn check(
     for setting in checker.keys.iter().filter(|setting| setting.name.ends_with("url")) {
         // The back end reports a URL that is not valid.
         if let Some(Ok(url)) = settings.text(setting).map(StoreUrl::parse) {
+            // A back end on an application's pool has no schemes, and does not use the URL.
+            if backend.schemes().contains(&url.scheme()) {
+                url.refuse_failover_mode()
+                    .map_err(|why| settings.invalid(setting, why.expected()))?;
+            }
             warnings.extend(checker.check_url(&section.root, setting, &url)?);
         }
     }
@@ -259,7 +264,10 @@ impl Checker {
     fn nearest(&self, parameter: &str) -> (usize, &'static str) {
         let usable = self.rows.iter().filter(|row| row.treatment != Treatment::Refuse);
         let known = self.keys.iter().flat_map(names).chain(usable.flat_map(Row::parameters));
-        nearest(printable(parameter), known)
+        let best = nearest(printable(parameter), known);
+        // A refused parameter is named only if the user has clearly tried to write it.
+        let any = nearest(printable(parameter), self.rows.iter().flat_map(Row::parameters));
+        if any.0 <= best.0.min(1) && lookup(&self.keys, any.1).is_none() { any } else { best }
     }
 
     /// Says what to write instead, if an unknown name looks like a setting for network security.
