@@ -114,6 +114,13 @@ async fn another_schema_is_another_place(kind: Kind) -> Result<()> {
     }
     let property = with("").set("hikari-config.data-source-properties.currentSchema", "tenant");
     refuses(property, ErrorKind::Config, "has no tables").await?;
+    let spring = Config::new().environment([
+        ("REGISTRY_TYPE", "jdbc"),
+        ("REGISTRY_NAMESPACE", "prod"),
+        ("SPRING_DATASOURCE_URL", &site.url()),
+        ("SPRING_DATASOURCE_HIKARI_SCHEMA", "tenant"),
+    ]);
+    refuses(spring, ErrorKind::Config, "has no tables").await?;
     // Release 0.1.0 honoured this one, so no cluster is moved by it.
     starts(with("currentSchema=tenant")).await
 }

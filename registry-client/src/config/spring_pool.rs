@@ -34,6 +34,21 @@ pub(super) fn keys(setting: &Setting) -> Vec<String> {
     schema.into_iter().chain(keys).collect()
 }
 
+/// Refuses a `jdbc-url` that leads the application to another place than the URL in use.
+pub(super) fn check_url(settings: &Settings, pools_url: Option<(String, Origin)>) -> Result<()> {
+    match pools_url {
+        Some((url, origin))
+            if is_in_use(settings) && settings.text(&Setting::URL) != Some(url.trim()) =>
+        {
+            Err(config_error(format!(
+                "{ROOT}.jdbc-url (from {origin}) cannot be honoured: it differs from {URL_KEY}, \
+                 so set registry.url to the one that has the tables"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Hikari's `schema` wins over the URL's in the application, but the URL's has always won here.
 pub(super) fn check_schema(settings: &Settings) -> Result<()> {
     let effective = &Setting::EFFECTIVE_SCHEMA;

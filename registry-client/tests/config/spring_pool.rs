@@ -46,6 +46,7 @@ fn what_cannot_be_honoured_is_refused_only_with_the_pools_url() {
         (POSTGRES, "data-source-properties.databaseName", "other"),
         (POSTGRES, "connection-init-sql", "SET search_path TO tenant"),
         (&format!("{POSTGRES}?currentSchema=other"), "schema", "tenant"),
+        (POSTGRES, "jdbc-url", "jdbc:postgresql://db.test/other"),
         (mysql, "catalog", "other"),
         (mysql, "schema", "other"),
     ] {

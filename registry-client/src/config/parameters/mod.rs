@@ -70,6 +70,15 @@ pub(super) fn check(
         }
     }
     warnings.extend(checker.check_variables(section)?);
+    // A back end on an application's pool does not use the URL.
+    if !backend.schemes().is_empty() {
+        let pools_url =
+            section.properties_below(spring_pool::ROOT).filter(|it| it.2 == "jdbcurl").last();
+        spring_pool::check_url(
+            settings,
+            pools_url.map(|(it, origin, _)| (section.expanded(it, &origin), origin)),
+        )?;
+    }
     checker.check_schema_keys(settings)?;
     checker.check_keys(section, backends.known_keys(), settings)?;
     Ok(truncate(warnings, "parameters"))
