@@ -216,7 +216,9 @@ impl Checker {
             .filter(|(.., path)| spring_pool::is_in_use(settings) && spring_pool::is_read(path))
             .map(|(property, origin, path)| (property, origin, format!("hikariconfig.{path}")));
         // Of several properties with one path, the last is the strongest.
-        let all = from_pool.chain(section.properties());
+        let all = from_pool
+            .chain(section.properties())
+            .filter(|(it, ..)| it.text().is_some_and(|text| !text.trim().is_empty()));
         let winners: BTreeMap<_, _> =
             all.map(|(property, origin, path)| (path, (property, origin))).collect();
         for (path, (property, origin)) in winners {
@@ -228,8 +230,10 @@ impl Checker {
             }
             let text = section.expanded(property, &origin);
             let Some(value) = trim(&Setting::USER, &text) else { continue };
-            let subject = format!("{} (from {origin})", redacted(&property.key));
-            let advice = match self.row(name) {
+            let (row, key) = (self.row(name), &property.key);
+            let shown = if row.is_some() { printable(key).to_owned() } else { redacted(key) };
+            let subject = format!("{shown} (from {origin})");
+            let advice = match row {
                 None if is_for_driver && ["url", "jdbcurl"].contains(&name) => {
                     let is_same = settings.text(&Setting::URL).is_none_or(|url| url == value);
                     (!is_same).then_some("it differs from the URL in use, so remove one of the two")
