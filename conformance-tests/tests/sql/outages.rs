@@ -22,7 +22,7 @@ pub fn tests() -> Vec<Trial> {
         a_newcomer_spares_a_cluster_that_was_cut_off: SERVERS,
         newcomers_spare_sessions_for_one_further_timeout: SQLITE,
         a_newcomer_spares_the_last_member_to_return: SQLITE,
-        a_newcomer_spares_a_session_whose_peers_had_shorter_timeouts: SQLITE,
+        newcomers_spare_a_session_whose_peers_had_shorter_timeouts: SQLITE,
         a_newcomer_expires_a_session_that_was_alone: SQLITE,
         offline_mode_is_waited_out: MYSQL,
         a_read_only_database_is_waited_out: MYSQL,
@@ -110,20 +110,20 @@ async fn a_newcomer_spares_the_last_member_to_return(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-async fn a_newcomer_spares_a_session_whose_peers_had_shorter_timeouts(kind: Kind) -> Result<()> {
+async fn newcomers_spare_a_session_whose_peers_had_shorter_timeouts(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let short = leave_session(&site, "/members/short", 60).await?;
     leave_session(&site, "/members/long", 60).await?;
-    // Both fell silent 610 s ago. One has a timeout of a minute, and the other of ten minutes.
+    // Both fell silent 130 s ago. Their timeouts are 70 s and 120 s.
     site.sql(&format!(
         "UPDATE registry_client_heartbeat \
-         SET session_timeout = 600000, expire_time = expire_time + 540000 \
-         WHERE expire_time <> {short}"
+         SET session_timeout = CASE expire_time WHEN {short} THEN 70000 ELSE 120000 END; \
+         UPDATE registry_client_heartbeat SET expire_time = expire_time - 60000 + session_timeout"
     ))
     .await?;
-    age_sessions(&site, 610).await?;
+    age_sessions(&site, 130).await?;
 
-    let newcomer = site.client().await?;
+    let (newcomer, _second) = (site.client().await?, site.client().await?);
     let is_gone = async || Ok(!newcomer.exists("/members/short").await?);
     until("the short session to expire", is_gone).await?;
     // This is longer than the time between two expiry passes.

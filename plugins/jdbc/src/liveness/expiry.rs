@@ -1,6 +1,6 @@
 //! Ends sessions. Every client ends the overdue sessions of other clients.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rollkeep_api::Result;
 use tokio::{sync::oneshot, time::sleep};
@@ -38,6 +38,27 @@ pub(crate) enum When {
     Always,
 }
 
+/// The two overdue sessions with the latest deadlines that this client has seen, as deadline and id.
+///
+/// After an outage, the sessions with shorter timeouts are ended first, by any client. They still
+/// show that a remaining session was not alone when it fell silent.
+#[derive(Default)]
+struct SeenOverdue(BTreeSet<(i64, i64)>);
+
+impl SeenOverdue {
+    fn note(&mut self, id: i64, deadline: i64) {
+        self.0.retain(|&(_, seen)| seen != id);
+        self.0.insert((deadline, id));
+        if self.0.len() > 2 {
+            self.0.pop_first();
+        }
+    }
+
+    fn other_was_alive_at(&self, id: i64, time: i64) -> bool {
+        self.0.iter().any(|&(deadline, other)| other != id && deadline >= time)
+    }
+}
+
 /// Ends the sessions that are overdue, waking at the earliest deadline. It drops `caught_up` when
 /// it first has nothing to do.
 pub(crate) async fn run(
@@ -45,11 +66,12 @@ pub(crate) async fn run(
     heartbeat: Arc<Heartbeat>,
     caught_up: oneshot::Sender<()>,
 ) {
-    let (mut caught_up, mut has_warned, mut last_ended) = (Some(caught_up), false, None);
+    let (mut caught_up, mut has_warned) = (Some(caught_up), false);
+    let mut seen = SeenOverdue::default();
     loop {
         context.pool.shrink().await;
         context.pool.await_write(WRITE_WAIT).await;
-        let pass = expire_overdue(&context, &heartbeat, &mut last_ended).await;
+        let pass = expire_overdue(&context, &heartbeat, &mut seen).await;
         let delay = pass.unwrap_or_else(|error| {
             maintenance::report("ending overdue sessions", &error, &mut has_warned);
             RETRY
@@ -112,12 +134,11 @@ pub(crate) async fn end_session(context: &SessionContext, id: i64, when: When) -
 ///
 /// After an outage, clients must not all expire each other. So a session also gets its whole
 /// timeout from when the server started, and from when this client could reach the database again.
-/// A new client may not know of an outage: see [`has_peer`]. `last_ended` is the deadline of the
-/// last session that this client ended.
+/// A new client may not know of an outage: see [`has_peer`].
 async fn expire_overdue(
     context: &SessionContext,
     heartbeat: &Heartbeat,
-    last_ended: &mut Option<i64>,
+    seen: &mut SeenOverdue,
 ) -> Result<Duration> {
     let query = format!(
         "SELECT id, session_timeout, expire_time - {now}, \
@@ -138,22 +159,19 @@ async fn expire_overdue(
         if left >= 0 {
             return Ok(delay.min(milliseconds(left + 1)));
         }
+        let deadline = row.number(4)?;
+        seen.note(id, deadline);
         let uptime = uptime(context).await?;
         let Some(contact) = context.contact.unbroken_for() else { return Ok(RETRY) };
         let mut grace = timeout.saturating_sub(contact.min(uptime));
         let overdue = milliseconds(left.saturating_neg());
         let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));
-        let deadline = row.number(4)?;
-        let last_heartbeat = deadline - row.number(1)?;
-        // A session with a shorter timeout is ended first, but still shows that this one was not
-        // alone when it fell silent.
-        let had_peer = last_ended.is_some_and(|ended| ended >= last_heartbeat);
+        let had_peer = seen.other_was_alive_at(id, deadline - row.number(1)?);
         if newcomers_grace > grace && (had_peer || has_peer(context, id).await?) {
             grace = newcomers_grace;
         }
         if grace.is_zero() {
             end_session(context, id, When::Overdue).await?;
-            *last_ended = Some(deadline);
         }
         delay = delay.min(grace);
     }
