@@ -8,27 +8,27 @@
 
 mod backoff;
 mod clock;
+mod connector;
 mod cutover;
 mod heartbeat;
 mod lease;
 mod link;
 mod manager;
+mod reconcile;
 mod record_keys;
 mod request;
-mod restore;
 mod state;
 mod status;
-mod supervisor;
 mod telemetry;
 
 pub use self::state::{ConnectionState, Health, StateChange, StateChanges};
 pub(crate) use self::{
+    connector::start,
     cutover::Role,
     lease::Lease,
     link::Link,
     manager::SessionManager,
+    reconcile::{Restore, Restorers},
     request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot},
-    restore::{Restore, Restorers},
     state::as_seconds,
-    supervisor::start,
 };

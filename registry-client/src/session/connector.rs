@@ -19,9 +19,9 @@ use super::{
     lease::Lease,
     link::Link,
     manager::SessionManager,
+    reconcile::Restorers,
     record_keys::RecordKeys,
     request::{frozen, panicked},
-    restore::Restorers,
     state::StateChange,
     status::{Phase, Status},
 };
