@@ -7,10 +7,10 @@ use tokio_util::sync::DropGuard;
 
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    session::{self, Restorers, Role, SessionManager},
+    session::{self, Reconcilers, Role, SessionManager},
 };
 
-/// A session with a registry, kept alive and restored in the background.
+/// A session with a registry, kept alive and reopened in the background.
 ///
 /// Clones are cheap and share the session, as do the locks, registrations and subscriptions made
 /// from it. Dropping the last of them closes the session, if the runtime is still there to do it;
@@ -35,7 +35,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Client {
     pub(crate) manager: Arc<SessionManager>,
-    pub(crate) restorers: Arc<Restorers>,
+    pub(crate) reconcilers: Arc<Reconcilers>,
     first_session: Session,
     /// `None` in a handle that [does not keep the client open](Self::background_handle).
     _close_on_drop: Option<Arc<DropGuard>>,
@@ -65,12 +65,17 @@ impl Client {
         async move { Self::open(config.resolve()?, Role::Application).await }
     }
 
-    pub(crate) async fn open(config: Resolved, role: Role) -> Result<Self> {
+    /// Connects as the client that moves a namespace, which may write while others are frozen.
+    pub(crate) async fn connect_as_migrator(config: Resolved) -> Result<Self> {
+        Self::open(config, Role::Migrator).await
+    }
+
+    async fn open(config: Resolved, role: Role) -> Result<Self> {
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
-        let restorers = Arc::<Restorers>::default();
-        let manager = session::start(config, role, restorers.clone());
+        let reconcilers = Arc::<Reconcilers>::default();
+        let manager = session::start(config, role, reconcilers.clone());
         let close_on_drop = Arc::new(manager.closing.clone().drop_guard());
         let first_session = match manager.link().await {
             Ok(link) => link.registry().session(),
@@ -91,7 +96,7 @@ impl Client {
             disconnect_strategy = settings.text(&Setting::DISCONNECT_STRATEGY),
             "connected to the registry",
         );
-        Ok(Self { manager, restorers, first_session, _close_on_drop: Some(close_on_drop) })
+        Ok(Self { manager, reconcilers, first_session, _close_on_drop: Some(close_on_drop) })
     }
 
     /// The back end and settings in effect. After a migration, these are the ones of

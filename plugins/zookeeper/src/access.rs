@@ -29,13 +29,13 @@ const ALGORITHMS: [&Algorithm; 7] = [
 /// Which of the [`ALGORITHMS`] the server uses. A session's connections share it.
 pub(crate) type Choice = Arc<AtomicUsize>;
 
-pub(crate) struct Access {
+pub(crate) struct AclPolicy {
     /// Each ends with the directory mark. There are several if the server's algorithm matters.
     candidates: Vec<Vec<Acl>>,
     choice: Choice,
 }
 
-impl Access {
+impl AclPolicy {
     /// Grants every right to these `user:password` digests, or to anyone if there are none.
     pub fn new(digests: &BTreeSet<String>, has_certificate: bool, choice: Choice) -> Self {
         let hashed = |algorithm| digests.iter().map(|it| identity(it, algorithm)).collect();

@@ -22,7 +22,7 @@ use zookeeper_client::{
 };
 
 use crate::{
-    access::{Access, Choice},
+    access::{AclPolicy, Choice},
     account,
     driver::{StopGuard, catching_tasks, drive},
     error::{self, DriverError},
@@ -114,7 +114,7 @@ impl Dial for Dialer {
             driver: Mutex::new(Some(AbortOnDropHandle::new(driver))),
             client,
             layout: self.layout.clone(),
-            access: Access::new(&digests, has_certificate, self.algorithm.clone()),
+            access: AclPolicy::new(&digests, has_certificate, self.algorithm.clone()),
             end_requested,
             is_driven,
             broken,
@@ -143,7 +143,7 @@ pub(crate) struct Connection {
     driver: Mutex<Option<AbortOnDropHandle<()>>>,
     pub client: Client,
     pub layout: Arc<Layout>,
-    pub access: Access,
+    pub access: AclPolicy,
     end_requested: CancellationToken,
     is_driven: Arc<Mutex<bool>>,
     pub broken: CancellationToken,

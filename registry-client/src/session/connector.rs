@@ -1,4 +1,4 @@
-//! The task that opens sessions, restores what the client holds, and reports its state.
+//! The task that opens sessions, prepares each link for use, and reports the connection's state.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -19,7 +19,7 @@ use super::{
     lease::Lease,
     link::Link,
     manager::SessionManager,
-    reconcile::Restorers,
+    reconcile::Reconcilers,
     record_keys::RecordKeys,
     request::{frozen, panicked},
     state::StateChange,
@@ -35,12 +35,12 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) fn start(
     config: Resolved,
     role: Role,
-    restorers: Arc<Restorers>,
+    reconcilers: Arc<Reconcilers>,
 ) -> Arc<SessionManager> {
     let manager = SessionManager::new(config);
-    manager.tasks.spawn(run(Supervisor {
+    manager.tasks.spawn(run(Connector {
         manager: manager.clone(),
-        restorers,
+        reconcilers,
         cutover: Cutover::new(manager.clone(), role),
         record_keys: Arc::default(),
         session: Mutex::default(),
@@ -49,13 +49,13 @@ pub(crate) fn start(
     manager
 }
 
-/// The supervisor's task. Dropping this future ends the client, even if it was never polled.
-async fn run(supervisor: Supervisor) {
-    let manager = &supervisor.manager;
-    let supervise = AssertUnwindSafe(supervisor.supervise()).catch_unwind();
-    let reason = supervise.await.unwrap_or_else(|panic| panicked(&*panic));
+/// The connector's task. Dropping this future ends the client, even if it was never polled.
+async fn run(connector: Connector) {
+    let manager = &connector.manager;
+    let connected = AssertUnwindSafe(connector.keep_connected()).catch_unwind();
+    let reason = connected.await.unwrap_or_else(|panic| panicked(&*panic));
     // Lock holders must learn of their loss before the store can give a lock to anyone else.
-    let session = supervisor.session.lock().clone();
+    let session = connector.session.lock().clone();
     if let Some(session) = &session {
         session.lease().end();
     }
@@ -65,16 +65,16 @@ async fn run(supervisor: Supervisor) {
     }
 }
 
-struct Supervisor {
+struct Connector {
     manager: Arc<SessionManager>,
-    restorers: Arc<Restorers>,
+    reconcilers: Arc<Reconcilers>,
     cutover: Cutover,
     record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
     /// The session to close when the client ends.
     session: Mutex<Option<Arc<OpenSession>>>,
 }
 
-impl Drop for Supervisor {
+impl Drop for Connector {
     /// Has an effect only if the task was cut short, which its runtime does when it shuts down.
     fn drop(&mut self) {
         let cause = "the tokio runtime on which it connected has shut down";
@@ -87,9 +87,9 @@ impl Drop for Supervisor {
     }
 }
 
-impl Supervisor {
+impl Connector {
     /// Keeps the client connected until it has to end, and returns the reason.
-    async fn supervise(&self) -> Error {
+    async fn keep_connected(&self) -> Error {
         let closed = self.manager.closing.cancelled();
         tokio::select! {
             biased;
@@ -151,7 +151,7 @@ impl Supervisor {
         Ok(session)
     }
 
-    /// Each time heartbeats confirm the session again, restores the client's state and reports it
+    /// Each time heartbeats confirm the session again, prepares a link and reports the client
     /// as connected. Returns only on an error that waiting cannot fix.
     async fn maintain_session(&self, session: &Arc<OpenSession>) -> Error {
         let mut heartbeats = session.heartbeats.subscribe();
@@ -160,12 +160,12 @@ impl Supervisor {
         loop {
             let _ = heartbeats.wait_for(|heartbeats| heartbeats.lease.is_live()).await;
             let link = self.link(session, session.lease(), &floor);
-            let restored = tokio::select! {
+            let prepared = tokio::select! {
                 biased;
                 () = link.lease.lapsed() => continue,
-                restored = self.restore(&link) => restored,
+                prepared = self.prepare(&link) => prepared,
             };
-            if let Err(cause) = restored {
+            if let Err(cause) = prepared {
                 if let Err(fatal) = self.note_failure(cause) {
                     return fatal;
                 }
@@ -205,8 +205,8 @@ impl Supervisor {
     }
 
     /// Prepares a new link before any call may use it: checks the namespace, stores the client's
-    /// record, and lets the primitives restore their state.
-    async fn restore(&self, link: &Arc<Link>) -> Result<()> {
+    /// record, and lets the primitives make the store agree with their state.
+    async fn prepare(&self, link: &Arc<Link>) -> Result<()> {
         let attempt = || self.manager.attempt_on(link.clone());
         self.cutover.check_namespace(&attempt()).await?;
         while let Err(error) = attempt().block_late_requests().await {
@@ -215,7 +215,7 @@ impl Supervisor {
                 return Err(error);
             }
         }
-        self.restorers.restore_all(&attempt).await
+        self.reconcilers.reconcile_all(&attempt).await
     }
 
     async fn report_suspensions(&self, session: &OpenSession) {

@@ -28,7 +28,7 @@ pub(crate) use self::{
     lease::Lease,
     link::Link,
     manager::SessionManager,
-    reconcile::{Restore, Restorers},
+    reconcile::{Reconcile, Reconcilers},
     request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot},
     state::as_seconds,
 };

@@ -14,30 +14,30 @@ use rollkeep_api::Result;
 use super::request::Attempt;
 
 /// State that a primitive keeps for a whole client, and that the store must agree with.
-pub(crate) trait Restore: Any + Send + Sync {
-    /// States with a lower number are restored first.
+pub(crate) trait Reconcile: Any + Send + Sync {
+    /// States with a lower number are reconciled first.
     fn order() -> u8
     where
         Self: Sized;
 
     /// Makes the store agree with this state. It runs on each new link, before calls may use that
     /// link, and runs again if it fails. `attempt` gives each request a timeout of its own.
-    fn restore<'a>(
+    fn reconcile<'a>(
         &'a self,
         attempt: &'a (dyn Fn() -> Attempt + Sync),
     ) -> BoxFuture<'a, Result<()>>;
 }
 
-/// A client's one value of each type that implements [`Restore`].
+/// A client's one value of each type that implements [`Reconcile`].
 #[derive(Default)]
-pub(crate) struct Restorers(Mutex<BTreeMap<Position, Arc<dyn Restore>>>);
+pub(crate) struct Reconcilers(Mutex<BTreeMap<Position, Arc<dyn Reconcile>>>);
 
-/// A type's [`Restore::order`], and the type itself.
+/// A type's [`Reconcile::order`], and the type itself.
 type Position = (u8, TypeId);
 
-impl Restorers {
+impl Reconcilers {
     /// The value of type `T`, which is created on first use.
-    pub(crate) fn get<T: Restore + Default>(&self) -> Arc<T> {
+    pub(crate) fn get<T: Reconcile + Default>(&self) -> Arc<T> {
         let position = (T::order(), TypeId::of::<T>());
         let mut all = self.0.lock();
         let stored = all.get(&position).cloned().map(|it| it as Arc<dyn Any + Send + Sync>);
@@ -48,10 +48,10 @@ impl Restorers {
         })
     }
 
-    pub(super) async fn restore_all(&self, attempt: &(dyn Fn() -> Attempt + Sync)) -> Result<()> {
+    pub(super) async fn reconcile_all(&self, attempt: &(dyn Fn() -> Attempt + Sync)) -> Result<()> {
         let all: Vec<_> = self.0.lock().values().cloned().collect();
         for state in all {
-            state.restore(attempt).await?;
+            state.reconcile(attempt).await?;
         }
         Ok(())
     }

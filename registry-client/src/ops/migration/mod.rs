@@ -10,7 +10,7 @@ use futures::Stream;
 use rollkeep_api::{Error, ErrorKind, Result, Setting};
 
 use self::migrator::Migrator;
-use crate::{Client, Config, Resolved, session::Role};
+use crate::{Client, Config, Resolved};
 
 /// Moves a namespace to another store, and its running clients with it.
 ///
@@ -126,8 +126,8 @@ impl Migration {
     pub fn run(self) -> impl Stream<Item = Result<Step>> + Send + Unpin + 'static {
         Box::pin(async_stream::try_stream! {
             let (source, target) = self.resolve()?;
-            let source = Client::open(source, Role::Migrator).await?;
-            let target = Client::open(target, Role::Migrator).await;
+            let source = Client::connect_as_migrator(source).await?;
+            let target = Client::connect_as_migrator(target).await;
             let mut outcome = target.as_ref().map(drop).map_err(Clone::clone);
             if let Ok(target) = &target {
                 for await step in Migrator::new(&source, target).steps(self.is_dry_run) {

@@ -191,7 +191,7 @@ impl Lock {
         let key = &self.context(self.key.clone())?;
         let value = &self.context(self.value.clone())?;
         let try_once = |attempt: Attempt| async move {
-            self.client.restorers.get::<Tickets>().discard_unwanted(key, &attempt).await?;
+            self.client.reconcilers.get::<Tickets>().discard_unwanted(key, &attempt).await?;
             let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
             if let Some(permits) = self.stored_permits() {
                 ticket = ticket.with_permits(permits);

@@ -11,7 +11,7 @@ use rollkeep_api::{Commit, Depth, Entry, Error, Key, Result, Ticket, Write};
 
 use crate::{
     Client,
-    session::{Attempt, Lease, Link, Restore, SessionManager},
+    session::{Attempt, Lease, Link, Reconcile, SessionManager},
 };
 
 /// How many tickets are removed at once after a reconnection.
@@ -29,14 +29,14 @@ struct SentTicket {
     lease: Lease,
 }
 
-impl Restore for Tickets {
+impl Reconcile for Tickets {
     /// First, because other clients may be waiting behind these tickets.
     fn order() -> u8 {
         0
     }
 
     /// Removes every ticket. They were all stored through earlier links, so their locks are lost.
-    fn restore<'a>(
+    fn reconcile<'a>(
         &'a self,
         attempt: &'a (dyn Fn() -> Attempt + Sync),
     ) -> BoxFuture<'a, Result<()>> {
@@ -102,7 +102,7 @@ impl QueuedTicket {
             key: OnceLock::new(),
             lease: attempt.link.lease.child(),
         });
-        let tickets = client.restorers.get::<Tickets>();
+        let tickets = client.reconcilers.get::<Tickets>();
         tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
         let queued =
             Self { manager: client.manager.clone(), tickets, sent, link: attempt.link.clone() };

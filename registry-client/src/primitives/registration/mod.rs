@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    publication::{PendingUpdate, Publication, Signals},
+    publication::{EndTokens, PendingUpdate, Publication},
     registered_keys::{RegisteredKey, RegisteredKeys},
     unconfirmed::UnconfirmedWrite,
 };
@@ -31,7 +31,7 @@ use crate::{
 pub struct Registration {
     client: Client,
     registered: Arc<RegisteredKey>,
-    signals: Signals,
+    tokens: EndTokens,
 }
 
 impl Client {
@@ -79,21 +79,21 @@ impl Client {
         fence: Option<Fence>,
     ) -> Result<Registration> {
         let (client, registered) =
-            (self.clone(), self.restorers.get::<RegisteredKeys>().entry(&key));
+            (self.clone(), self.reconcilers.get::<RegisteredKeys>().entry(&key));
         let (sender, receiver) = tokio::sync::oneshot::channel();
         // This runs in a task. If the caller is gone by the end, the task drops the registration,
         // which withdraws the key.
         self.manager.spawn(async move {
             let ended = client.manager.closing.child_token();
-            let signals = Signals { ended, lost: CancellationToken::new() };
-            let registration = Registration { client, registered, signals };
+            let tokens = EndTokens { ended, lost: CancellationToken::new() };
+            let registration = Registration { client, registered, tokens };
             let result = async { registration.publish(value?, first, fence).await }.await;
             let manager = &registration.client.manager;
             manager.spawn(
                 registration
                     .registered
                     .clone()
-                    .maintain(manager.clone(), registration.signals.ended.clone()),
+                    .maintain(manager.clone(), registration.tokens.ended.clone()),
             );
             let _ = sender.send(result.map(|()| registration));
         });
@@ -127,7 +127,7 @@ impl Registration {
         let value = input::value(self.key(), value.as_ref());
         let manager = &self.client.manager;
         let (shared, registered, ended) =
-            (manager.clone(), self.registered.clone(), self.signals.ended.clone());
+            (manager.clone(), self.registered.clone(), self.tokens.ended.clone());
         let update = async move { update(&shared, &registered, &ended, value?).await };
         manager.observe("update", Some(self.key()), manager.in_task(Access::Write, update)).await
     }
@@ -147,7 +147,7 @@ impl Registration {
     }
 
     pub(crate) async fn end(&self) -> Result<()> {
-        self.signals.ended.cancel();
+        self.tokens.ended.cancel();
         let manager = &self.client.manager;
         let registered = self.registered.clone();
         let reconcile = move |attempt| registered.clone().reconcile(attempt);
@@ -162,18 +162,18 @@ impl Registration {
 
     /// Whether the key is published, as far as the client knows: not lost, and not disconnected.
     pub fn is_held(&self) -> bool {
-        !self.signals.ended.is_cancelled() && self.client.state().is_live()
+        !self.tokens.ended.is_cancelled() && self.client.state().is_live()
     }
 
     /// Completes once the registration is lost for good, or the client has ended. A lost session
     /// alone does not lose it.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.signals.ended.clone().cancelled_owned()
+        self.tokens.ended.clone().cancelled_owned()
     }
 
     /// A token that is cancelled if the key is taken over or deleted, but not if it is withdrawn.
     pub(crate) fn loss(&self) -> CancellationToken {
-        self.signals.lost.clone()
+        self.tokens.lost.clone()
     }
 
     async fn publish(&self, value: Bytes, first: Transaction, fence: Option<Fence>) -> Result<()> {
@@ -185,11 +185,11 @@ impl Registration {
             let result = unconfirmed.send(publish, self.key(), value, &attempt).await;
             if result.is_ok() || unconfirmed.exists() {
                 // A try without a reply may have stored the key, so it is noted as one to withdraw.
-                let signals = if result.is_ok() { self.signals.clone() } else { Signals::ended() };
+                let tokens = if result.is_ok() { self.tokens.clone() } else { EndTokens::ended() };
                 let session = attempt.link.session_id();
                 let earlier = publication.take();
                 *publication =
-                    Some(Publication::new(value.clone(), session, fence.clone(), signals, earlier));
+                    Some(Publication::new(value.clone(), session, fence.clone(), tokens, earlier));
             }
             result
         };
@@ -229,7 +229,7 @@ async fn update(
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.signals.ended.cancel();
+        self.tokens.ended.cancel();
     }
 }
 

@@ -16,23 +16,23 @@ pub(super) struct Publication {
     owners: Vec<SessionId>,
     /// Must hold for the key to be published again.
     fence: Option<Fence>,
-    signals: Signals,
+    tokens: EndTokens,
 }
 
 /// How a registration and its publication tell each other that they have ended.
 #[derive(Clone)]
-pub(super) struct Signals {
+pub(super) struct EndTokens {
     /// Cancelled once the registration is withdrawn, dropped or lost, or the client has ended.
     pub(super) ended: CancellationToken,
     /// Cancelled before `ended`, if the registration is lost.
     pub(super) lost: CancellationToken,
 }
 
-impl Signals {
+impl EndTokens {
     pub(super) fn ended() -> Self {
-        let signals = Self { ended: CancellationToken::new(), lost: CancellationToken::new() };
-        signals.ended.cancel();
-        signals
+        let tokens = Self { ended: CancellationToken::new(), lost: CancellationToken::new() };
+        tokens.ended.cancel();
+        tokens
     }
 }
 
@@ -42,11 +42,11 @@ impl Publication {
         value: Bytes,
         session: SessionId,
         fence: Option<Fence>,
-        signals: Signals,
+        tokens: EndTokens,
         earlier: Option<Self>,
     ) -> Self {
         let mut publication =
-            Self { value, is_value_confirmed: true, owners: Vec::new(), fence, signals };
+            Self { value, is_value_confirmed: true, owners: Vec::new(), fence, tokens };
         if let Some(mut earlier) = earlier.filter(|_| !publication.is_wanted()) {
             publication.owners = std::mem::take(&mut earlier.owners);
         }
@@ -55,7 +55,7 @@ impl Publication {
     }
 
     pub(super) fn is_wanted(&self) -> bool {
-        !self.signals.ended.is_cancelled()
+        !self.tokens.ended.is_cancelled()
     }
 
     /// Makes sure that the attempt's session owns the key. Fails with the store's refusal if the
@@ -140,9 +140,9 @@ impl Drop for Publication {
     /// If the registration still wants the key at this point, it has lost it.
     fn drop(&mut self) {
         if self.is_wanted() {
-            self.signals.lost.cancel();
+            self.tokens.lost.cancel();
         }
-        self.signals.ended.cancel();
+        self.tokens.ended.cancel();
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::publication::Publication;
-use crate::session::{Attempt, REWATCH_PAUSE, Restore, SessionManager};
+use crate::session::{Attempt, REWATCH_PAUSE, Reconcile, SessionManager};
 
 /// How many registrations are published again at once.
 const RECONCILED_AT_ONCE: usize = 32;
@@ -37,12 +37,12 @@ impl RegisteredKeys {
     }
 }
 
-impl Restore for RegisteredKeys {
+impl Reconcile for RegisteredKeys {
     fn order() -> u8 {
         1
     }
 
-    fn restore<'a>(
+    fn reconcile<'a>(
         &'a self,
         attempt: &'a (dyn Fn() -> Attempt + Sync),
     ) -> BoxFuture<'a, Result<()>> {

@@ -1,6 +1,6 @@
 //! A client's side of a migration to the store that `registry.next` names.
 //!
-//! Only the supervisor calls into this module. The migrator's plan and freeze are ephemeral keys.
+//! Only the connector calls into this module. The migrator's plan and freeze are ephemeral keys.
 //! If the migrator dies, they disappear and the clients stay where they are. Only the namespace's
 //! record says that a migration has happened.
 
