@@ -40,7 +40,7 @@ pub(crate) async fn remove(store: &Resolved, root: &Key) -> Result<()> {
 async fn empty(registry: &dyn Registry, root: &Key) -> Result<()> {
     for _ in 0..=SWEEPS {
         let entries = registry.list(root, Depth::All).try_concat().await?;
-        // The back end is on trial, so what it lists is not trusted to be below the root.
+        // The back end may be faulty, so what it lists is not trusted to be below the root.
         let keys = entries.into_iter().map(|entry| entry.key).filter(|key| key.is_below(root));
         let keys: BTreeSet<Key> = keys.collect();
         if keys.is_empty() {

@@ -96,7 +96,7 @@ fn the_password_comes_from_pgpass(shell: &Shell) -> Result<()> {
     }
     ensure!(said("HOME=$PWD PGPASSWORD=wrong", "")?.contains("authentication failed"));
     ensure!(said("HOME=$PWD", "?password=wrong")?.contains("authentication failed"));
-    ensure!(said("HOME=$PWD/none", "")?.contains(".pgpass was searched"));
+    ensure!(said("HOME=$PWD/none", "")?.contains("the password file was searched"));
     ensure!(said("HOME=$PWD", "?passfile=none")?.contains("password file none"));
 
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;

@@ -74,7 +74,7 @@ async fn a_deposed_holder_touches_nothing(cx: Context) -> Result<()> {
     holder.recover().await?;
 
     same("whether the lost lock is held after the return", deposed.is_held(), false)?;
-    // As text, a fence knows nothing of its guard, so only the store can refuse it.
+    // A fence that was parsed from text has no local check, so only the store can refuse it.
     let fence: Fence = deposed.fence().to_string().parse()?;
     let write = holder.client.commit(Transaction::new().fenced(&fence).put("/work", "")).await;
     refused("the deposed holder's write", write, ErrorKind::Lost)?;
@@ -156,7 +156,7 @@ async fn a_late_request_makes_no_ticket(cx: Context) -> Result<()> {
     let peer = cx.client().await?;
     let prepare = async |after: usize| {
         let (contender, key) = (Remote::steady(&cx).await?, format!("/locks/{after}"));
-        // A first turn leaves the client nothing to prepare but the ticket itself.
+        // Take the lock once, so that the next time only the ticket has to be sent.
         contender.client.lock(&key).acquire().await?.release().await?;
         anyhow::Ok((after, contender, key))
     };

@@ -91,7 +91,7 @@ impl Remote {
         Route::new(cx).await?.connect().await
     }
 
-    /// A client whose session outlasts a fault, so that its end cleans nothing up.
+    /// A client whose session outlasts a fault, so that expiry cannot hide keys that were left behind.
     pub(crate) async fn steady(cx: &Context) -> Result<Self> {
         let route = Route::new(cx).await?.with(&Setting::SESSION_TIMEOUT, 10 * cx.timeout());
         route.connect().await
@@ -185,8 +185,8 @@ impl Remote {
         Ok(answers > 0)
     }
 
-    /// Makes a call whose requests, but for the first `after`, stay in the link, and heals the
-    /// link once one does. The result says whether one did.
+    /// Makes a call, passes its first `after` requests, and holds the rest back. The fault ends once
+    /// a request is held. The result says whether one was.
     pub(crate) async fn holding_a_request<T>(
         &self,
         after: usize,

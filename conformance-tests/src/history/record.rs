@@ -170,7 +170,7 @@ pub(super) struct Hold {
     pub token: FencingToken,
 }
 
-/// A fenced write of one more than the counter was read to be.
+/// A fenced write that adds one to the counter.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Increment {
     pub client: u32,

@@ -15,7 +15,7 @@ pub(super) struct Tally {
     holds: usize,
     events: usize,
     disconnections: usize,
-    /// The rounds in which a subscriber was held to hearing every change.
+    /// The rounds in which a subscriber was required to receive every change.
     witnessed: usize,
     faults: BTreeMap<&'static str, usize>,
 }

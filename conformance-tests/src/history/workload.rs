@@ -78,7 +78,7 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Often gives up, since a queue moves no faster than its most afflicted waiter.
+    /// Often gives up, because one disconnected waiter holds up the whole queue.
     async fn contend(&mut self) -> Result<Option<LockGuard>> {
         let time_limit = Duration::from_millis([0, 0, 50, 300, 2000][self.rng.usize(..5)]);
         Ok(tolerate(self.client.lock(LOCK).acquire_timeout(time_limit).await)?.flatten())
@@ -157,7 +157,7 @@ fn register(number: u8) -> api::Result<Key> {
     Key::parse(&format!("{REGISTERS}/{number}"))
 }
 
-/// `None` for a failure that contention or a link fault explains. No other is in order.
+/// `None` for a failure that contention or a link fault explains. Other errors fail the test.
 fn tolerate<T>(result: api::Result<T>) -> Result<Option<T>> {
     use ErrorKind::{ConditionFailed, Lost, OutcomeUnknown, Unavailable};
     match result {

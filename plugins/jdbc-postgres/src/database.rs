@@ -96,7 +96,8 @@ impl Database for Servers {
                 if failure.to_string().contains("password authentication failed")
                     && self.uses_pgpass(&self.endpoint)? =>
             {
-                let cause = format!("{failure} (no password is set, so .pgpass was searched)");
+                let cause =
+                    format!("{failure} (no password is set, so the password file was searched)");
                 Err(Failure::new(failure.fault, cause))
             }
             Err(failure) => Err(failure),

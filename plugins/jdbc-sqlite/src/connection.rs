@@ -88,7 +88,7 @@ impl FileConnection {
     ) -> Result<Self, Failure> {
         files.check()?;
         // The driver closes a dropped connection later, on a thread of its own. SQLite drops a
-        // collation only after it has closed the files, so this one holds what must last until then.
+        // collation only after it has closed the files, so this one keeps `held` alive until then.
         let held = (files.count_connection(), last);
         let holder = move |one: &str, other: &str| {
             let _held = &held;

@@ -145,7 +145,7 @@ enum Hold {
 type Weight = usize;
 
 impl Hold {
-    /// What it takes of the capacity, for as long as it believes that it holds.
+    /// How much of the capacity it uses while it is held.
     fn weight(&self) -> Weight {
         match self {
             Self::Leader(leadership) => leadership.is_held().into(),

@@ -67,7 +67,7 @@ pub(crate) fn cases() -> Vec<Case> {
     ]
 }
 
-/// Long enough for a claim that should not be made to show.
+/// How long to watch for a claim that must not be made.
 const QUIET: Duration = Duration::from_millis(500);
 
 async fn crash(cx: &Context, name: &str) -> Result<Incarnation> {

@@ -1,4 +1,4 @@
-//! The judges of a history. Each names the promise that was broken.
+//! The checks of a history. Each names the promise that was broken.
 
 mod locks;
 mod registers;

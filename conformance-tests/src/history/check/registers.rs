@@ -39,7 +39,7 @@ fn operation(call: &Call, versions: &Versions) -> Option<Operation<Register>> {
         *version = value.and_then(|value| versions.get(&value).copied());
         match answer {
             CallResult::Failed => return None,
-            // It may land at any later time, and to land after everything else is not to land.
+            // It may be applied at any later time. Ordering it last models a write never applied.
             CallResult::Unknown => return_time = Time::MAX,
             CallResult::Applied | CallResult::Refused => {}
         }

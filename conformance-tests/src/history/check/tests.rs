@@ -1,4 +1,4 @@
-//! Each judge accepts a sound history and refuses one that is damaged in one way.
+//! Each check accepts a correct history and refuses one that is damaged in one way.
 
 use rollkeep::{FencingToken, Key, Version};
 

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr, path::Path};
 
 use rollkeep_api::{Host, Origin, StoreUrl};
 
-/// Where PostgreSQL puts its socket: as Linux distributions build it, and as it comes.
+/// Where PostgreSQL puts its socket: in Linux distributions, and in a default build.
 pub const DEFAULT_SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 /// The names that MySQL's drivers have for the path of a Unix socket.
 const SOCKET: &[&str] = &["socket", "unixsocket", "localsocket", "socketpath"];
