@@ -71,6 +71,8 @@ fn a_change_wakes_the_other_binary(Pair { shell, first, second }: &Pair) -> Resu
         "env LD_PRELOAD=$(faketime -m -f +0 printenv LD_PRELOAD) FAKETIME='+0 x0.01'";
     let (writer, watcher) = match shell.server.kind() {
         Kind::Postgres => {
+            // Check that the clock is slowed: this sleep must outlast its time limit.
+            shell.run(124, &format!("timeout 2 {SLOW_CLOCK} sleep 0.2"))?;
             (first.clone(), format!("{SLOW_CLOCK} {second} {SIGNALS} --set session-timeout=1h"))
         }
         Kind::MariaDb | Kind::MySql => {
