@@ -29,6 +29,9 @@ fn variables_never_change_the_place_that_a_url_names(shell: &Shell) -> Result<()
 
     let place = format!("{} {DATABASE}", shell.server.setup().address());
     ensure!(effective(shell, &named)? == format!("{place} public"));
+    ensure!(
+        effective(shell, "PGOPTIONS=-csearch_path=Foo,bar rollkeep")? == format!("{place} foo")
+    );
     // With no schema named, the server goes by PGOPTIONS.
     ensure!(effective(shell, &format!("{stray} rollkeep"))? == format!("{place} other"));
     ensure!(

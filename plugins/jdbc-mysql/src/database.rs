@@ -41,7 +41,7 @@ impl Driver for MySql {
             return Err(settings.invalid(&CATALOG, expected));
         }
         endpoint.describe(settings);
-        refuse_switching_sql(settings)
+        refuse_switching_sql(settings, Protocol::MySql)
     }
 
     fn locations(&self, settings: &Settings) -> Result<Option<LocationPair>> {

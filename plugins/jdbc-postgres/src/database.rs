@@ -42,7 +42,7 @@ impl Driver for Postgres {
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         let endpoint = endpoint(settings)?;
         if Self::schema_in_use(settings)?.is_none() {
-            refuse_switching_sql(settings)?;
+            refuse_switching_sql(settings, Protocol::Postgres)?;
         }
         search_path::check_other_options(settings, &endpoint)?;
         if let Some(past_pooler) = endpoint.beside(&LISTEN_URL)? {

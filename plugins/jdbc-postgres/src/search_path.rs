@@ -12,6 +12,8 @@ use rollkeep_jdbc::{
 const EXPECTED: &str = "a schema's name, of letters, digits, underscores and hyphens";
 /// The options by which the proxies of hosted databases pick a server.
 const ROUTING_OPTIONS: [&str; 4] = ["endpoint", "project", "reference", "cluster"];
+/// The options that change the role, and with it the schema that `$user` stands for.
+const ROLE_OPTIONS: [&str; 2] = ["role", "session_authorization"];
 
 pub(crate) struct Schema {
     pub quoted: String,
@@ -57,7 +59,11 @@ pub(crate) fn describe(settings: &mut Settings) -> Result<()> {
     let from_variable = std::env::var("PGOPTIONS").ok().and_then(|options| search_path(&options));
     let (text, origin) = match (schema_in_use(settings)?, from_variable) {
         (Some(schema), _) => (schema.quoted.trim_matches('"').to_owned(), schema.origin),
-        (None, Some(path)) => (path, Origin::Variable("PGOPTIONS".into())),
+        (None, Some(path)) => {
+            // A path that starts with a name such as `$user` is shown whole.
+            let first = first_schema(&path).map(|quoted| quoted.trim_matches('"').to_owned());
+            (first.unwrap_or(path), Origin::Variable("PGOPTIONS".into()))
+        }
         (None, None) => ("the account's default".to_owned(), Origin::Default),
     };
     settings.set(&Setting::EFFECTIVE_SCHEMA, text, origin);
@@ -65,15 +71,22 @@ pub(crate) fn describe(settings: &mut Settings) -> Result<()> {
 }
 
 /// Warns of what `options` sets beside the search path, since none of it is sent to the server.
-/// Refuses an option that would pick another server.
+/// Refuses an option that would pick another server or schema.
 pub(crate) fn check_other_options(settings: &mut Settings, endpoint: &Endpoint) -> Result<()> {
     let texts = parameters(&endpoint.url, &["options"]).chain(settings.text(&DRIVER_OPTIONS));
     let mut ignored = Vec::new();
     for (name, value) in texts.flat_map(options).filter(|(name, _)| name != "search_path") {
+        if ROLE_OPTIONS.contains(&name.as_str()) && schema_in_use(settings)?.is_none() {
+            let message = format!(
+                "{name} in options cannot be honoured: it can choose the schema, and options are \
+                 not sent to the server. Remove it, or set current-schema to where the tables are"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         if !ROUTING_OPTIONS.contains(&name.as_str()) {
             ignored.push(name);
         // The proxy also reads the host's name from the TLS handshake.
-        } else if !endpoint.address.servers.iter().all(|server| server.host.contains(&value)) {
+        } else if !endpoint.address.servers.iter().all(|server| routes_to(&server.host, &value)) {
             let message = format!(
                 "{name} in options cannot be honoured: options are not sent to the server, so \
                  use the host name that is meant for this database alone"
@@ -86,6 +99,15 @@ pub(crate) fn check_other_options(settings: &mut Settings, endpoint: &Endpoint) 
         settings.warn(format!("in options only search_path has an effect, and not {ignored}"));
     }
     Ok(())
+}
+
+/// Whether a label of the host's name is `target`. Neon adds `-pooler` to the label of a pooler.
+fn routes_to(host: &str, target: &str) -> bool {
+    let plain = |label: &str| {
+        let label = label.to_ascii_lowercase();
+        label.strip_suffix("-pooler").unwrap_or(&label).to_owned()
+    };
+    host.split('.').any(|label| plain(label) == plain(target))
 }
 
 /// The quoted names in the parameters `schema`, `search_path` and `options`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rollkeep_api::{Result, Setting, Settings, async_trait};
+use rollkeep_api::{Origin, Result, Setting, Settings, async_trait};
 use rollkeep_jdbc::{Connection, Database, Dialect, Driver, Failure, Fault, StatementResult};
 
 use crate::{
@@ -26,6 +26,20 @@ impl Driver for Sqlite {
         let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
         let files = Files::new(location.path.clone(), timeout);
         Ok(Arc::new(File { location, files, turn: Arc::default(), first: Mutex::default() }))
+    }
+
+    fn prepare(&self, settings: &mut Settings) -> Result<()> {
+        let location = FileLocation::read(settings, &Self::url(settings)?)?;
+        if location.asks_for_shared_cache {
+            settings
+                .warn("cache=shared has no effect: each connection has a cache of its own".into());
+        }
+        settings.set(
+            &Setting::EFFECTIVE_DATABASE,
+            location.path.display().to_string(),
+            Origin::Url,
+        );
+        Ok(())
     }
 }
 
@@ -62,7 +76,7 @@ impl Connection for FinalConnections {
 
 impl File {
     async fn open_first(&self) -> Result<(), Failure> {
-        let FileLocation { path, creates, asks_for_shared_cache } = &self.location;
+        let FileLocation { path, creates, .. } = &self.location;
         self.files.check_before_opening()?;
         if !creates && !path.exists() {
             let cause = "the file does not exist, and mode=rw does not create it";
@@ -74,9 +88,6 @@ impl File {
         *last.lock() = Some(read_only);
         self.files.note_opened();
         *self.first.lock() = Some((first, last));
-        if *asks_for_shared_cache {
-            tracing::warn!("cache=shared has no effect: each connection has a cache of its own");
-        }
         Ok(())
     }
 

@@ -4,7 +4,10 @@ use std::{num::NonZeroU16, time::Duration};
 
 use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
 
-use crate::sql::dialect::{Dialect, WakeUpMode};
+use crate::{
+    connect::address::Protocol,
+    sql::dialect::{Dialect, WakeUpMode},
+};
 
 const POOL_SIZE: Setting = Setting::new("maximum-pool-size")
     .with_aliases(&["hikari-config.maximum-pool-size"])
@@ -36,7 +39,8 @@ pub const DRIVER_OPTIONS: Setting = Setting::new("hikari-config.data-source-prop
 /// The database that Hikari switches to on MySQL. It is only checked against the URL's.
 pub const CATALOG: Setting = Setting::new("hikari-config.catalog").ignored();
 /// The name that PostgreSQL shows for a connection.
-pub const APPLICATION_NAME: Setting = Setting::new("application-name");
+pub const APPLICATION_NAME: Setting = Setting::new("application-name")
+    .with_aliases(&["hikari-config.data-source-properties.application-name"]);
 /// Skips the check of the location that release 0.1.0 used.
 pub(crate) const CONFIRM_LOCATION: Setting = Setting::new("confirm-location");
 /// Rollkeep does not run this SQL, so it must not choose a schema or a database.
@@ -161,12 +165,13 @@ pub(crate) fn derive_from_terms(settings: &mut Settings) -> Result<()> {
 }
 
 /// Refuses a `connection-init-sql` that chooses a schema or a database, since it is never run.
-pub fn refuse_switching_sql(settings: &Settings) -> Result<()> {
+pub fn refuse_switching_sql(settings: &Settings, protocol: Protocol) -> Result<()> {
     let sql = settings.text(&INIT_SQL).unwrap_or_default().to_ascii_lowercase();
     let switches = |statement: &str| {
         let words: Vec<&str> = statement.split_whitespace().collect();
         statement.contains("search_path")
             || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
+            || (protocol == Protocol::Postgres && sets_role(statement))
     };
     if !sql.split(';').any(switches) {
         return Ok(());
@@ -177,6 +182,16 @@ pub fn refuse_switching_sql(settings: &Settings) -> Result<()> {
          has never run it. Remove it, or on PostgreSQL set current-schema to where the tables are"
     );
     Err(Error::new(ErrorKind::Config, message))
+}
+
+/// PostgreSQL's default search path starts with the schema that has the current role's name.
+fn sets_role(statement: &str) -> bool {
+    let words = statement.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut words = words.filter(|word| !["", "select", "session", "local"].contains(word));
+    matches!(
+        (words.next(), words.next()),
+        (Some("set" | "set_config"), Some("role" | "authorization" | "session_authorization"))
+    )
 }
 
 /// The settings that the engine acts on, checked.

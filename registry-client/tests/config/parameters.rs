@@ -344,3 +344,53 @@ fn hosts_that_a_key_lists_are_shown_as_effective() {
         assert_eq!(etcd.unwrap(), "a.test:1,b.test:2");
     }
 }
+
+#[test]
+fn a_role_is_refused_unless_a_schema_is_named() {
+    let base = "postgres://db.test/app";
+    for name in ["role", "session_authorization"] {
+        let config = url(&format!("{base}?options=-c+{name}%3Dtenant"));
+        refused(&config, &[name, "current-schema"]);
+        only_warning(&config.set("current-schema", "tenant"), &[name]);
+    }
+    let key = "hikari-config.connection-init-sql";
+    for sql in ["SET ROLE tenant", "set session role=tenant", "SET SESSION AUTHORIZATION tenant"] {
+        refused(&url(base).set(key, sql), &[key, "current-schema"]);
+        shown(&url(base).set(key, sql).set("current-schema", "tenant"));
+    }
+    // A role on MySQL does not choose the database.
+    shown(&url("mysql://db.test/app").set(key, "SET ROLE tenant"));
+}
+
+#[test]
+fn a_routing_option_must_be_a_whole_label_of_the_host() {
+    let at = |host| url(&format!("postgres://{host}.neon.test/app?options=endpoint%3Dep-a-1"));
+    shown(&at("ep-a-1"));
+    shown(&at("ep-a-1-pooler"));
+    refused(&at("ep-a-12"), &["endpoint in options"]);
+}
+
+#[test]
+fn an_abstract_socket_is_refused_by_name() {
+    refused(&url("postgres:///app?host=@pg"), &["abstract socket"]);
+}
+
+#[test]
+fn protocol_tcp_wins_over_a_socket() {
+    let config = url("mysql://db.test/app?protocol=tcp&socket=/run/my.sock");
+    assert_eq!(value(&config, "effective.host").unwrap(), "db.test:3306");
+}
+
+#[test]
+fn the_applications_name_may_be_a_property_of_the_driver() {
+    let key = "hikari-config.data-source-properties.ApplicationName";
+    let config = url("postgres://db.test/app").set(key, "billing");
+    assert_eq!(value(&config, "application-name").unwrap(), "billing");
+}
+
+#[test]
+fn sqlites_shared_cache_gets_a_warning_without_connecting() {
+    for query in ["cache=shared", "open_mode=131078"] {
+        only_warning(&url(&format!("sqlite:app.db?{query}")), &["cache=shared", "no effect"]);
+    }
+}

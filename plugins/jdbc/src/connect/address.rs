@@ -161,7 +161,11 @@ fn parameter<'u>(url: &'u StoreUrl, names: &[&str]) -> Option<&'u str> {
 }
 
 fn named_servers(url: &StoreUrl, protocol: Protocol) -> Result<Vec<Server>, Expected> {
-    if let Some(socket) = parameter(url, SOCKET).filter(|_| protocol == Protocol::MySql) {
+    let asks_for_tcp =
+        parameter(url, &["protocol"]).is_some_and(|it| it.eq_ignore_ascii_case("tcp"));
+    if let Some(socket) =
+        parameter(url, SOCKET).filter(|_| protocol == Protocol::MySql && !asks_for_tcp)
+    {
         // Prisma allows parentheses around the path.
         let socket = socket.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(socket);
         let path = std::path::absolute(socket).map_err(|_| "a path in the socket parameter")?;
@@ -194,6 +198,13 @@ fn named_servers(url: &StoreUrl, protocol: Protocol) -> Result<Vec<Server>, Expe
 
 fn host_and_port(text: &str) -> Result<(String, Option<u16>), Expected> {
     let text = text.trim();
+    if text.starts_with('@') {
+        return Err(
+            "a host, or a socket's directory that starts with /; the driver cannot use an \
+                    abstract socket, whose name starts with @"
+                .into(),
+        );
+    }
     // A path or a bare IPv6 address may have colons of its own.
     if text.starts_with('/') || text.parse::<IpAddr>().is_ok() {
         return Ok((text.to_owned(), None));
