@@ -394,3 +394,13 @@ fn sqlites_shared_cache_gets_a_warning_without_connecting() {
         only_warning(&url(&format!("sqlite:app.db?{query}")), &["cache=shared", "no effect"]);
     }
 }
+
+#[test]
+fn a_misspelt_property_of_the_driver_gets_a_warning() {
+    let with = |name: &str| {
+        url("postgres://db.test/app")
+            .set(&format!("hikari-config.data-source-properties.{name}"), "x")
+    };
+    only_warning(&with("currentShema"), &["currentShema", "nearest name is current-schema"]);
+    assert_eq!(with("cachePrepStmts").resolve().unwrap().warnings(), [""; 0]);
+}

@@ -6,7 +6,7 @@ use rollkeep_api::{Result, Setting, Settings};
 
 use super::{Checker, refuse, table::Treatment, turns_off, verdict::Verdict};
 use crate::config::{
-    names::{lookup, names, printable, redacted, relaxed_path},
+    names::{MAX_TYPOS, lookup, names, printable, redacted, relaxed_path},
     section::{Section, trim},
     spring_pool,
 };
@@ -31,13 +31,14 @@ impl Checker {
 
     /// Refuses keys such as `registry.schema`, which no back end has. A user would expect them to
     /// choose where the data is, or how secure the connection is. Passes on the driver's properties
-    /// that the back end reads itself.
+    /// that the back end reads itself, and returns warnings for those that look misspelt.
     pub fn check_keys(
         &self,
         section: &Section,
         is_known: impl Fn(&str) -> bool,
         settings: &mut Settings,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
         let from_pool = section
             .properties_below(spring_pool::ROOT)
             .filter(|(.., path)| spring_pool::is_in_use(settings) && spring_pool::is_read(path))
@@ -82,8 +83,18 @@ impl Checker {
             if let Some(advice) = advice {
                 return refuse(&subject, advice);
             }
+            if is_for_driver && let Some(meant) = self.misspelling_of(name) {
+                warnings
+                    .push(format!("{subject} is unknown and ignored: the nearest name is {meant}"));
+            }
         }
-        Ok(())
+        Ok(warnings)
+    }
+
+    /// The known name that `name` is probably a misspelling of.
+    fn misspelling_of(&self, name: &str) -> Option<&'static str> {
+        let (typos, nearest) = self.nearest(name);
+        ((1..=MAX_TYPOS).contains(&typos) && name.len() > 3 * typos).then_some(nearest)
     }
 
     /// Removes a prefix such as `zookeeper.`. Returns `None` if it belongs to another back end.

@@ -73,7 +73,7 @@ pub(super) fn check(
         )?;
     }
     checker.check_schema_keys(settings)?;
-    checker.check_keys(section, backends.known_keys(), settings)?;
+    warnings.extend(checker.check_keys(section, backends.known_keys(), settings)?);
     Ok(truncate(warnings, "parameters"))
 }
 
