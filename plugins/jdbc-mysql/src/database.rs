@@ -5,9 +5,7 @@ use std::sync::Arc;
 use rollkeep_api::{Result, Settings, async_trait};
 use rollkeep_jdbc::{
     Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    LocationPair, Protocol, TlsMode,
-    settings::{CATALOG, refuse_switching_sql},
-    system_roots,
+    LocationPair, Protocol, TlsMode, refuse_switching_sql, settings::CATALOG, system_roots,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 

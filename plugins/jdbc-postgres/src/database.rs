@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rollkeep_api::{Result, Setting, Settings, async_trait};
 use rollkeep_jdbc::{
     Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    LocationPair, Protocol, SqlxConnection, TlsMode, Wire,
-    settings::{APPLICATION_NAME, LISTEN_URL, refuse_switching_sql},
+    LocationPair, Protocol, SqlxConnection, TlsMode, Wire, refuse_switching_sql,
+    settings::{APPLICATION_NAME, LISTEN_URL},
     system_roots,
 };
 use sqlx::postgres::{PgConnectOptions, PgSslMode};

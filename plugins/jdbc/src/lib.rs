@@ -42,6 +42,7 @@ pub use connect::{
     database::{Database, Listener},
     endpoint::Endpoint,
     failure::{Failure, Fault},
+    init_sql::refuse_switching_sql,
     rows::{Row, StatementResult},
     tls_settings::{Authorities, Tls, TlsMode},
 };

@@ -4,10 +4,7 @@ use std::{num::NonZeroU16, time::Duration};
 
 use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
 
-use crate::{
-    connect::address::Protocol,
-    sql::dialect::{Dialect, WakeUpMode},
-};
+use crate::sql::dialect::{Dialect, WakeUpMode};
 
 const POOL_SIZE: Setting = Setting::new("maximum-pool-size")
     .with_aliases(&["hikari-config.maximum-pool-size"])
@@ -44,7 +41,7 @@ pub const APPLICATION_NAME: Setting = Setting::new("application-name")
 /// Skips the check of the location that release 0.1.0 used.
 pub(crate) const CONFIRM_LOCATION: Setting = Setting::new("confirm-location");
 /// Rollkeep does not run this SQL, so it must not choose a schema or a database.
-const INIT_SQL: Setting = Setting::new("hikari-config.connection-init-sql").ignored();
+pub(crate) const INIT_SQL: Setting = Setting::new("hikari-config.connection-init-sql").ignored();
 
 pub(crate) const SSL_ACCEPT: Setting = Setting::new("ssl-accept");
 pub(crate) const SSL_MODE: Setting =
@@ -162,36 +159,6 @@ pub(crate) fn derive_from_terms(settings: &mut Settings) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Refuses a `connection-init-sql` that chooses a schema or a database, since it is never run.
-pub fn refuse_switching_sql(settings: &Settings, protocol: Protocol) -> Result<()> {
-    let sql = settings.text(&INIT_SQL).unwrap_or_default().to_ascii_lowercase();
-    let switches = |statement: &str| {
-        let words: Vec<&str> = statement.split_whitespace().collect();
-        statement.contains("search_path")
-            || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
-            || (protocol == Protocol::Postgres && sets_role(statement))
-    };
-    if !sql.split(';').any(switches) {
-        return Ok(());
-    }
-    let (key, origin) = (settings.key(&INIT_SQL), settings.origin(&INIT_SQL));
-    let message = format!(
-        "{key} (from {origin}) cannot be honoured: it chooses a schema or a database, and Rollkeep \
-         has never run it. Remove it, or on PostgreSQL set current-schema to where the tables are"
-    );
-    Err(Error::new(ErrorKind::Config, message))
-}
-
-/// PostgreSQL's default search path starts with the schema that has the current role's name.
-fn sets_role(statement: &str) -> bool {
-    let words = statement.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let mut words = words.filter(|word| !["", "select", "session", "local"].contains(word));
-    matches!(
-        (words.next(), words.next()),
-        (Some("set" | "set_config"), Some("role" | "authorization" | "session_authorization"))
-    )
 }
 
 /// The settings that the engine acts on, checked.

@@ -145,7 +145,8 @@ impl DatabaseAddress {
     }
 }
 
-/// The values of the parameters with any of these names, which are given as by [`normalized`].
+/// The values of the parameters with any of these names. Give the names in lower case, without `-`,
+/// `_` or `.`.
 pub fn parameters<'u>(url: &'u StoreUrl, names: &[&str]) -> impl Iterator<Item = &'u str> {
     let named = url.parameters().filter(|(name, _)| names.contains(&normalized(name).as_str()));
     named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())

@@ -6,6 +6,7 @@ pub(crate) mod database;
 pub(crate) mod dialer;
 pub(crate) mod endpoint;
 pub(crate) mod failure;
+pub(crate) mod init_sql;
 pub(crate) mod login;
 pub(crate) mod pool;
 pub(crate) mod rows;

@@ -1,0 +1,35 @@
+//! Checks the SQL that an application's pool runs on each new connection.
+
+use rollkeep_api::{Error, ErrorKind, Result, Settings};
+
+use crate::{connect::address::Protocol, settings::INIT_SQL};
+
+/// Refuses a `connection-init-sql` that chooses a schema or a database, since it is never run.
+pub fn refuse_switching_sql(settings: &Settings, protocol: Protocol) -> Result<()> {
+    let sql = settings.text(&INIT_SQL).unwrap_or_default().to_ascii_lowercase();
+    let switches = |statement: &str| {
+        let words: Vec<&str> = statement.split_whitespace().collect();
+        statement.contains("search_path")
+            || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
+            || (protocol == Protocol::Postgres && sets_role(statement))
+    };
+    if !sql.split(';').any(switches) {
+        return Ok(());
+    }
+    let (key, origin) = (settings.key(&INIT_SQL), settings.origin(&INIT_SQL));
+    let message = format!(
+        "{key} (from {origin}) cannot be honoured: it chooses a schema or a database, and Rollkeep \
+         has never run it. Remove it, or on PostgreSQL set current-schema to where the tables are"
+    );
+    Err(Error::new(ErrorKind::Config, message))
+}
+
+/// PostgreSQL's default search path starts with the schema that has the current role's name.
+fn sets_role(statement: &str) -> bool {
+    let words = statement.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut words = words.filter(|word| !["", "select", "session", "local"].contains(word));
+    matches!(
+        (words.next(), words.next()),
+        (Some("set" | "set_config"), Some("role" | "authorization" | "session_authorization"))
+    )
+}
