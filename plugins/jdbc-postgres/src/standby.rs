@@ -15,9 +15,10 @@ use tracing::{
     subscriber::NoSubscriber,
 };
 
-/// Gives a row if commits wait for a standby, and then makes sure that warnings are sent.
-pub(crate) const PROBE: &str = "SELECT set_config('client_min_messages', 'warning', true) IS NULL \
-                                WHERE current_setting('synchronous_standby_names') <> ''";
+/// Makes sure that warnings are sent, and returns the standbys that commits wait for. Every write
+/// runs this, so it avoids `SELECT`, which the server would have to plan.
+pub(crate) const PROBE: &[&str] =
+    &["SET LOCAL client_min_messages = warning", "SHOW synchronous_standby_names"];
 
 thread_local! {
     static HAS_WARNED: Cell<bool> = const { Cell::new(false) };

@@ -15,7 +15,11 @@ impl Wire for PostgresWire {
     type Db = sqlx::Postgres;
 
     const LOGIN_METHODS: &str = "scram-sha-256, md5, password or cert";
-    const STANDBY_PROBE: Option<&str> = Some(standby::PROBE);
+    const STANDBY_PROBE: &[&str] = standby::PROBE;
+
+    fn awaits_standby(row: &PgRow) -> bool {
+        !matches!(row.try_get_unchecked(0), Ok(""))
+    }
 
     fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {
         standby::watch(poll)

@@ -56,9 +56,14 @@ pub trait Wire: 'static {
     /// The login methods that the driver has, for an error message.
     const LOGIN_METHODS: &str = "";
 
-    /// A query that runs just before a commit, and returns a row if that commit waits for a
+    /// Statements that run just before a commit, to find out whether it waits for a standby.
+    const STANDBY_PROBE: &[&str] = &[];
+
+    /// Whether this row from the [probe](Self::STANDBY_PROBE) means that the commit waits for a
     /// standby. The rest of the response is then read through [`watch_commit`](Self::watch_commit).
-    const STANDBY_PROBE: Option<&str> = None;
+    fn awaits_standby(_row: &<Self::Db as sqlx::Database>::Row) -> bool {
+        false
+    }
 
     /// Polls the driver once, and fails if it reads that the wait for a standby was cut short.
     fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {
@@ -157,12 +162,12 @@ impl<W: Wire> SqlxConnection<W>
 where
     for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
 {
-    /// `probe` is the index at which the result of [`Wire::STANDBY_PROBE`] arrives. That result is
-    /// not added to `results`.
+    /// `probe` is the index at which the results of [`Wire::STANDBY_PROBE`] arrive. They are not
+    /// added to `results`.
     async fn execute(
         &mut self,
         script: String,
-        mut probe: Option<usize>,
+        probe: Option<usize>,
         results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
         let connection = match &mut self.0 {
@@ -172,6 +177,7 @@ where
         let connection = connection.ok_or_else(|| W::failure(sqlx::Error::PoolClosed))?;
         let mut steps = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
         let (mut rows, mut size, mut awaits_standby) = (Vec::new(), 0, false);
+        let mut probe_results_left = W::STANDBY_PROBE.len();
         loop {
             let next = poll_fn(|context| {
                 let mut poll = || steps.poll_next_unpin(context);
@@ -181,9 +187,11 @@ where
                 }
             });
             let Some(step) = next.await? else { return Ok(()) };
-            if probe == Some(results.len()) {
-                awaits_standby |= step.is_right();
-                probe = probe.filter(|_| step.is_right());
+            if probe == Some(results.len()) && probe_results_left > 0 {
+                match &step {
+                    Either::Left(_) => probe_results_left -= 1,
+                    Either::Right(row) => awaits_standby |= W::awaits_standby(row),
+                }
                 continue;
             }
             let row = match step {
@@ -224,10 +232,9 @@ where
         script: &[String],
         results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        let Some(probe) = W::STANDBY_PROBE else { return self.run(script, results).await };
         let mut statements: Vec<&str> = script.iter().map(String::as_str).collect();
         let index = statements.len() - usize::from(statements.last() == Some(&"COMMIT"));
-        statements.insert(index, probe);
+        statements.splice(index..index, W::STANDBY_PROBE.iter().copied());
         self.execute(statements.join(";\n"), Some(results.len() + index), results).await
     }
 
