@@ -1,6 +1,10 @@
 //! PostgreSQL's SQL. No setting outlives its transaction, since the connection may be a pooler's.
 
-use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
+use rollkeep_jdbc::{Check, Dialect, SingleStatement, WakeUpMode};
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+const COMMIT_DURABLY: &str = "SET LOCAL synchronous_commit = on";
+const LIMIT_LOCK_WAITS: &str = "SET LOCAL lock_timeout = '5s'";
 
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
@@ -18,15 +22,16 @@ pub(crate) const DIALECT: Dialect = Dialect {
     bytes_output: ("encode(", ", 'hex')"),
     now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
     uptime: Some("SELECT 0, floor(date_part('epoch', now() - pg_postmaster_start_time()))::bigint"),
-    read_only: Some("SELECT 1 WHERE current_setting('transaction_read_only')::boolean"),
+    // Every read runs this. Unlike a `SELECT`, it does not have to be planned.
+    read_only: Some("SHOW transaction_read_only"),
     read_only_has_exceptions: false,
     has_accounts: true,
-    prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET LOCAL lock_timeout = '5s'"],
+    prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", LIMIT_LOCK_WAITS],
     durably: "RETURNING set_config('synchronous_commit', 'on', true) IS NULL",
     begin: &[
-        "BEGIN ISOLATION LEVEL READ COMMITTED",
-        "SET LOCAL synchronous_commit = on",
-        "SET LOCAL lock_timeout = '5s'",
+        BEGIN,
+        COMMIT_DURABLY,
+        LIMIT_LOCK_WAITS,
         "SET LOCAL idle_in_transaction_session_timeout = '2s'",
         // A server that is stuck sending its answer is not idle.
         "SET LOCAL tcp_user_timeout = '2s'",
@@ -35,7 +40,12 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "FOR UPDATE",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    single_statement: Some(crate::single_statement::call),
+    single_statement: Some(SingleStatement {
+        // The server gets the whole transaction in one message, and commits before it sends its
+        // short answer. So it never waits for the client while it holds a lock.
+        begin: &[BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS],
+        build: crate::single_statement::call,
+    }),
     announce: Some("NOTIFY {p}changes, '{h}'"),
     doorbell: None,
     missing_hints_advice: "behind a pooler in transaction mode, set listen-url to reach the server \

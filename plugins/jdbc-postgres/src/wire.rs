@@ -2,7 +2,7 @@
 
 use rollkeep_jdbc::{Failure, Fault, Wire};
 use sqlx::{
-    Row, TypeInfo, ValueRef,
+    Column, Row, TypeInfo, ValueRef,
     error::DatabaseError,
     postgres::{PgDatabaseError, PgQueryResult, PgRow, PgSeverity},
 };
@@ -25,7 +25,8 @@ impl Wire for PostgresWire {
         standby::watch(poll)
     }
 
-    /// The only text that the engine selects is bytes in hexadecimal.
+    /// The only text that the engine selects is bytes in hexadecimal, apart from the read-only
+    /// setting.
     fn cell(row: &PgRow, column: usize) -> sqlx::Result<Option<Vec<u8>>> {
         let value = row.try_get_raw(column)?;
         if value.is_null() {
@@ -33,7 +34,9 @@ impl Wire for PostgresWire {
         }
         let bytes = value.as_bytes().map_err(sqlx::Error::Decode)?;
         match value.type_info().name() {
-            "TEXT" => hex::decode(bytes).map(Some).map_err(|it| sqlx::Error::Decode(it.into())),
+            "TEXT" if row.column(column).name() != "transaction_read_only" => {
+                hex::decode(bytes).map(Some).map_err(|it| sqlx::Error::Decode(it.into()))
+            }
             _ => Ok(Some(bytes.to_vec())),
         }
     }

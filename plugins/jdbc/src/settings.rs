@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, time::Duration};
 
-use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
+use rollkeep_api::{Origin, Result, Setting, Settings};
 
 use crate::sql::dialect::{Dialect, WakeUpMode};
 

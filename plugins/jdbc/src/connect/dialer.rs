@@ -16,6 +16,7 @@ use crate::{
         connection::Connection,
         database::Database,
         failure::{Failure, Fault},
+        rows::StatementResult,
     },
     sql::dialect::Dialect,
 };
@@ -75,12 +76,17 @@ impl Dialer {
         if let Some(query) = self.dialect.read_only {
             connection.run(&[query.to_owned()], &mut results).await?;
         }
-        if results.iter().all(|result| result.rows.is_empty()) {
+        if !results.iter().any(says_read_only) {
             return Ok(connection);
         }
         connection.close().await;
         Err(read_only())
     }
+}
+
+/// Interprets the result of the dialect's read-only query.
+pub(crate) fn says_read_only(result: &StatementResult) -> bool {
+    result.rows.iter().any(|row| row.text(0) != Some("off"))
 }
 
 pub(crate) fn read_only() -> Failure {

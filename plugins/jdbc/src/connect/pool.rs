@@ -160,7 +160,7 @@ impl Pool {
         self.run(connection, &script, freshness == Freshness::Commit, &mut results).await?;
         let read_only_check =
             results.pop_if(|last| read_only_query.is_some() && !last.is_truncated);
-        if read_only_check.is_some_and(|read_only_check| !read_only_check.rows.is_empty()) {
+        if read_only_check.as_ref().is_some_and(dialer::says_read_only) {
             self.discard_idle();
             return Err(dialer::read_only());
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use crate::sql::single_write::SingleWrite;
+use crate::sql::single_write::SingleStatement;
 
 /// The SQL of one kind of database. `{t}` stands for the tables' schema and prefix, and `{p}` for
 /// the prefix alone.
@@ -23,7 +23,7 @@ pub struct Dialect {
     pub now: &'static str,
     /// A query whose second column is the seconds since the server started.
     pub uptime: Option<&'static str>,
-    /// A query that gives a row if the server takes no writes.
+    /// A query that gives no row, or the text `off`, if the server takes writes.
     pub read_only: Option<&'static str>,
     /// Whether some accounts can write on a read-only server. If so, every write also runs
     /// [`Self::read_only`].
@@ -49,7 +49,7 @@ pub struct Dialect {
     pub inserted: (&'static str, &'static str),
     /// Builds one statement that checks and applies a single write. It is used where the server
     /// caches the statement's plans.
-    pub single_statement: Option<fn(&SingleWrite) -> String>,
+    pub single_statement: Option<SingleStatement>,
     /// A statement that sends the hint `{h}` to listeners when its transaction commits.
     pub announce: Option<&'static str>,
     /// How to wake listeners after a commit, if a statement in the transaction cannot do it.

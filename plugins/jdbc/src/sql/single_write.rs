@@ -45,3 +45,12 @@ pub enum KeyCheck {
     /// It has no row that belongs to any session.
     Unowned,
 }
+
+/// How a dialect applies a [`SingleWrite`].
+#[derive(Debug, Clone, Copy)]
+pub struct SingleStatement {
+    /// The statements that begin its transaction.
+    pub begin: &'static [&'static str],
+    /// Builds the statement.
+    pub build: fn(&SingleWrite) -> String,
+}

@@ -41,8 +41,8 @@ pub(crate) async fn try_commit(
     let mut pooled = pooled.for_write();
     let hint = Hint::about([write.key()]);
     let single = describe(context, &commit.conditions, write, &hint);
-    let mut script: Vec<String> = dialect.begin.iter().map(|&it| it.to_owned()).collect();
-    script.push(names.fill(&statement(&single)));
+    let mut script: Vec<String> = statement.begin.iter().map(|&it| it.to_owned()).collect();
+    script.push(names.fill(&(statement.build)(&single)));
     script.extend(end_of(dialect, "COMMIT"));
 
     let mut results = Vec::new();
@@ -51,7 +51,7 @@ pub(crate) async fn try_commit(
         // it, or it refers to its tables by a schema name that has changed.
         let is_unfit =
             matches!(failure.fault, Fault::Denied | Fault::NoTable | Fault::Config | Fault::Other);
-        if is_unfit && results.len() == dialect.begin.len() {
+        if is_unfit && results.len() == statement.begin.len() {
             tracing::info!(%failure, "this session's writes take two round trips from now on");
             let _ = context.lacks_single_statement.set(());
             return Ok(None);
@@ -62,7 +62,7 @@ pub(crate) async fn try_commit(
         return Err(commit_error(failure, results.len() + 1 >= script.len()));
     }
     pooled.release().await;
-    let before = results.get(dialect.begin.len()).and_then(|result| result.rows.first());
+    let before = results.get(statement.begin.len()).and_then(|result| result.rows.first());
     let Some(before) = before else { return Ok(None) };
     let number = |column| before.number(column).map_err(|failure| commit_error(failure, true));
     let (revision, position) = (number(0)? + 1, number(1)?);
