@@ -28,12 +28,15 @@ pub struct Watch {
     pub scope: Scope,
     /// A hint that someone is blocked until a change arrives, so a store that polls should hurry.
     pub urgent: bool,
+    /// A hint for an urgent watch of a lock's ticket: how many tickets are ahead of that one in its
+    /// queue. They usually leave first, so a store that polls need not hurry until they have.
+    pub tickets_ahead: usize,
 }
 
 impl Watch {
     /// A watch that is not urgent.
     pub fn new(key: Key, scope: Scope) -> Self {
-        Self { key, scope, urgent: false }
+        Self { key, scope, urgent: false, tickets_ahead: 0 }
     }
 
     /// Whether changes to `key` belong to this watch.

@@ -120,7 +120,7 @@ async fn await_removal(manager: Arc<SessionManager>, lock: Key, ticket: Key) -> 
     sleep(WATCH_DELAY).await;
     let (lock, tickets) = (&lock, slice::from_ref(&ticket));
     let watch = |attempt: Attempt| async move {
-        queue::await_any_removal(&attempt, lock, tickets, false).await
+        queue::await_any_removal(&attempt, lock, tickets, None).await
     };
     while !manager.retry_forever(watch).await? {
         sleep(REWATCH_PAUSE).await;

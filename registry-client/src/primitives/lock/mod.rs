@@ -93,7 +93,7 @@ impl Client {
 /// A ticket's position in its queue.
 enum QueuePosition {
     Holds,
-    Behind(Vec<Key>),
+    Behind { blockers: Vec<Key>, tickets_ahead: usize },
     Gone,
 }
 
@@ -232,10 +232,10 @@ impl Lock {
                 Ok(QueuePosition::Gone) => break,
                 _ if !queued.lease().is_live() => break,
                 Ok(QueuePosition::Holds) => return Ok(true),
-                Ok(QueuePosition::Behind(blockers)) => {
+                Ok(QueuePosition::Behind { blockers, tickets_ahead }) => {
                     let Some(found_taken) = found_taken else { return Ok(false) };
                     let _ = found_taken.set(());
-                    queue::await_any_removal(attempt, lock, &blockers, true).await
+                    queue::await_any_removal(attempt, lock, &blockers, Some(tickets_ahead)).await
                 }
                 Err(error) => Err(error),
             };
@@ -264,7 +264,10 @@ impl Lock {
             queue::check_permits(ahead, permits)?;
         }
         let blockers = queue::blockers(ahead, self.kind, self.permits.map_or(1, NonZeroUsize::get));
-        Ok(blockers.map_or(QueuePosition::Holds, QueuePosition::Behind))
+        let Some(blockers) = blockers else { return Ok(QueuePosition::Holds) };
+        let tickets_ahead =
+            ahead.iter().take_while(|it| Some(&it.ticket) != blockers.last()).count();
+        Ok(QueuePosition::Behind { blockers, tickets_ahead })
     }
 
     /// The count in a semaphore's tickets. Counts too large for a ticket are all taken as equal.

@@ -78,19 +78,21 @@ pub(super) fn check_permits(ahead: &[Contender], permits: NonZeroU32) -> Result<
     }
 }
 
-/// Returns true once one of `tickets` is removed, or false if the watch ends first.
+/// Returns true once one of `tickets` is removed, or false if the watch ends first. A waiter gives
+/// the number of tickets that are ahead of those.
 pub(super) async fn await_any_removal(
     attempt: &Attempt,
     lock: &Key,
     tickets: &[Key],
-    urgent: bool,
+    tickets_ahead: Option<usize>,
 ) -> Result<bool> {
     // Watching a single ticket keeps a release from waking every waiter in the queue.
     let mut watch = match tickets {
         [ticket] => Watch::new(ticket.clone(), Scope::Key),
         _ => Watch::new(lock.clone(), Scope::Descendants),
     };
-    watch.urgent = urgent;
+    watch.urgent = tickets_ahead.is_some();
+    watch.tickets_ahead = tickets_ahead.unwrap_or_default();
     let (snapshot, mut stream) = attempt.watch(&watch).await?;
     if !tickets.iter().all(|ticket| snapshot.contains_key(ticket)) {
         return Ok(true);
