@@ -1,10 +1,10 @@
 //! PostgreSQL's SQL. No setting outlives its transaction, since the connection may be a pooler's.
 
-use rollkeep_jdbc::{Check, Dialect, SingleStatement, WakeUpMode};
+use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-const COMMIT_DURABLY: &str = "SET LOCAL synchronous_commit = on";
-const LIMIT_LOCK_WAITS: &str = "SET LOCAL lock_timeout = '5s'";
+pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+pub(crate) const COMMIT_DURABLY: &str = "SET LOCAL synchronous_commit = on";
+pub(crate) const LIMIT_LOCK_WAITS: &str = "SET LOCAL lock_timeout = '5s'";
 
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
@@ -40,12 +40,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "FOR UPDATE",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    single_statement: Some(SingleStatement {
-        // The server gets the whole transaction in one message, and commits before it sends its
-        // short answer. So it never waits for the client while it holds a lock.
-        begin: &[BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS],
-        build: crate::single_statement::call,
-    }),
+    single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: Some("NOTIFY {p}changes, '{h}'"),
     doorbell: None,
     missing_hints_advice: "behind a pooler in transaction mode, set listen-url to reach the server \

@@ -1,9 +1,18 @@
 //! Builds the call of the function in `schema.sql` that applies one write. The server caches the
 //! function's plans.
 
-use rollkeep_jdbc::{KeyCheck, SingleWrite};
+use rollkeep_jdbc::{KeyCheck, SingleStatement, SingleWrite};
 
-pub(crate) fn call(write: &SingleWrite) -> String {
+use crate::dialect::{BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS};
+
+pub(crate) const SINGLE_STATEMENT: SingleStatement = SingleStatement {
+    // The server gets the whole transaction in one message, and commits before it sends its short
+    // answer. So it never waits for the client while it holds a lock.
+    begin: &[BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS],
+    build: call,
+};
+
+fn call(write: &SingleWrite) -> String {
     let SingleWrite { session, commit_id, key, is_ephemeral, width, hint, trim_step, .. } = write;
     let value = write.value.as_deref().unwrap_or("NULL");
     let (from, to) = write.empty_range.as_ref().map_or(("NULL", "NULL"), |(from, to)| (from, to));
