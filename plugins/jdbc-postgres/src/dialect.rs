@@ -41,7 +41,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
     single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
-    announce: Some("NOTIFY {p}changes, '{h}'"),
+    announce: Some(crate::announce::ANNOUNCE),
     doorbell: None,
     missing_hints_advice: "behind a pooler in transaction mode, set listen-url to reach the server \
                   directly, or wake-up to poll",

@@ -2,6 +2,7 @@
 //!
 //! Linking this crate adds the `jdbc-postgres` type and `postgres://` URLs.
 
+mod announce;
 mod database;
 mod dialect;
 mod listener;

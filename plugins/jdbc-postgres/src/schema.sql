@@ -136,8 +136,18 @@ BEGIN
     VALUES (_position + _width, _key, _value, _revision + 1, _created, _owner, _commit, _session, _now);
     UPDATE {t}meta SET revision = _revision + 1, log_position = _position + _width, commit_id = _commit
     WHERE id = 1;
-    PERFORM pg_notify('{p}changes',
-        CASE WHEN _position / _milestone = (_position + _width) / _milestone THEN _hint ELSE '*' END);
+    IF _position / _milestone <> (_position + _width) / _milestone THEN
+        _hint := '*';
+    END IF;
+    PERFORM pg_notify('{p}changes', hint) FROM (SELECT _hint::text) AS given (hint)
+    WHERE CASE
+        WHEN hint = '*' OR cardinality(string_to_array(hint, ' ')) > 128 THEN true
+        WHEN (SELECT max(id) FROM {t}client_heartbeat) >= 70368744177664 THEN true
+        ELSE EXISTS (
+            SELECT FROM unnest(string_to_array(hint, ' ')) AS digest
+            WHERE NOT pg_try_advisory_xact_lock(
+                hashtext('{p}changes'), ('x' || lpad(digest, 8, '0'))::bit(32)::integer))
+        END;
     RETURN NEXT;
 END $$;
 
