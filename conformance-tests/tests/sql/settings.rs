@@ -58,6 +58,10 @@ fn a_wrong_one_is_named() -> Result<()> {
     is_failure(switching.resolve(), ErrorKind::Config, "connection-init-sql")?;
     switching.set("current-schema", "public").resolve()?;
     config_with(init_sql, "SELECT 1").resolve()?;
+    for sql in ["USE other", "use`other`", "SELECT 1;use\"other\""] {
+        let switching = config(format!("{mysql}/db")).set(init_sql, sql);
+        is_failure(switching.resolve(), ErrorKind::Config, "connection-init-sql")?;
+    }
     let with_catalog = |name| config(format!("{mysql}/db")).set("hikari-config.catalog", name);
     is_failure(with_catalog("other").resolve(), ErrorKind::Config, "the URL's database")?;
     with_catalog("db").resolve()?;

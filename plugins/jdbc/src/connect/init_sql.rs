@@ -8,7 +8,9 @@ use crate::{connect::address::Protocol, settings::INIT_SQL};
 pub fn refuse_switching_sql(settings: &Settings, protocol: Protocol) -> Result<()> {
     let sql = settings.text(&INIT_SQL).unwrap_or_default().to_ascii_lowercase();
     let switches = |statement: &str| {
-        let words: Vec<&str> = statement.split_whitespace().collect();
+        // A quoted name needs no space before it.
+        let words = statement.split(|c: char| c.is_whitespace() || "`\"'".contains(c));
+        let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
         statement.contains("search_path")
             || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
             || (protocol == Protocol::Postgres && sets_role(statement))
