@@ -27,7 +27,7 @@ fn identified(site: &Site, password: &str) -> String {
 }
 
 /// Makes an account with the database's name, which may only read and write rows.
-async fn create_account(site: &Site) -> Result<&str> {
+pub async fn create_account(site: &Site) -> Result<&str> {
     let (name, rights) = (&site.database, "GRANT SELECT, INSERT, UPDATE, DELETE");
     let grant = match site.is_postgres() {
         true => format!(
@@ -40,10 +40,14 @@ async fn create_account(site: &Site) -> Result<&str> {
     Ok(name)
 }
 
-async fn run_setup_sql(site: &Site) -> Result<()> {
+pub async fn run_setup_sql(site: &Site) -> Result<()> {
     let resolved = site.config().resolve()?;
     let script = resolved.plugin().setup_sql(resolved.settings())?.context("no set-up SQL")?;
-    site.sql(&script).await.map(drop)
+    let Err(error) = site.sql(&script).await else { return Ok(()) };
+    // Before 8.0.29, MySQL has no `IF NOT EXISTS` for procedures.
+    let is_old = async || anyhow::Ok(site.number("SELECT 1 /*!80029 - 1 */").await? == 1);
+    let exists = error.root_cause().to_string().contains("write_1 already exists");
+    if exists && site.server.kind() == Kind::MySql && is_old().await? { Ok(()) } else { Err(error) }
 }
 
 async fn an_account_without_ddl_rights_works_on_tables_made_for_it(kind: Kind) -> Result<()> {

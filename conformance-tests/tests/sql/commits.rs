@@ -101,8 +101,6 @@ async fn an_unreplicated_write_is_not_acknowledged(kind: Kind) -> Result<()> {
     let write = async {
         until("a heartbeat that waits for the standby", async || Ok(count.get() > 0)).await?;
         for (client, size) in clients.iter().zip(VALUE_SIZES) {
-            // A connection that has just answered is trusted with the write in one round trip.
-            client.get("/key").await?;
             is_failure(
                 client.put("/key", vec![7; size]).await,
                 ErrorKind::OutcomeUnknown,
@@ -149,7 +147,6 @@ async fn a_warning_before_the_commit_is_harmless(kind: Kind) -> Result<()> {
     )
     .await?;
     for size in VALUE_SIZES {
-        client.get("/key").await?;
         client.put("/key", vec![7; size]).await?;
     }
     Ok(bare.heartbeat().await?)

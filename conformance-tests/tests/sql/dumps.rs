@@ -1,18 +1,23 @@
-//! MySQL accounts that may create only tables, and dumps that another account restores.
+//! MySQL accounts that may create only tables, dumps, and scripts for the `mysql` client.
 
-use std::{fs::File, process::Command};
+use std::{
+    fs::{self, File},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 use rollkeep::Client;
 use rollkeep_test_servers::{Kind, Need, PASSWORD, Trial, USER, find_program};
 
-use crate::{MARIADB, MYSQLS, checks::works, site::Site};
+use crate::{MARIADB, MYSQLS, checks::works, routines::has_routine, site::Site};
 
 pub fn tests() -> Vec<Trial> {
     crate::tests![
         set_up_needs_only_the_right_to_create_tables: MYSQLS,
         another_account_can_restore_a_dump: MARIADB [Need::program("mariadb-dump")],
-        set_up_makes_nothing_that_names_its_account: MYSQLS,
+        a_dump_with_routines_can_be_restored: MARIADB [Need::program("mariadb-dump")],
+        the_printed_sql_can_be_piped_into_the_client: MYSQLS [Need::program("mariadb")],
+        set_up_makes_nothing_that_names_its_account_in_a_dump: MYSQLS,
     ]
 }
 
@@ -52,13 +57,44 @@ async fn another_account_can_restore_a_dump(kind: Kind) -> Result<()> {
     sandbox.run(tool(&target, "mariadb", user)?.stdin(File::open(dump)?))?;
     let config = target.config().set("user", user);
     ensure!(Client::connect(config.clone()).await?.exists("/kept").await?);
+    ensure!(has_routine(&target).await?, "the procedure that the dump left out was not added");
     works(config).await
 }
 
-async fn set_up_makes_nothing_that_names_its_account(kind: Kind) -> Result<()> {
+async fn a_dump_with_routines_can_be_restored(kind: Kind) -> Result<()> {
+    let (source, target) = (Site::new(kind).await?, Site::new(kind).await?);
+    source.client().await?.close().await?;
+    let sandbox = source.server.setup().sandbox();
+    let dump = sandbox.path(&format!("{}.sql", source.database));
+    let mut dumper = tool(&source, "mariadb-dump", USER)?;
+    sandbox.run(dumper.args(["--routines", "--result-file"]).arg(&dump))?;
+    sandbox.run(tool(&target, "mariadb", USER)?.stdin(File::open(dump)?))?;
+    ensure!(has_routine(&target).await?);
+    works(target.config()).await
+}
+
+async fn the_printed_sql_can_be_piped_into_the_client(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let resolved = site.config().resolve()?;
+    let sandbox = site.server.setup().sandbox();
+    let script = sandbox.path(&format!("{}.sql", site.database));
+    fs::write(&script, resolved.plugin().setup_sql(resolved.settings())?.unwrap_or_default())?;
+    let mut client = tool(&site, "mariadb", USER)?;
+    client.arg("--init-command=SET sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES'");
+    sandbox.run(client.stdin(File::open(script)?))?;
+
+    let query = "SELECT sql_mode, security_type FROM information_schema.routines \
+                 WHERE routine_schema = DATABASE()";
+    let routines = site.sql(query).await?;
+    ensure!(routines == [["STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION", "INVOKER"]], "{routines:?}");
+    works(site.config().set("initialize-schema", "false")).await
+}
+
+/// A dump has routines only on request.
+async fn set_up_makes_nothing_that_names_its_account_in_a_dump(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     site.client().await?.close().await?;
-    for (list, column) in [("views", "table"), ("routines", "routine"), ("triggers", "trigger")] {
+    for (list, column) in [("views", "table"), ("triggers", "trigger")] {
         let query = format!(
             "SELECT definer FROM information_schema.{list} WHERE {column}_schema = DATABASE()"
         );

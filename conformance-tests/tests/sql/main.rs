@@ -13,6 +13,7 @@ mod log;
 mod logins;
 mod outages;
 mod pooler;
+mod routines;
 mod settings;
 mod sharing;
 mod single_statement;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
         outages::tests(),
         pooler::tests(),
         expiry::tests(),
+        routines::tests(),
         settings::tests(),
         sharing::tests(),
         single_statement::tests(),

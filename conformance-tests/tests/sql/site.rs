@@ -21,15 +21,19 @@ impl Site {
         if kind == Kind::Sqlite {
             return Self::on(Setup::new(kind)?);
         }
-        let mut site = Self { server: shared(kind)?, database: DATABASE.to_owned() };
+        Self { server: shared(kind)?, database: DATABASE.to_owned() }.in_new_database().await
+    }
+
+    /// An empty database on the same server.
+    pub async fn in_new_database(mut self) -> Result<Self> {
         let name = format!("site{}", fastrand::u64(..));
-        site.sql(&match kind {
+        self.sql(&match self.server.kind() {
             Kind::Postgres => format!("CREATE DATABASE {name} OWNER {USER}"),
             _ => format!("CREATE DATABASE {name}; GRANT ALL ON {name}.* TO {USER}"),
         })
         .await?;
-        site.database = name;
-        Ok(site)
+        self.database = name;
+        Ok(self)
     }
 
     /// The database of a server that the test has to itself.

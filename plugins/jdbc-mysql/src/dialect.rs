@@ -4,11 +4,23 @@ use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 
 use crate::doorbell::DOORBELL;
 
+pub(crate) const SQL_MODE: &str = "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'";
+
+/// Each variable is a number on some servers and a word on others. Aurora's readers set only the
+/// second.
+macro_rules! is_read_only {
+    () => {
+        "CAST(@@global.read_only AS BINARY) NOT IN ('0', 'OFF') \
+         OR CAST(@@global.innodb_read_only AS BINARY) NOT IN ('0', 'OFF')"
+    };
+}
+pub(crate) use is_read_only;
+
 /// The session variables that the engine relies on, whatever the server's defaults are.
 pub(crate) const SESSION_VARIABLES: [(&str, &str); 9] = [
     ("autocommit", "1"),
     ("completion_type", "0"),
-    ("sql_mode", "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"),
+    ("sql_mode", SQL_MODE),
     ("sql_safe_updates", "0"),
     ("sql_big_selects", "1"),
     ("sql_select_limit", "18446744073709551615"),
@@ -69,11 +81,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     bytes_output: ("", ""),
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
     uptime: Some("SHOW GLOBAL STATUS LIKE 'Uptime'"),
-    // Each is a number on some servers and a word on others. Aurora's readers set only the second.
-    read_only: Some(
-        "SELECT 1 FROM DUAL WHERE CAST(@@global.read_only AS BINARY) NOT IN ('0', 'OFF') \
-           OR CAST(@@global.innodb_read_only AS BINARY) NOT IN ('0', 'OFF')",
-    ),
+    read_only: Some(concat!("SELECT 1 FROM DUAL WHERE ", is_read_only!())),
     read_only_has_exceptions: true,
     has_accounts: true,
     prelude: &[],
@@ -83,7 +91,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "FOR UPDATE",
     on_conflict: "ON DUPLICATE KEY UPDATE",
     inserted: ("VALUES(", ")"),
-    single_statement: None,
+    single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: None,
     doorbell: Some(DOORBELL),
     missing_hints_advice: "every client must set wake-up to signal and use the same account, and at most \

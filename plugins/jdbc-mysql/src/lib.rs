@@ -9,6 +9,8 @@ mod doorbell;
 mod listener;
 #[cfg(feature = "sqlx-09")]
 mod pool;
+mod routine;
+mod single_statement;
 mod wire;
 
 #[cfg(feature = "sqlx-09")]

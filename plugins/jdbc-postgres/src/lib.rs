@@ -9,6 +9,7 @@ mod listener;
 mod pgpass;
 #[cfg(feature = "sqlx-09")]
 mod pool;
+mod routine;
 mod search_path;
 mod single_statement;
 mod standby;

@@ -1,15 +1,21 @@
-//! Builds the call of the function in `schema.sql` that applies one write. The server caches the
+//! Builds the call of the function in `routine.sql` that applies one write. The server caches the
 //! function's plans.
 
 use rollkeep_jdbc::{KeyCheck, SingleStatement, SingleWrite};
 
-use crate::dialect::{BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS};
+use crate::{
+    dialect::{BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS},
+    routine::ROUTINE,
+};
 
 pub(crate) const SINGLE_STATEMENT: SingleStatement = SingleStatement {
     // The server gets the whole transaction in one message, and commits before it sends its short
     // answer. So it never waits for the client while it holds a lock.
     begin: &[BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS],
-    build: call,
+    build: |write| vec![call(write)],
+    end: &["COMMIT"],
+    probe: Some("SELECT 1"),
+    routine: Some(ROUTINE),
 };
 
 fn call(write: &SingleWrite) -> String {
@@ -20,13 +26,7 @@ fn call(write: &SingleWrite) -> String {
         write.checks.iter().map(|(key, check)| item(key, *check)).collect::<Vec<_>>().join(",")
     };
     let keys = list(|key, _| key.to_owned());
-    let checks = list(|_, check| match check {
-        KeyCheck::Exists => "exists".to_owned(),
-        KeyCheck::Absent => "absent".to_owned(),
-        KeyCheck::Version(revision) => revision.to_string(),
-        KeyCheck::Owned => "owned".to_owned(),
-        KeyCheck::Unowned => "unowned".to_owned(),
-    });
+    let checks = list(|_, check| check.to_string());
     format!(
         "SELECT * FROM {{t}}write({{v}}, {session}, {commit_id}, {key}, {value}, {is_ephemeral}, \
            ARRAY[{keys}]::bytea[], '{{{checks}}}', {from}, {to}, {width}, '{hint}', {trim_step})"

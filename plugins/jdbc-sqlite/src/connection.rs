@@ -8,7 +8,11 @@ use rollkeep_jdbc::{Connection, Failure, Fault, SqlxConnection, StatementResult}
 use sqlx::sqlite::SqliteConnectOptions;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{dialect::BEGIN, files::Files, wire::SqliteWire};
+use crate::{
+    dialect::{BEGIN, COMMIT},
+    files::Files,
+    wire::SqliteWire,
+};
 
 /// How long a script waits for the write lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -134,7 +138,9 @@ impl Connection for FileConnection {
         results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
         let begins = script.first().is_some_and(|first| first == BEGIN);
-        let only_reads = begins || script.iter().all(|statement| statement.starts_with("SELECT"));
+        let stays_open = begins && script.last().is_some_and(|last| last != COMMIT);
+        let only_reads =
+            stays_open || script.iter().all(|statement| statement.starts_with("SELECT"));
         if begins && self.turn.is_over() {
             sleep(REST).await;
         }
@@ -151,7 +157,8 @@ impl Connection for FileConnection {
             let pause = if begins { fastrand::u64(1..=6) } else { 1 };
             sleep(Duration::from_millis(pause)).await;
         };
-        if std::mem::replace(&mut self.is_writing, begins) {
+        let was_writing = std::mem::replace(&mut self.is_writing, stays_open);
+        if was_writing || (begins && !stays_open) {
             self.turn.extend();
         }
         // A write counts only if the files that it went to are still in place.

@@ -6,6 +6,7 @@ use rollkeep_jdbc::{Dialect, WakeUpMode};
 
 /// Takes the file's one write lock, which stands in for the lock on the revision row.
 pub(crate) const BEGIN: &str = "BEGIN IMMEDIATE";
+pub(crate) const COMMIT: &str = "COMMIT";
 
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
@@ -25,7 +26,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_update: "",
     on_conflict: "ON CONFLICT (data_key) DO UPDATE SET",
     inserted: ("excluded.", ""),
-    single_statement: None,
+    single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: None,
     doorbell: None,
     missing_hints_advice: "",

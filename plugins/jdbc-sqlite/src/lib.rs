@@ -7,6 +7,7 @@ mod database;
 mod dialect;
 mod files;
 mod location;
+mod single_statement;
 mod wire;
 
 rollkeep_api::link_plugin!(rollkeep_jdbc::SqlPlugin(database::Sqlite));

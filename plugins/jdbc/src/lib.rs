@@ -50,5 +50,5 @@ pub use liveness::former_location::{Location, LocationPair};
 pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
 pub use sql::{
     dialect::{Check, Dialect, Doorbell, WakeUpMode},
-    single_write::{KeyCheck, SingleStatement, SingleWrite},
+    single_write::{KeyCheck, Routine, SingleStatement, SingleWrite},
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rollkeep_api::{
-    Error, ErrorKind, Origin, Plugin, Registry, Result, Setting, Settings, StoreUrl, async_trait,
+    Error, ErrorKind, Plugin, Registry, Result, Setting, Settings, StoreUrl, async_trait,
     link_plugin,
 };
 
@@ -40,12 +40,8 @@ pub trait Driver: Send + Sync + 'static {
     }
 
     /// Checks what [`database`](Self::database) does not, adds warnings, and records where the
-    /// data is. By default that is the file that a URL names.
-    fn prepare(&self, settings: &mut Settings) -> Result<()> {
-        if !Self::SCHEMES.is_empty() {
-            let file = self.database(settings)?.hosts().join(",");
-            settings.set(&Setting::EFFECTIVE_DATABASE, file, Origin::Url);
-        }
+    /// data is.
+    fn prepare(&self, _settings: &mut Settings) -> Result<()> {
         Ok(())
     }
 
@@ -100,7 +96,9 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
 
     fn setup_sql(&self, settings: &Settings) -> Result<Option<String>> {
         let prefix = Options::read(settings, D::DIALECT)?.prefix;
-        Ok(Some(TableNames::new(D::schema_in_use(settings)?, prefix).fill(D::DIALECT.schema)))
+        let mut script = vec![D::DIALECT.schema.to_owned()];
+        script.extend(D::DIALECT.routine().map(|routine| (routine.create)()));
+        Ok(Some(TableNames::new(D::schema_in_use(settings)?, prefix).fill(&script.join("\n"))))
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {

@@ -5,4 +5,5 @@ pub(crate) mod former_location;
 pub(crate) mod heartbeat;
 pub(crate) mod opening;
 pub(crate) mod restore;
+pub(crate) mod routine;
 pub(crate) mod setup;

@@ -9,6 +9,7 @@ use crate::{
         rows::exactly,
     },
     context::session_context::SessionContext,
+    liveness::routine,
     sql::schema::{self, TableNames},
 };
 
@@ -24,8 +25,8 @@ pub(crate) enum Content {
     Empty,
 }
 
-/// Checks that the database and its tables can be used, and creates the tables if they are missing.
-/// Returns the connection that it opened.
+/// Checks that the database and its tables can be used, and creates what is missing. Returns the
+/// connection that it opened.
 pub(crate) async fn ensure(context: &SessionContext) -> Result<HostConnection> {
     let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
     let mut found = version(context, &mut connection).await?;
@@ -43,7 +44,7 @@ pub(crate) async fn ensure(context: &SessionContext) -> Result<HostConnection> {
         None if context.options.initialize_schema => create(context, &mut connection).await?,
         None => return Err(missing(context, ErrorKind::Config, "initialize-schema is off")),
     }
-    Ok(connection)
+    Ok(routine::ensure(context, connection).await?)
 }
 
 pub(crate) async fn create(

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use crate::sql::single_write::SingleStatement;
+use crate::sql::single_write::{Routine, SingleStatement};
 
 /// The SQL of one kind of database. `{t}` stands for the tables' schema and prefix, and `{p}` for
 /// the prefix alone.
@@ -47,8 +47,7 @@ pub struct Dialect {
     pub on_conflict: &'static str,
     /// The text before and after a column's name in that clause, for the value being inserted.
     pub inserted: (&'static str, &'static str),
-    /// Builds one statement that checks and applies a single write. It is used where the server
-    /// caches the statement's plans.
+    /// Checks and applies a single write in one round trip.
     pub single_statement: Option<SingleStatement>,
     /// A statement that sends the hint `{h}` to listeners when its transaction commits.
     pub announce: Option<&'static str>,
@@ -90,6 +89,13 @@ pub enum WakeUpMode {
     Listen,
     /// By polling, at least this often.
     Poll(Duration),
+}
+
+impl Dialect {
+    /// The routine that [`Self::single_statement`] calls.
+    pub(crate) fn routine(&self) -> Option<Routine> {
+        self.single_statement?.routine
+    }
 }
 
 pub(crate) fn surround((before, after): (&str, &str), inside: impl Display) -> String {

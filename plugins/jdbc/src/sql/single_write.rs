@@ -1,4 +1,6 @@
-//! A commit with one write, in the form from which a dialect builds a single statement.
+//! A commit with one write, and how a dialect applies it in one round trip.
+
+use std::fmt;
 
 /// A commit with one write, for a dialect to turn into SQL. Keys and values are SQL literals.
 ///
@@ -46,11 +48,47 @@ pub enum KeyCheck {
     Unowned,
 }
 
-/// How a dialect applies a [`SingleWrite`].
+/// The form that the stored routines take: a word, or the revision.
+impl fmt::Display for KeyCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exists => f.write_str("exists"),
+            Self::Absent => f.write_str("absent"),
+            Self::Version(revision) => revision.fmt(f),
+            Self::Owned => f.write_str("owned"),
+            Self::Unowned => f.write_str("unowned"),
+        }
+    }
+}
+
+/// How a dialect applies a [`SingleWrite`], in one script.
 #[derive(Debug, Clone, Copy)]
 pub struct SingleStatement {
     /// The statements that begin its transaction.
     pub begin: &'static [&'static str],
-    /// Builds the statement.
-    pub build: fn(&SingleWrite) -> String,
+    /// Builds the statements that check and write. The first gives the row. Each gives one result
+    /// before the commit starts, so a failure with fewer results means that nothing was committed.
+    pub build: fn(&SingleWrite) -> Vec<String>,
+    /// The statements that commit, unless those from [`Self::build`] do.
+    pub end: &'static [&'static str],
+    /// A cheap query that shows that a connection works. `None` if one cannot break unnoticed.
+    pub probe: Option<&'static str>,
+    /// The stored routine that the statements call.
+    pub routine: Option<Routine>,
+}
+
+/// A stored routine. A store may lack it, or have the one of an earlier or a later release.
+#[derive(Debug, Clone, Copy)]
+pub struct Routine {
+    /// A query that gives 1 if the store has this release's routine or a later one, 0 if it has an
+    /// earlier one, and no row if it has none.
+    pub find: &'static str,
+    /// A query about the account's rights.
+    pub rights: &'static str,
+    /// Whether a row of [`Self::rights`] with this first column lets the account run
+    /// [`Self::create`].
+    pub allows_creating: fn(&str) -> bool,
+    /// A script that adds the routine or replaces an earlier one, and leaves any other as it is. It
+    /// is safe when several clients run it at once.
+    pub create: fn() -> String,
 }

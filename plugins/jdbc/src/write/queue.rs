@@ -56,9 +56,8 @@ pub(crate) async fn run(context: Arc<SessionContext>, mut queue: mpsc::Receiver<
 /// the requests whose caller has stopped waiting before their conditions were checked.
 async fn write(context: &SessionContext, requests: &mut Vec<QueuedCommit>) -> Result<Vec<Outcome>> {
     context.ensure_live()?;
-    if let [request] = &requests[..]
-        && !request.reply.is_closed()
-        && let Some(outcome) = single_statement::try_commit(context, &request.commit).await?
+    if let [QueuedCommit { commit, reply }] = &mut requests[..]
+        && let Some(outcome) = single_statement::try_commit(context, commit, reply.closed()).await?
     {
         return Ok(vec![outcome]);
     }

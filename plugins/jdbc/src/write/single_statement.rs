@@ -10,24 +10,28 @@ use rollkeep_api::{Commit, Condition, Key, Outcome, Result, Version, Write};
 
 use crate::{
     changes::log,
-    connect::failure::Fault,
+    connect::{
+        failure::{Failure, Fault},
+        pool::{Freshness, Pool, PooledConnection},
+    },
     context::{session_context::SessionContext, signals::Hint},
     sql::single_write::{KeyCheck, SingleWrite},
-    write::transaction::{after_commit, commit_error, end_of, random_id, roll_back},
+    write::transaction::{after_commit, commit_error, owned, random_id, roll_back},
 };
 
-/// A write that is sent on a dead connection has an unknown outcome, while the read that starts a
-/// normal transaction can be sent again. So a single statement is sent only on a connection that
-/// has responded this recently.
+/// A write that is sent on a dead connection has an unknown outcome, while a query can be sent
+/// again. So a connection that has not responded this recently must first answer a query.
 const FRESH: Duration = Duration::from_millis(100);
 /// The largest value that is sent this way. If a check fails, the value has to be sent a second
 /// time.
 const MOST_VALUE_BYTES: usize = 4096;
 
-/// Returns `None` if the commit was not applied, and needs a normal transaction.
+/// Returns `None` if the commit was not applied: it needs a normal transaction, or `abandoned`
+/// completed before it was sent.
 pub(crate) async fn try_commit(
     context: &SessionContext,
     commit: &Commit,
+    abandoned: impl Future<Output = ()>,
 ) -> Result<Option<Outcome>> {
     let SessionContext { dialect, names, pool, .. } = context;
     let (Some(statement), [write]) = (dialect.single_statement, &commit.writes[..]) else {
@@ -37,13 +41,17 @@ pub(crate) async fn try_commit(
     if is_large || context.lacks_single_statement.get().is_some() {
         return Ok(None);
     }
-    let Some(pooled) = pool.acquire_fresh(FRESH) else { return Ok(None) };
-    let mut pooled = pooled.for_write();
+    let mut pooled = tokio::select! {
+        biased;
+        () = abandoned => return Ok(None),
+        pooled = working_connection(pool, statement.probe) => pooled?,
+    };
     let hint = Hint::about([write.key()]);
     let single = describe(context, &commit.conditions, write, &hint);
-    let mut script: Vec<String> = statement.begin.iter().map(|&it| it.to_owned()).collect();
-    script.push(names.fill(&(statement.build)(&single)));
-    script.extend(end_of(dialect, "COMMIT"));
+    let mut script = owned(statement.begin);
+    script.extend((statement.build)(&single).iter().map(|sql| names.fill(sql)));
+    let results_before_commit = script.len();
+    script.extend(owned(statement.end));
 
     let mut results = Vec::new();
     if let Err(failure) = pool.commit(&mut pooled.connection, &script, &mut results).await {
@@ -59,7 +67,7 @@ pub(crate) async fn try_commit(
         if failure.fault == Fault::Busy {
             roll_back(context, pooled).await;
         }
-        return Err(commit_error(failure, results.len() + 1 >= script.len()));
+        return Err(commit_error(failure, results.len() >= results_before_commit));
     }
     pooled.release().await;
     let before = results.get(statement.begin.len()).and_then(|result| result.rows.first());
@@ -69,6 +77,20 @@ pub(crate) async fn try_commit(
     let crossed = log::crosses_trim_step(position, position + single.width);
     after_commit(context, revision, if crossed { &Hint::Anywhere } else { &hint }, crossed);
     Ok(Some(Outcome::Committed(Version::new(revision.cast_unsigned()))))
+}
+
+async fn working_connection<'a>(
+    pool: &'a Pool,
+    probe: Option<&str>,
+) -> Result<PooledConnection<'a>, Failure> {
+    if let Some(pooled) = pool.acquire_fresh(FRESH) {
+        return Ok(pooled.for_write());
+    }
+    let mut pooled = pool.acquire().await?.for_write();
+    if let Some(probe) = probe {
+        pool.run_repeatable(&mut pooled.connection, owned(&[probe]), Freshness::Any).await?;
+    }
+    Ok(pooled)
 }
 
 fn describe(

@@ -132,7 +132,7 @@ pub(crate) async fn roll_back(context: &SessionContext, mut pooled: PooledConnec
 }
 
 /// The statements that end a transaction with `COMMIT` or `ROLLBACK`.
-pub(crate) fn end_of(dialect: &Dialect, how: &str) -> Vec<String> {
+fn end_of(dialect: &Dialect, how: &str) -> Vec<String> {
     owned(&[dialect.before_end, &[how]].concat())
 }
 
@@ -170,7 +170,7 @@ pub(crate) fn commit_error(failure: Failure, reached_commit: bool) -> Error {
         .with_source(failure.to_string())
 }
 
-fn owned(statements: &[&str]) -> Vec<String> {
+pub(crate) fn owned(statements: &[&str]) -> Vec<String> {
     statements.iter().map(|&statement| statement.to_owned()).collect()
 }
 
