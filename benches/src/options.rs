@@ -23,6 +23,9 @@ pub struct Options {
     /// Where the JSON, the tables and the charts go
     #[arg(long, default_value = "target/bench")]
     pub out: PathBuf,
+    /// The last release's build of this program, which `speed` compares with on the SQL stores
+    #[arg(long)]
+    pub released: Option<PathBuf>,
     /// Only check that everything runs: the figures mean nothing
     #[arg(long)]
     pub smoke: bool,

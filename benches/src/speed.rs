@@ -20,7 +20,9 @@ use crate::{
 
 /// What the others are compared with.
 pub const BASELINE: &str = "Curator on zookeeper";
+const RELEASED: &str = "last release";
 const PLAIN: &[Workload] = &[Workload::Get, Workload::Put, Workload::Writers, Workload::Sessions];
+const WRITES: &[Workload] = &[Workload::Put, Workload::Writers, Workload::Sessions, Workload::Lock];
 const LOCKS: &[Workload] = &[Workload::Lock, Workload::HandOff8, Workload::HandOff80];
 
 #[derive(Serialize)]
@@ -34,6 +36,8 @@ pub struct Row {
     highest: f64,
     p99_ms: f64,
     times_curator: Option<f64>,
+    /// How many times as fast as the last release on the same store.
+    speed_against_release: Option<f64>,
     rounds: Vec<f64>,
 }
 
@@ -49,6 +53,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let (servers, sandbox) = (stores::start_all(options)?, Sandbox::new()?);
     let mut subjects = Vec::new();
     for server in &servers {
+        subjects.extend(released_on(server, options).await?);
         subjects.extend(subjects_on(server, &sandbox).await?);
     }
     let mut samples = BTreeMap::<(Workload, usize), Vec<Sample>>::new();
@@ -83,14 +88,42 @@ pub async fn run(options: &Options) -> Result<()> {
     for rows in rows.chunk_by_mut(|a, b| a.workload == b.workload) {
         let baseline = rows.iter().find(|row| row.subject == BASELINE).map(|row| row.median);
         rows.iter_mut().for_each(|row| row.times_curator = baseline.map(|it| row.median / it));
+        compare_with_release(rows, &options.stores)?;
     }
     report::write("speed", &rows, options)?;
     chart::draw_all(&rows, &options.out)
 }
 
+/// The rows are those of one workload.
+fn compare_with_release(rows: &mut [Row], stores: &[Kind]) -> Result<()> {
+    for kind in stores {
+        let find = |name| rows.iter().position(|row| row.subject == format!("{name} on {kind}"));
+        let (Some(now), Some(released)) = (find("Rollkeep"), find(RELEASED)) else { continue };
+        let ratio = rows[now].median / rows[released].median;
+        let is_rate = rows[now].workload.parse::<Workload>()?.measures_throughput();
+        rows[now].speed_against_release = Some(if is_rate { ratio } else { ratio.recip() });
+    }
+    Ok(())
+}
+
 /// For how many windows a JVM runs before it counts. Eight of them have much more to compile.
 fn jvm_warm_up(workload: Workload) -> u32 {
     if workload == Workload::Sessions { 75 } else { 6 }
+}
+
+/// The last release creates the tables that Rollkeep is then measured on, as after an upgrade. It is
+/// itself measured on a second set, whose routines no newer client replaces.
+async fn released_on(server: &Server, options: &Options) -> Result<Option<Subject>> {
+    let (kind, url) = (server.kind(), server.url());
+    let is_sql = !matches!(kind, Kind::Etcd | Kind::ZooKeeper);
+    let Some(program) = options.released.as_ref().filter(|_| is_sql) else { return Ok(None) };
+    let at = |url: &str| {
+        let mut command = Command::new(program);
+        command.args(["subject", "rollkeep", url]);
+        Subject::foreign(format!("{RELEASED} on {kind}"), WRITES, command)
+    };
+    at(&url).measure(Workload::Put, "/released", options.window()).await?;
+    Ok(Some(at(&format!("{url}?table-prefix=released_"))))
 }
 
 async fn subjects_on(server: &Server, sandbox: &Sandbox) -> Result<Vec<Subject>> {
@@ -188,6 +221,7 @@ impl Row {
             highest: rounds.iter().copied().fold(0.0, f64::max),
             p99_ms: median(samples.iter().map(|sample| sample.milliseconds(0.99))),
             times_curator: None,
+            speed_against_release: None,
             rounds,
         }
     }

@@ -12,7 +12,7 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 const RUNS: [(&str, &str, &str, &str, usize); 11] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
-    ("speed", "sqlite", "speed", "median", 8 + 4),
+    ("speed", "sqlite", "speed", "median", 8 + 4 + 4),
     ("speed", "zookeeper", "speed", "times_curator", 3 * 8),
     ("speed", "etcd", "speed", "median", 2 * 8),
     ("wake", "mariadb", "wake", "event_ms", 2),
@@ -47,14 +47,21 @@ fn main() -> std::process::ExitCode {
 fn check((part, stores, report, figure, count): (&str, &str, &str, &str, usize)) -> Result<()> {
     let out = tempfile::tempdir()?;
     let mut command = Command::new(PROGRAM);
-    let output =
-        command.args([part, "--smoke", "--store", stores, "--out"]).arg(out.path()).output()?;
+    command.args([part, "--smoke", "--store", stores, "--out"]).arg(out.path());
+    // This build stands in for the last release's, which takes minutes to compile.
+    let has_release = (part, stores) == ("speed", "sqlite");
+    if has_release {
+        command.args(["--released", PROGRAM]);
+    }
+    let output = command.output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let json = std::fs::read(out.path().join(report).with_extension("json"))?;
     let rows: Vec<Value> = serde_json::from_slice(&json)?;
     ensure!(rows.len() == count, "{rows:?}");
     ensure!(rows.iter().all(|row| row[figure].as_f64() > Some(0.0)), "{rows:?}");
     ensure!(rows.iter().all(|row| row["extra_writes_per_s"].as_f64() != Some(0.0)), "{rows:?}");
+    let compared = rows.iter().filter(|row| row["speed_against_release"].as_f64() > Some(0.0));
+    ensure!(compared.count() == if has_release { 4 } else { 0 }, "{rows:?}");
     ensure!(part != "speed" || out.path().join("speed.svg").is_file(), "there is no chart");
     Ok(())
 }
