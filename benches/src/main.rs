@@ -3,6 +3,7 @@
 mod chart;
 mod database;
 mod footprint;
+mod growth;
 mod load;
 mod migration;
 mod node;
@@ -43,6 +44,8 @@ enum Part {
     Wake,
     /// 100,000 keys against 10,000
     Scale,
+    /// Ten times the subscriptions, locks, waiters and members in one process
+    Growth,
     /// What 10, 100 and 1,000 clients cost the database
     Load,
     /// Memory and table sizes
@@ -60,6 +63,8 @@ enum Child {
     Node { role: node::Role, url: String, interval_ms: u64 },
     #[command(hide = true)]
     Rewriter { url: String },
+    #[command(hide = true)]
+    GrowthCase { case: growth::Case, url: String, count: usize },
 }
 
 #[tokio::main]
@@ -71,6 +76,9 @@ async fn main() -> Result<()> {
             return node::serve(role, &url, Duration::from_millis(interval_ms)).await;
         }
         Some(Child::Rewriter { url }) => return footprint::serve_rewrites(&url).await,
+        Some(Child::GrowthCase { case, url, count }) => {
+            return growth::serve(case, &url, count).await;
+        }
         None => {}
     }
     if parts.is_empty() {
@@ -82,6 +90,7 @@ async fn main() -> Result<()> {
             Part::Speed => speed::run(&options).await,
             Part::Wake => wake::run(&options).await,
             Part::Scale => scale::run(&options).await,
+            Part::Growth => growth::run(&options).await,
             Part::Load => load::run(&options).await,
             Part::Footprint => footprint::run(&options).await,
             Part::Migration => migration::run(&options).await,

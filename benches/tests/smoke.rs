@@ -9,7 +9,7 @@ use serde_json::Value;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 
 /// A part, its stores, its report, and a figure that each of this many rows must have.
-const RUNS: [(&str, &str, &str, &str, usize); 11] = [
+const RUNS: [(&str, &str, &str, &str, usize); 12] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
     ("speed", "sqlite", "speed", "median", 8 + 4 + 4),
@@ -17,6 +17,7 @@ const RUNS: [(&str, &str, &str, &str, usize); 11] = [
     ("speed", "etcd", "speed", "median", 2 * 8),
     ("wake", "mariadb", "wake", "event_ms", 2),
     ("scale", "sqlite", "scale", "ratio", 4),
+    ("growth", "sqlite", "cost-growth", "ratio", 6 + 5),
     ("load", "postgres", "load", "database_mb", 4 * 3),
     ("load", "mysql", "load", "database_mb", 3 * 3),
     ("footprint", "postgres", "growth", "tables_mb", 10),
