@@ -107,6 +107,24 @@ pub trait Registry: Send + Sync + 'static {
     fn ticket_kind(&self, entry: &Entry) -> Option<TicketKind> {
         TicketKind::from_name(entry.key.name())
     }
+
+    /// Lists a lock's queue from its head to `last`, a ticket that this session has stored.
+    ///
+    /// The listing has `last` and every ticket that was [created](Entry::created) no later, unless
+    /// they are gone. The client ignores any other entry. Override it where the store can leave out
+    /// the later tickets, so that the end of a wait costs the same however long the queue is.
+    fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
+        let _ = last;
+        self.list(lock, Depth::Children)
+    }
+
+    /// Follows one ticket that this session has stored or listed, to learn when it is removed.
+    ///
+    /// The watch has [`Scope::Key`](crate::Scope::Key). Its stream may end once the ticket is
+    /// absent. Override it where that is cheaper than a lasting watch.
+    async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
+        self.watch(watch).await
+    }
 }
 
 /// How much of a subtree a listing needs.

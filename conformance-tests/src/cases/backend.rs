@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use rollkeep::api::{
-    Bytes, Change, Changes, Commit, Condition, Depth, ErrorKind, Key, Outcome, Registry, Scope,
-    Ticket, TicketKind, Version, Watch, Write, limits,
+    Bytes, Change, Changes, Commit, Condition, Depth, Entry, ErrorKind, Key, Outcome, Registry,
+    Scope, Ticket, TicketKind, Version, Watch, Write, limits,
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -65,6 +65,16 @@ pub(super) fn cases() -> Vec<Case> {
             "backend",
             tickets_are_ordered_by_creation,
             "A ticket is an ephemeral key directly below its lock, created after those before it."
+        ),
+        case!(
+            "backend",
+            a_queue_is_listed_up_to_a_ticket,
+            "`list_tickets` has the given ticket and every earlier one, unless they are gone."
+        ),
+        case!(
+            "backend",
+            a_tickets_removal_reaches_every_watch,
+            "`watch_ticket` reports a ticket's removal, and disturbs no other watch on its key."
         ),
         case!(
             "backend",
@@ -248,6 +258,51 @@ async fn tickets_are_ordered_by_creation(cx: Context) -> Result<()> {
     same("the number of tickets", listed(&*session, &lock).await?.len(), created.len())
 }
 
+async fn a_queue_is_listed_up_to_a_ticket(cx: Context) -> Result<()> {
+    let (session, other, lock) = (cx.raw().await?, cx.raw().await?, cx.stored("/lock")?);
+    let mut tickets = Vec::new();
+    for owner in [&other, &session, &other, &session, &other] {
+        tickets.push(enqueue(&**owner, &lock).await?);
+    }
+    let last = &tickets[3];
+    let listed = async || {
+        let mut entries = session.list_tickets(&lock, last).try_concat().await?;
+        entries.retain(|entry| entry.created <= last.created);
+        entries.sort_by_key(|entry| entry.created);
+        anyhow::Ok(entries)
+    };
+    same("the queue", listed().await?, &tickets[..4])?;
+    commit(&*session, [&tickets[0], last].map(|it| Write::Delete(it.key.clone()))).await?;
+    same("the queue without its first and last ticket", listed().await?, &tickets[1..3])
+}
+
+async fn a_tickets_removal_reaches_every_watch(cx: Context) -> Result<()> {
+    let (session, operator) = (cx.raw().await?, cx.raw().await?);
+    let ticket = enqueue(&*session, &cx.stored("/lock")?).await?;
+    let watch = || session.watch_ticket(Watch::new(ticket.key.clone(), Scope::Key));
+    let mut lasting = synced(&*session, &ticket.key).await?;
+    let (mut first, dropped, mut second) = (watch().await?, watch().await?, watch().await?);
+    for changes in [&mut first, &mut second] {
+        let snapshot = [next(changes).await?, next(changes).await?];
+        same("the snapshot", snapshot, [Change::Put(ticket.clone()), Change::Synced])?;
+    }
+    drop(dropped);
+    commit(&*operator, [Write::Delete(ticket.key.clone())]).await?;
+    for changes in [first, second] {
+        soon("the ticket's removal", removal(changes)).await??;
+    }
+    let removed = soon("the removal, in a lasting watch", next(&mut lasting)).await??;
+    same("the lasting watch's first change", removed, Change::Delete(ticket.key.clone()))?;
+    same("the snapshot of a removed ticket", next(&mut watch().await?).await?, Change::Synced)?;
+    commit(&*operator, [Write::Put(ticket.key.clone(), VALUE)]).await?;
+    let put = soon("a later change, in a lasting watch", next(&mut lasting)).await??;
+    same(
+        "the lasting watch's next change",
+        Some(put),
+        session.get(&ticket.key).await?.map(Change::Put),
+    )
+}
+
 async fn dropped_calls_leave_the_session_usable(cx: Context) -> Result<()> {
     let (session, reader) = (cx.raw().await?, cx.raw().await?);
     let [dropped, kept] = stored(&cx, ["/dropped", "/kept"])?;
@@ -286,6 +341,11 @@ async fn commit(
     writes: impl IntoIterator<Item = Write>,
 ) -> Result<Version> {
     committed(session.commit(Commit::new([], writes)).await?)
+}
+
+async fn enqueue(session: &dyn Registry, lock: &Key) -> Result<Entry> {
+    let ticket = Ticket::new(lock.clone(), TicketKind::Exclusive, VALUE);
+    committed(session.enqueue(&ticket, Vec::new()).await?)
 }
 
 async fn listed(session: &dyn Registry, under: &Key) -> Result<Vec<Key>> {

@@ -37,6 +37,11 @@ pub(super) fn cases() -> Vec<Case> {
         ),
         case!(
             "locks",
+            a_deleted_ticket_never_gets_the_lock,
+            "A waiter whose ticket was deleted does not get the lock with it, and queues again."
+        ),
+        case!(
+            "locks",
             giving_up_leaves_no_ticket,
             "`try_acquire` and a timeout give up on a held lock, and leave no ticket."
         ),
@@ -157,6 +162,31 @@ async fn a_waiter_that_leaves_lets_nobody_past(cx: Context) -> Result<()> {
     same("the last waiter's acquire ends while the lock is held", early.is_ok(), false)?;
     guard.release().await?;
     soon("the last waiter's turn", waiting).await???.release().await?;
+    Ok(())
+}
+
+async fn a_deleted_ticket_never_gets_the_lock(cx: Context) -> Result<()> {
+    const WAITERS: usize = 5;
+    let [holder, client] = cx.clients().await?;
+    let guard = holder.lock(LOCK).acquire().await?;
+    let mut waiters = Vec::new();
+    for index in 0..WAITERS {
+        let lock = client.lock(LOCK);
+        waiters.push(tokio::spawn(async move { lock.acquire().await.map(|guard| guard.token()) }));
+        queued(&holder, index + 2).await?;
+    }
+    let queue = holder.lock(LOCK).queue().await?.split_off(1);
+    // One directly behind the holder, and one behind waiters of its own client.
+    let deleted = [0, 3];
+    for index in deleted {
+        holder.delete(&queue[index].ticket).await?;
+    }
+    guard.release().await?;
+    let tokens = soon("every waiter's turn", try_join_all(waiters)).await??;
+    for (index, token) in tokens.into_iter().enumerate() {
+        let what = format!("whether waiter {index} holds with its first ticket");
+        same(&what, token? == queue[index].token, !deleted.contains(&index))?;
+    }
     Ok(())
 }
 

@@ -69,11 +69,7 @@ impl Registry for LinkedSession {
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        stream::try_unfold(self.store.list(under, depth), async |mut pages| {
-            let page = read(&self.link, async { pages.next().await.transpose() }).await?;
-            Ok(page.map(|page| (page, pages)))
-        })
-        .boxed()
+        read_pages(&self.link, self.store.list(under, depth))
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
@@ -82,22 +78,7 @@ impl Registry for LinkedSession {
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        let wire = self.link.connect();
-        let changes = read(&self.link, self.store.watch(watch)).await?;
-        let changes = stream::unfold((changes, wire), |(mut changes, wire)| async move {
-            let next = async {
-                let change = changes.next().await?;
-                if wire.reply().await == Fate::Lost {
-                    // A watch that missed a change has to end.
-                    wire.passable().await;
-                    return None;
-                }
-                Some(change)
-            };
-            let change = wire.unless_cut(next).await??;
-            Some((change, (changes, wire)))
-        });
-        Ok(changes.boxed())
+        follow(&self.link, self.store.watch(watch)).await
     }
 
     async fn close(&self) -> Result<()> {
@@ -116,6 +97,45 @@ impl Registry for LinkedSession {
     fn ticket_kind(&self, entry: &Entry) -> Option<TicketKind> {
         self.store.ticket_kind(entry)
     }
+
+    fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
+        read_pages(&self.link, self.store.list_tickets(lock, last))
+    }
+
+    async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
+        follow(&self.link, self.store.watch_ticket(watch)).await
+    }
+}
+
+fn read_pages<'a>(link: &'a FaultSwitch, pages: Pages<'a>) -> Pages<'a> {
+    stream::try_unfold(pages, async |mut pages| {
+        let page = read(link, async { pages.next().await.transpose() }).await?;
+        Ok(page.map(|page| (page, pages)))
+    })
+    .boxed()
+}
+
+/// Opens a watch, whose changes are the replies on one connection.
+async fn follow(
+    link: &FaultSwitch,
+    open: impl Future<Output = Result<Changes>>,
+) -> Result<Changes> {
+    let wire = link.connect();
+    let changes = read(link, open).await?;
+    let changes = stream::unfold((changes, wire), |(mut changes, wire)| async move {
+        let next = async {
+            let change = changes.next().await?;
+            if wire.reply().await == Fate::Lost {
+                // A watch that missed a change has to end.
+                wire.passable().await;
+                return None;
+            }
+            Some(change)
+        };
+        let change = wire.unless_cut(next).await??;
+        Some((change, (changes, wire)))
+    });
+    Ok(changes.boxed())
 }
 
 /// Makes a call that is safe to repeat.

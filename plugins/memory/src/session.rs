@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use parking_lot::MutexGuard;
 use rollkeep_api::{
     Change, Changes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Pages, Registry, Result,
-    Session, SessionId, Watch, async_trait, pages_after,
+    Session, SessionId, Version, Watch, async_trait, pages_after,
 };
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -37,6 +37,15 @@ impl MemorySession {
             Err(Error::new(ErrorKind::SessionExpired, "the session has ended"))
         }
     }
+
+    /// The entries below a key that were created no later than `newest`.
+    fn pages<'a>(&'a self, under: &'a Key, newest: Version) -> Pages<'a> {
+        pages_after(move |after| async move {
+            let state = self.state()?;
+            let entries = state.below(under, after.as_ref()).filter(|it| it.created <= newest);
+            Ok(entries.take(PAGE_ENTRIES).cloned().collect())
+        })
+    }
 }
 
 /// Looks at the store whenever a session is due, so that watchers hear of it on time.
@@ -64,9 +73,7 @@ impl Registry for MemorySession {
     }
 
     fn list<'a>(&'a self, under: &'a Key, _: Depth) -> Pages<'a> {
-        pages_after(move |after| async move {
-            Ok(self.state()?.below(under, after.as_ref()).take(PAGE_ENTRIES).cloned().collect())
-        })
+        self.pages(under, Version::new(u64::MAX))
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
@@ -85,5 +92,9 @@ impl Registry for MemorySession {
         self.expiry.abort();
         self.store.now().end_session(self.session.id);
         Ok(())
+    }
+
+    fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
+        self.pages(lock, last.created)
     }
 }

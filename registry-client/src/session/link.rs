@@ -108,6 +108,15 @@ impl Link {
         Some(entry)
     }
 
+    /// The inverse of [`Self::entry_from_store`].
+    pub(super) fn entry_to_store(&self, mut entry: Entry) -> Entry {
+        let revision = |version: Version| Version::new(version.get().saturating_sub(self.offset()));
+        entry.key = self.namespace.enter(&entry.key);
+        entry.version = revision(entry.version);
+        entry.created = revision(entry.created);
+        entry
+    }
+
     pub(super) fn condition_to_store(&self, condition: &Condition) -> Condition {
         let key = self.namespace.enter(condition.key());
         match condition {

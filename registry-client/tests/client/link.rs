@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use rollkeep::{
     Client, Config, Entry, Error, ErrorKind, Key, Result, Session,
     api::{Changes, Commit, Depth, Outcome, Pages, Plugin, Registry, Settings, Watch, async_trait},
@@ -41,6 +41,8 @@ struct State {
     /// Who overwrites which key, between the next read of it and that read's reply.
     interference: Option<(Client, &'static str)>,
     held: Option<(Arc<dyn Registry>, Commit)>,
+    listed_entries: usize,
+    watches: Vec<Watch>,
 }
 
 /// A store that no other test uses.
@@ -103,6 +105,16 @@ impl FaultyPlugin {
         self.0.lock().unwrap().refuses_to_close = true;
     }
 
+    /// How many entries all listings have returned.
+    pub fn listed_entries(&self) -> usize {
+        self.0.lock().unwrap().listed_entries
+    }
+
+    /// Every watch that was opened.
+    pub fn watches(&self) -> Vec<Watch> {
+        self.0.lock().unwrap().watches.clone()
+    }
+
     pub async fn deliver(&self) -> Outcome {
         let (registry, commit) = self.0.lock().unwrap().held.take().expect("a held commit");
         registry.commit(commit).await.unwrap()
@@ -163,6 +175,7 @@ impl Registry for Linked {
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
         async move { self.0.check().map(|()| self.1.list(under, depth)) }
             .try_flatten_stream()
+            .inspect_ok(|page| self.0.0.lock().unwrap().listed_entries += page.len())
             .boxed()
     }
 
@@ -185,6 +198,7 @@ impl Registry for Linked {
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
         self.0.enter("watch")?;
+        self.0.0.lock().unwrap().watches.push(watch.clone());
         let link = self.0.clone();
         let changes = self.1.watch(watch).await?;
         Ok(changes.flat_map(move |change| stream::iter([link.check().and(change)])).boxed())

@@ -1,5 +1,8 @@
+use std::time::Duration;
+
 use futures::StreamExt;
-use rollkeep::{ErrorKind, StateChange, Transaction, api::Outcome};
+use rollkeep::{ErrorKind, Lock, LockGuard, StateChange, Transaction, api::Outcome};
+use tokio::{task::JoinHandle, time::sleep};
 
 use crate::link::{Mishap, Store, in_time};
 
@@ -38,4 +41,89 @@ async fn a_dropped_guard_does_not_stand_in_its_own_clients_way() {
     let lock = Store::new().client().await.lock("/l");
     drop(lock.acquire().await.unwrap());
     assert!(lock.try_acquire().await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_listing_serves_a_clients_waiters() {
+    const WAITERS: usize = 200;
+    let (client, link) = Store::new().breakable_client().await;
+    let lock = client.lock("/l");
+    let mut guard = lock.acquire().await.unwrap();
+    let mut waiters = Vec::new();
+    for _ in 0..WAITERS {
+        waiters.push(queue_up(&lock).await);
+    }
+    for waiter in waiters {
+        assert!(!waiter.is_finished());
+        guard.release().await.unwrap();
+        guard = in_time(waiter).await.unwrap();
+    }
+    assert!(link.listed_entries() < 3 * WAITERS, "{}", link.listed_entries());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_waiters_do_not_pass_another_clients_between_them() {
+    let store = Store::new();
+    let locks = [store.client().await.lock("/l"), store.client().await.lock("/l")];
+    let mut guard = locks[0].acquire().await.unwrap();
+    let mut waiters = std::collections::VecDeque::new();
+    for client in [0, 0, 0, 1, 0, 1, 1, 0, 0, 0, 0] {
+        waiters.push_back(queue_up(&locks[client]).await);
+    }
+    waiters.remove(8).unwrap().abort();
+    while let Some(next) = waiters.pop_front() {
+        settle().await;
+        assert!(!next.is_finished() && !waiters.iter().any(JoinHandle::is_finished));
+        guard.release().await.unwrap();
+        guard = in_time(next).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_tells_the_back_end_how_far_back_it_is() {
+    let store = Store::new();
+    let (others, (client, link)) =
+        (store.client().await.lock("/l"), store.breakable_client().await);
+    let _guard = others.acquire().await.unwrap();
+    let _ahead = [queue_up(&others).await, queue_up(&others).await];
+    let lock = client.lock("/l");
+    let (first, _second) = (queue_up(&lock).await, queue_up(&lock).await);
+    let hints = || {
+        let urgent = link.watches().into_iter().filter(|watch| watch.urgent);
+        urgent.map(|watch| watch.tickets_ahead).collect::<Vec<_>>()
+    };
+    assert_eq!(hints(), [2]);
+    first.abort();
+    settle().await;
+    assert_eq!(hints().last(), Some(&2));
+    assert!(hints().len() > 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_clients_first_waiter_watches_a_semaphore() {
+    let (client, link) = Store::new().breakable_client().await;
+    let semaphore = client.semaphore("/s", 2);
+    let guards = [semaphore.acquire().await.unwrap(), semaphore.acquire().await.unwrap()];
+    let mut waiters = Vec::new();
+    for _ in 0..5 {
+        waiters.push(queue_up(&semaphore).await);
+    }
+    assert_eq!(link.watches().iter().filter(|watch| watch.urgent).count(), 1);
+    drop(guards);
+    settle().await;
+    let holding: Vec<_> = waiters.iter().map(JoinHandle::is_finished).collect();
+    assert_eq!(holding, [true, true, false, false, false]);
+}
+
+/// Starts a waiter, and returns once it is queued.
+async fn queue_up(lock: &Lock) -> JoinHandle<LockGuard> {
+    let lock = lock.clone();
+    let waiter = tokio::spawn(async move { lock.acquire().await.unwrap() });
+    settle().await;
+    waiter
+}
+
+/// Paused time moves only when every task is waiting.
+async fn settle() {
+    sleep(Duration::from_millis(1)).await;
 }

@@ -1,24 +1,24 @@
 //! Fair locks on a queue of ephemeral tickets.
 
 mod guard;
+mod line;
 mod queue;
 mod tickets;
+mod turn;
 
-use std::{
-    num::{NonZeroU32, NonZeroUsize},
-    time::Duration,
-};
+use std::{num::NonZeroUsize, time::Duration};
 
-use rollkeep_api::{
-    Bytes, Entry, Error, ErrorKind, IntoKey, Key, Result, Ticket, TicketKind, limits,
-};
+use rollkeep_api::{Bytes, Error, ErrorKind, IntoKey, Key, Result, Ticket, TicketKind, limits};
 use tokio::{
     sync::SetOnce,
     time::{Instant, sleep, sleep_until},
 };
 
-use self::tickets::{QueuedTicket, Tickets};
 pub use self::{guard::LockGuard, queue::Contender};
+use self::{
+    tickets::{QueuedTicket, Tickets},
+    turn::Turn,
+};
 use crate::{
     Client, input,
     session::{Access, Attempt, REWATCH_PAUSE},
@@ -88,13 +88,6 @@ impl Client {
             },
         }
     }
-}
-
-/// A ticket's position in its queue.
-enum QueuePosition {
-    Holds,
-    Behind { blockers: Vec<Key>, tickets_ahead: usize },
-    Gone,
 }
 
 impl Lock {
@@ -191,14 +184,23 @@ impl Lock {
         let key = &self.context(self.key.clone())?;
         let value = &self.context(self.value.clone())?;
         let try_once = |attempt: Attempt| async move {
-            self.client.reconcilers.get::<Tickets>().discard_unwanted(key, &attempt).await?;
-            let mut ticket = Ticket::new(key.clone(), self.kind, value.clone());
-            if let Some(permits) = self.stored_permits() {
-                ticket = ticket.with_permits(permits);
+            let tickets = self.client.reconcilers.get::<Tickets>();
+            tickets.discard_unwanted(key, &attempt).await?;
+            let (kind, permits) = (self.kind, self.permits);
+            let mut ticket = Ticket::new(key.clone(), kind, value.clone());
+            if let Some(permits) = permits {
+                ticket = ticket.with_permits(turn::stored_permits(permits));
             }
             let (queued, ticket) =
                 QueuedTicket::take(&self.client, attempt.clone(), ticket).await?;
-            match self.await_turn(&attempt, key, &queued, &ticket, found_taken).await {
+            let turn = Turn { lock: key, kind, permits, ticket: &ticket, lease: queued.lease() };
+            let holds = match found_taken {
+                Some(found_taken) => {
+                    turn.wait(manager, &attempt, &tickets.lines, found_taken).await.map(|()| true)
+                }
+                None => turn.has_come(&attempt).await,
+            };
+            match holds {
                 Ok(true) => {
                     Ok(Some(LockGuard::new(self.client.clone(), key.clone(), queued, ticket)))
                 }
@@ -211,68 +213,6 @@ impl Lock {
             }
         };
         manager.observe("lock", Some(key), manager.retry(try_once)).await
-    }
-
-    /// Returns whether the ticket holds the lock. Fails as `Unavailable` if the ticket is lost.
-    async fn await_turn(
-        &self,
-        attempt: &Attempt,
-        lock: &Key,
-        queued: &QueuedTicket,
-        ticket: &Entry,
-        found_taken: Option<&SetOnce<()>>,
-    ) -> Result<bool> {
-        let wait = found_taken.is_some();
-        loop {
-            // A waiter needs a new deadline, since the first attempt may have had almost no time
-            // left.
-            let renewed = self.client.manager.attempt_on(attempt.link.clone());
-            let attempt = if wait { &renewed } else { attempt };
-            let moved = match self.position_in_queue(attempt, lock, ticket).await {
-                Ok(QueuePosition::Gone) => break,
-                _ if !queued.lease().is_live() => break,
-                Ok(QueuePosition::Holds) => return Ok(true),
-                Ok(QueuePosition::Behind { blockers, tickets_ahead }) => {
-                    let Some(found_taken) = found_taken else { return Ok(false) };
-                    let _ = found_taken.set(());
-                    queue::await_any_removal(attempt, lock, &blockers, Some(tickets_ahead)).await
-                }
-                Err(error) => Err(error),
-            };
-            match moved {
-                Ok(true) => {}
-                // A waiter keeps its place through a failed read, for as long as its lease lasts.
-                Err(error) if !wait || error.kind() != ErrorKind::Unavailable => return Err(error),
-                _ => sleep(REWATCH_PAUSE).await,
-            }
-        }
-        Err(Error::new(ErrorKind::Unavailable, "the ticket was lost before its turn"))
-    }
-
-    async fn position_in_queue(
-        &self,
-        attempt: &Attempt,
-        lock: &Key,
-        ticket: &Entry,
-    ) -> Result<QueuePosition> {
-        let queue = queue::read(attempt, lock).await?;
-        let Some(position) = queue.iter().position(|other| other.ticket == ticket.key) else {
-            return Ok(QueuePosition::Gone);
-        };
-        let ahead = &queue[..position];
-        if let Some(permits) = self.stored_permits() {
-            queue::check_permits(ahead, permits)?;
-        }
-        let blockers = queue::blockers(ahead, self.kind, self.permits.map_or(1, NonZeroUsize::get));
-        let Some(blockers) = blockers else { return Ok(QueuePosition::Holds) };
-        let tickets_ahead =
-            ahead.iter().take_while(|it| Some(&it.ticket) != blockers.last()).count();
-        Ok(QueuePosition::Behind { blockers, tickets_ahead })
-    }
-
-    /// The count in a semaphore's tickets. Counts too large for a ticket are all taken as equal.
-    fn stored_permits(&self) -> Option<NonZeroU32> {
-        self.permits.map(|permits| permits.try_into().unwrap_or(NonZeroU32::MAX))
     }
 
     fn context<T>(&self, result: Result<T>) -> Result<T> {

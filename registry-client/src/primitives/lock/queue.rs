@@ -33,10 +33,23 @@ pub(super) fn token(ticket: &Entry) -> FencingToken {
 }
 
 /// The tickets of a lock, oldest first.
+pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>> {
+    Ok(in_order(attempt, attempt.list(lock, Depth::Children).await?))
+}
+
+/// The tickets of a lock, from the oldest to `last`, which this session has stored.
 ///
 /// The listing is not a snapshot. That is safe, because no new ticket can appear ahead of one that
 /// is already stored. If an earlier ticket is missing from the listing, it has been removed.
-pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>> {
+pub(super) async fn read_until(
+    attempt: &Attempt,
+    lock: &Key,
+    last: &Entry,
+) -> Result<Vec<Contender>> {
+    Ok(in_order(attempt, attempt.list_tickets(lock, last).await?))
+}
+
+fn in_order(attempt: &Attempt, below: Vec<Entry>) -> Vec<Contender> {
     let contender = |entry: Entry| {
         Some(Contender {
             session: entry.owner?,
@@ -47,12 +60,11 @@ pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>
             value: entry.value,
         })
     };
-    let below = attempt.list(lock, Depth::Children).await?;
     let mut queue: Vec<_> = below.into_iter().filter_map(contender).collect();
     queue.sort_by(|a, b| (a.token, &a.ticket).cmp(&(b.token, &b.ticket)));
     let readers = queue.iter().take_while(|it| it.kind == TicketKind::Shared).count();
     queue.iter_mut().take(readers.max(1)).for_each(|holder| holder.holds = true);
-    Ok(queue)
+    queue
 }
 
 /// The tickets to wait for: the nearest `permits` tickets in `ahead` that conflict with a ticket of
@@ -93,7 +105,10 @@ pub(super) async fn await_any_removal(
     };
     watch.urgent = tickets_ahead.is_some();
     watch.tickets_ahead = tickets_ahead.unwrap_or_default();
-    let (snapshot, mut stream) = attempt.watch(&watch).await?;
+    let (snapshot, mut stream) = match watch.scope {
+        Scope::Key => attempt.watch_ticket(&watch).await?,
+        _ => attempt.watch(&watch).await?,
+    };
     if !tickets.iter().all(|ticket| snapshot.contains_key(ticket)) {
         return Ok(true);
     }

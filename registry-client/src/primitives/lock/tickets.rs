@@ -1,7 +1,7 @@
 //! The client's tickets, from before they are sent until they are known to be gone.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{Commit, Depth, Entry, Error, Key, Result, Ticket, Write};
 
+use super::line::Lines;
 use crate::{
     Client,
     session::{Attempt, Lease, Link, Reconcile, SessionManager},
@@ -17,9 +18,19 @@ use crate::{
 /// How many tickets are removed at once after a reconnection.
 const DISCARDED_AT_ONCE: usize = 32;
 
-/// Every ticket that may be in the store, by name.
 #[derive(Default)]
-pub(super) struct Tickets(Mutex<HashMap<String, Arc<SentTicket>>>);
+pub(super) struct Tickets {
+    stored: Mutex<Stored>,
+    pub(super) lines: Lines,
+}
+
+#[derive(Default)]
+struct Stored {
+    /// Every ticket that may be in the store, by name.
+    all: HashMap<String, Arc<SentTicket>>,
+    /// The lock and the name of each of those that was released or given up.
+    unwanted: BTreeSet<(Key, String)>,
+}
 
 struct SentTicket {
     ticket: Ticket,
@@ -40,7 +51,7 @@ impl Reconcile for Tickets {
         &'a self,
         attempt: &'a (dyn Fn() -> Attempt + Sync),
     ) -> BoxFuture<'a, Result<()>> {
-        let all: Vec<_> = self.0.lock().values().cloned().collect();
+        let all: Vec<_> = self.stored.lock().all.values().cloned().collect();
         let discard = |sent| self.discard(sent, attempt());
         Box::pin(stream::iter(all).map(Ok).try_for_each_concurrent(DISCARDED_AT_ONCE, discard))
     }
@@ -50,18 +61,33 @@ impl Tickets {
     /// Removes this client's released tickets for a lock now, instead of waiting for the background
     /// task. So a caller that drops a guard and tries again finds the lock free.
     pub(super) async fn discard_unwanted(&self, lock: &Key, attempt: &Attempt) -> Result<()> {
-        let is_unwanted =
-            |sent: &&Arc<SentTicket>| sent.ticket.lock == *lock && !sent.lease.is_live();
-        let unwanted: Vec<_> = self.0.lock().values().filter(is_unwanted).cloned().collect();
+        let unwanted: Vec<_> = {
+            let stored = self.stored.lock();
+            let from_lock = stored.unwanted.range((lock.clone(), String::new())..);
+            let of_lock = from_lock.take_while(|(other, _)| other == lock);
+            of_lock.filter_map(|(_, name)| stored.all.get(name).cloned()).collect()
+        };
         for sent in unwanted {
             self.discard(sent, attempt.clone()).await?;
         }
         Ok(())
     }
 
+    /// Ends a ticket's lease. Returns whether the ticket may still be in the store.
+    fn give_up(&self, sent: &SentTicket) -> bool {
+        sent.lease.end();
+        let Ticket { lock, name, .. } = &sent.ticket;
+        let mut stored = self.stored.lock();
+        let may_be_stored = stored.all.contains_key(name);
+        if may_be_stored {
+            stored.unwanted.insert((lock.clone(), name.clone()));
+        }
+        may_be_stored
+    }
+
     async fn discard(&self, sent: Arc<SentTicket>, attempt: Attempt) -> Result<()> {
         let name = &sent.ticket.name;
-        if !self.0.lock().contains_key(name) {
+        if !self.stored.lock().all.contains_key(name) {
             return Ok(());
         }
         let key = match sent.key.get() {
@@ -77,7 +103,9 @@ impl Tickets {
             let delete = Commit::new([], [Write::Delete(key)]);
             attempt.commit(&delete).await.map_err(Error::unknown_as_unavailable)?;
         }
-        self.0.lock().remove(name);
+        let mut stored = self.stored.lock();
+        stored.all.remove(name);
+        stored.unwanted.remove(&(sent.ticket.lock.clone(), name.clone()));
         Ok(())
     }
 }
@@ -103,7 +131,7 @@ impl QueuedTicket {
             lease: attempt.link.lease.child(),
         });
         let tickets = client.reconcilers.get::<Tickets>();
-        tickets.0.lock().insert(sent.ticket.name.clone(), sent.clone());
+        tickets.stored.lock().all.insert(sent.ticket.name.clone(), sent.clone());
         let queued =
             Self { manager: client.manager.clone(), tickets, sent, link: attempt.link.clone() };
         let entry =
@@ -120,7 +148,7 @@ impl QueuedTicket {
     /// Removes the ticket, and waits for the store to confirm that. If the link ends first, this
     /// returns, and the next link or the end of the session removes the ticket.
     pub(super) async fn leave(self) -> Result<()> {
-        self.sent.lease.end();
+        self.tickets.give_up(&self.sent);
         let discard = |attempt| self.tickets.discard(self.sent.clone(), attempt);
         tokio::select! {
             biased;
@@ -132,8 +160,7 @@ impl QueuedTicket {
 
 impl Drop for QueuedTicket {
     fn drop(&mut self) {
-        self.sent.lease.end();
-        if self.tickets.0.lock().contains_key(&self.sent.ticket.name) {
+        if self.tickets.give_up(&self.sent) {
             let (manager, tickets, sent) =
                 (self.manager.clone(), self.tickets.clone(), self.sent.clone());
             self.manager.spawn(async move {

@@ -65,11 +65,38 @@ impl Attempt {
         self.pages(under, depth).try_concat().await
     }
 
+    /// The entries directly below a lock that were created no later than `last`, a ticket of this
+    /// session. Those that are not tickets may be missing.
+    pub(crate) async fn list_tickets(&self, lock: &Key, last: &Entry) -> Result<Vec<Entry>> {
+        let link = &self.link;
+        let (lock, last) = (link.namespace.enter(lock), link.entry_to_store(last.clone()));
+        let is_wanted = |it: &Entry| it.created <= last.created && it.key.is_child_of(&lock);
+        let (mut pages, mut entries) = (link.registry().list_tickets(&lock, &last), Vec::new());
+        while let Some(page) = self.read(pages.try_next()).await? {
+            let wanted = page.into_iter().filter(is_wanted);
+            entries.extend(wanted.filter_map(|entry| link.entry_from_store(entry)));
+        }
+        Ok(entries)
+    }
+
     /// The present entries of a watch, and the changes after them.
     pub(crate) async fn watch(&self, watch: &Watch) -> Result<(Snapshot, ChangeStream)> {
+        self.open_watch(watch, |stored| self.link.registry().watch(stored)).await
+    }
+
+    /// Like [`Self::watch`], for one ticket that this session has stored or listed.
+    pub(crate) async fn watch_ticket(&self, watch: &Watch) -> Result<(Snapshot, ChangeStream)> {
+        self.open_watch(watch, |stored| self.link.registry().watch_ticket(stored)).await
+    }
+
+    async fn open_watch<F: Future<Output = Result<Changes>>>(
+        &self,
+        watch: &Watch,
+        open: impl FnOnce(Watch) -> F,
+    ) -> Result<(Snapshot, ChangeStream)> {
         let mut stored = watch.clone();
         stored.key = self.link.namespace.enter(&watch.key);
-        let changes = self.read(self.link.registry().watch(stored)).await?;
+        let changes = self.read(open(stored)).await?;
         let mut stream = ChangeStream {
             link: self.link.clone(),
             changes,
