@@ -8,5 +8,6 @@
 mod plugin;
 mod session;
 mod store;
+mod watchers;
 
 pub use plugin::MemoryPlugin;

@@ -8,8 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rollkeep_api::{Change, Commit, Entry, Key, Outcome, Scope, SessionId, Version, Watch, Write};
 use tokio::{sync::mpsc, time::Instant};
 
-/// How many changes a watcher may fall behind before its stream is ended.
-const WATCH_BUFFER: usize = 4096;
+use crate::watchers::Watchers;
 
 /// The content that the clients of one name share.
 #[derive(Default)]
@@ -39,13 +38,7 @@ pub(crate) struct State {
     pub(crate) deadlines: HashMap<SessionId, Instant>,
     entries: BTreeMap<Key, Entry>,
     revision: u64,
-    watchers: Vec<Watcher>,
-}
-
-struct Watcher {
-    session: SessionId,
-    watch: Watch,
-    changes: mpsc::Sender<Change>,
+    watchers: Watchers,
 }
 
 impl State {
@@ -93,15 +86,12 @@ impl State {
         if watch.scope != Scope::Key {
             snapshot.extend(self.below(&watch.key, None).cloned());
         }
-        let (changes, queue) = mpsc::channel(WATCH_BUFFER);
-        self.watchers.retain(|watcher| !watcher.changes.is_closed());
-        self.watchers.push(Watcher { session, watch, changes });
-        (snapshot, queue)
+        (snapshot, self.watchers.add(session, watch))
     }
 
     pub(crate) fn end_session(&mut self, session: SessionId) {
         self.deadlines.remove(&session);
-        self.watchers.retain(|watcher| watcher.session != session);
+        self.watchers.end_session(session);
         let owned = self.entries.values().filter(|entry| entry.owner == Some(session));
         for key in owned.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
             self.delete(&key);
@@ -114,20 +104,13 @@ impl State {
         let entry = Entry::new(key.clone(), value, version)
             .with_created(old.map_or(version, |old| old.created))
             .with_owner(new_owner.or(old.and_then(|old| old.owner)));
-        self.announce(&key, &Change::Put(entry.clone()));
+        self.watchers.announce(&key, &Change::Put(entry.clone()));
         self.entries.insert(key, entry);
     }
 
     fn delete(&mut self, key: &Key) {
         if self.entries.remove(key).is_some() {
-            self.announce(key, &Change::Delete(key.clone()));
+            self.watchers.announce(key, &Change::Delete(key.clone()));
         }
-    }
-
-    /// Dropping a watcher whose queue is full ends its stream, and the client watches again.
-    fn announce(&mut self, key: &Key, change: &Change) {
-        self.watchers.retain(|watcher| {
-            !watcher.watch.covers(key) || watcher.changes.try_send(change.clone()).is_ok()
-        });
     }
 }
