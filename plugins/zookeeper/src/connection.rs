@@ -17,8 +17,8 @@ use rollkeep_api::{Error, ErrorKind, Host, Key, Result, Setting, Settings};
 use rollkeep_ensemble::{Dial, Tls};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use zookeeper_client::{
-    Client, Connector, EventType, MultiReadResult, PersistentWatcher, SessionInfo, SessionState,
-    TlsOptions, WatchedEvent,
+    Client, Connector, EventType, MultiReadResult, SessionInfo, SessionState, TlsOptions,
+    WatchedEvent,
 };
 
 use crate::{
@@ -191,9 +191,9 @@ impl Connection {
         Ok(keys)
     }
 
-    /// The next event on a znode, or `None` once the connection is gone.
-    pub async fn event(&self, watcher: &mut PersistentWatcher) -> Option<WatchedEvent> {
-        let mut changed = pin!(watcher.changed());
+    /// Waits for a watcher's next event on a znode. Returns `None` once the connection is gone.
+    pub async fn event(&self, changed: impl Future<Output = WatchedEvent>) -> Option<WatchedEvent> {
+        let mut changed = pin!(changed);
         // A watcher panics if it is polled after its driver was dropped, as a runtime's shutdown
         // may do on another thread.
         let event = poll_fn(|cx| {

@@ -6,6 +6,8 @@ use zookeeper_client::Stat;
 use crate::account;
 
 pub(crate) const SEQUENCE_DIGITS: usize = 10;
+/// What Curator starts the name of a ticket with.
+pub(crate) const TICKET_PREFIX: &str = "_c_";
 
 pub(crate) struct Layout {
     pub root: Key,
@@ -87,8 +89,20 @@ pub(crate) fn session_id(id: i64) -> SessionId {
     SessionId::new(id.cast_unsigned())
 }
 
-/// Knows our tickets, those of Curator's mutex and read-write lock, and kazoo's.
-pub(crate) fn ticket_kind(entry: &Entry) -> Option<TicketKind> {
+/// The number that the server added to the name of one of Rollkeep's tickets. Of two tickets of a
+/// lock, the one with the higher number was created later. `None` for any other name, and for a
+/// number that has overflowed.
+pub(crate) fn sequence_number(name: &str) -> Option<u32> {
+    let (stem, number) = name.strip_prefix(TICKET_PREFIX)?.rsplit_once('-')?;
+    let is_ours = number.len() == SEQUENCE_DIGITS
+        && stem.ends_with("-lock")
+        && TicketKind::from_name(stem).is_some();
+    number.parse().ok().filter(|_| is_ours)
+}
+
+/// The kind of the ticket with this last segment. Knows our tickets, those of Curator's mutex and
+/// read-write lock, and kazoo's.
+pub(crate) fn ticket_kind(name: &str) -> Option<TicketKind> {
     const FOREIGN: [(&str, TicketKind); 5] = [
         ("lock-", TicketKind::Exclusive),
         ("__WRIT__", TicketKind::Exclusive),
@@ -96,7 +110,6 @@ pub(crate) fn ticket_kind(entry: &Entry) -> Option<TicketKind> {
         ("__lock__", TicketKind::Exclusive),
         ("__rlock__", TicketKind::Shared),
     ];
-    let name = entry.key.name();
     TicketKind::from_name(name).or_else(|| {
         let (stem, sequence) = name.split_at_checked(name.len().checked_sub(SEQUENCE_DIGITS)?)?;
         let (_, kind) = FOREIGN.iter().find(|(ending, _)| stem.ends_with(ending))?;
@@ -109,9 +122,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_our_own_tickets_have_a_sequence_number() {
+        let number =
+            |end| sequence_number(&format!("_c_0b6f1c52-7d0e-4a39-9c41-5e8a2f6d3b17{end}"));
+        assert_eq!(number("-lock-0000000007"), Some(7));
+        assert_eq!(number("-shared-lock-2147483647"), Some(2_147_483_647));
+        for end in ["-lock--2147483648", "-lock--000000001", "-lock", "-__READ__0000000007"] {
+            assert_eq!(number(end), None, "{end}");
+        }
+        assert_eq!(sequence_number("lock-0000000003"), None);
+    }
+
+    #[test]
     fn other_clients_tickets_are_recognised() {
-        let ticket_kind =
-            |name| ticket_kind(&Entry::new(Key::parse(name).unwrap(), "", version(1)));
         assert_eq!(ticket_kind("lock-0000000003"), Some(TicketKind::Exclusive));
         assert_eq!(ticket_kind("_c_x-__READ__0000000003"), Some(TicketKind::Shared));
         assert_eq!(ticket_kind("5f1c__lock__0000000012"), Some(TicketKind::Exclusive));

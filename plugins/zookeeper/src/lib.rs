@@ -20,4 +20,5 @@ mod plan;
 mod plugin;
 mod session;
 mod session_timer;
+mod tickets;
 mod watch;

@@ -47,6 +47,20 @@ impl Walk {
         Self { depth, is_synced: false, ..Self::below(key) }
     }
 
+    /// A walk over these znodes alone.
+    pub fn over(keys: Vec<Key>) -> Self {
+        Self {
+            unlisted: Vec::new(),
+            unread: keys,
+            depth: Depth::Children,
+            ..Self::below(&Key::root())
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.unread.is_empty() && self.unlisted.is_empty()
+    }
+
     /// Whether a znode was passed over because it is not a key.
     pub fn met_foreign(&self) -> bool {
         self.met_foreign
@@ -54,10 +68,10 @@ impl Walk {
 
     /// The next znodes, or `None` after the last.
     pub async fn page(&mut self, connection: &Connection) -> Result<Option<Vec<(Key, Node)>>> {
+        if self.is_finished() {
+            return Ok(None);
+        }
         if self.unread.is_empty() {
-            if self.unlisted.is_empty() {
-                return Ok(None);
-            }
             let synced = (!self.is_synced).then(|| connection.sync());
             let children = connection.children(&take(&mut self.unlisted, PAGE_PARENTS)).await?;
             if let Some(synced) = synced {

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryFutureExt, future::ready, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{
     Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Host, Key, Outcome, Pages,
@@ -16,11 +16,11 @@ use crate::{
     ephemerals::Ephemerals,
     error::{self, DriverError},
     guards,
-    layout::{self, Layout, Node},
+    layout::{self, Layout, Node, TICKET_PREFIX},
     listing::{self, Walk},
     multi::{self, ANY, Applied, Step},
     session_timer::{self, Deadline},
-    watch,
+    tickets, watch,
 };
 
 /// One ZooKeeper session.
@@ -64,6 +64,18 @@ impl ZooKeeperSession {
         deletes.for_each(|delete| self.cleanup.note_gone(delete.key()));
         Ok(outcome)
     }
+
+    fn pages(&self, walk: Walk) -> Pages<'_> {
+        let pages = stream::try_unfold(walk, move |mut walk| async move {
+            if walk.is_finished() {
+                return Ok(None);
+            }
+            let connection = self.cluster.connection().await?;
+            let _room = connection.admit(None).await?;
+            Ok(walk.entries(&connection, &self.cleanup).await?.map(|page| (page, walk)))
+        });
+        pages.boxed()
+    }
 }
 
 #[async_trait]
@@ -98,12 +110,7 @@ impl Registry for ZooKeeperSession {
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        let pages = stream::try_unfold(Walk::fresh(under, depth), move |mut walk| async move {
-            let connection = self.cluster.connection().await?;
-            let _room = connection.admit(None).await?;
-            Ok(walk.entries(&connection, &self.cleanup).await?.map(|page| (page, walk)))
-        });
-        pages.boxed()
+        self.pages(Walk::fresh(under, depth))
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
@@ -126,8 +133,8 @@ impl Registry for ZooKeeperSession {
     }
 
     async fn enqueue(&self, ticket: &Ticket, conditions: Vec<Condition>) -> Result<Outcome<Entry>> {
-        ticket.key("_c_", "-0000000000")?;
-        let stem = ticket.key("_c_", "-")?;
+        ticket.key(TICKET_PREFIX, "-0000000000")?;
+        let stem = ticket.key(TICKET_PREFIX, "-")?;
         let write = Write::PutEphemeral(stem.clone(), ticket.value.clone());
         let outcome = self.apply(&Commit::new(conditions, [write]), true).await?;
         Ok(outcome.map(|Applied { zxid, created }| {
@@ -138,6 +145,20 @@ impl Registry for ZooKeeperSession {
     }
 
     fn ticket_kind(&self, entry: &Entry) -> Option<TicketKind> {
-        layout::ticket_kind(entry)
+        layout::ticket_kind(entry.key.name())
+    }
+
+    fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
+        let pages = async move {
+            let connection = self.cluster.connection().await?;
+            let _room = connection.admit(None).await?;
+            let (last, ahead) = tickets::list_names(&connection, lock, last).await?;
+            Ok(stream::once(ready(Ok(Vec::from_iter(last)))).chain(self.pages(Walk::over(ahead))))
+        };
+        pages.try_flatten_stream().boxed()
+    }
+
+    async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
+        tickets::watch(self.cluster.connection().await?, watch.key).await
     }
 }

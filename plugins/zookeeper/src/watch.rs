@@ -1,6 +1,7 @@
 //! A watch: ZooKeeper says which znodes changed, and they are read again.
 //!
-//! Every watch is recursive, since before 3.9 a second kind on the same path replaces the first.
+//! Before 3.9, a second kind of watch on a path replaces the first. So every watch here is
+//! recursive, and none is set on the path of a ticket, which may get a one-shot watch.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -24,9 +25,12 @@ use crate::{
 const BACKLOG: usize = 200_000;
 
 pub(crate) async fn watch(connection: Arc<MemberConnection>, watch: Watch) -> Result<Changes> {
-    let added = connection.client.watch(watch.key.as_str(), AddWatchMode::PersistentRecursive);
+    let mut upwards = std::iter::successors(Some(watch.key.clone()), Key::parent);
+    let path =
+        upwards.find(|key| layout::ticket_kind(key.name()).is_none()).unwrap_or_else(Key::root);
+    let added = connection.client.watch(path.as_str(), AddWatchMode::PersistentRecursive);
     let synced = connection.sync();
-    let events = added.await.map_err(|cause| error::of_znode(cause, watch.key.as_str()))?;
+    let events = added.await.map_err(|cause| error::of_znode(cause, path.as_str()))?;
     synced.await?;
     Ok(connection.spawn_watch(|connection, sender| async move {
         let changed = ChangedKeys::default();
@@ -69,7 +73,7 @@ async fn collect(
     watch: &Watch,
     changed: &ChangedKeys,
 ) {
-    while let Some(event) = connection.event(&mut events).await {
+    while let Some(event) = connection.event(events.changed()).await {
         let mut keys = changed.keys.lock();
         if keys.len() >= BACKLOG {
             return;
