@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cluster;
+mod cost;
 mod curator;
 mod directories;
 mod ephemerals;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         races::trials(),
         directories::trials(),
         limits::trials(),
+        cost::trials(),
         ephemerals::trials(),
     ];
     rollkeep_test_servers::run_at_once(TESTS_AT_ONCE, topics.into_iter().flatten().collect())

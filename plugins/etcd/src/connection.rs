@@ -18,6 +18,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use crate::{
     error::{self, DriverError},
     layout::Layout,
+    watch_stream::WatchStream,
 };
 
 /// The host name that every member's certificate must have.
@@ -69,6 +70,7 @@ impl Dial for Dialer {
             kv: client.kv_client().max_decoding_message_size(REPLY_BYTES),
             client,
             layout: self.layout.clone(),
+            watch_stream: Mutex::new(None),
             settings: self.settings.clone(),
             logins: AtomicU64::new(0),
             logging_in: Mutex::new(()),
@@ -101,6 +103,8 @@ pub(crate) struct Connection {
     pub client: Client,
     pub kv: KvClient,
     pub layout: Layout,
+    /// The newest stream of watches. It is locked while another is being opened.
+    pub watch_stream: Mutex<Option<Arc<WatchStream>>>,
     settings: Arc<Settings>,
     logins: AtomicU64,
     logging_in: Mutex<()>,

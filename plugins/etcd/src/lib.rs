@@ -12,3 +12,4 @@ mod plugin;
 mod session;
 mod version;
 mod watch;
+mod watch_stream;

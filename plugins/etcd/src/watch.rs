@@ -1,20 +1,21 @@
 //! A watch: a snapshot at one revision, then etcd's events after it.
 //!
-//! The stream is opened first, at the present, and never resumed from an old revision. So neither
+//! The watch is created first, at the present, and never resumed from an old revision. So neither
 //! a compaction nor a restore can hide an event from it.
 
 use std::sync::Arc;
 
-use etcd_client::{Event, EventType, GetOptions, WatchOptions, WatchStream};
+use etcd_client::{Event, EventType, GetOptions, WatchOptions};
 use rollkeep_api::{Change, Changes, Error, ErrorKind, Result, Scope, Watch};
 use rollkeep_ensemble::ChangeSender;
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::{
-    connection::{Connection, MemberConnection, REPLY_BYTES},
+    connection::{MemberConnection, REPLY_BYTES},
     error,
     layout::Layout,
     listing::Walk,
+    watch_stream::{FIRST_ID, Sink, StreamWatch, WatchStream},
 };
 
 /// How far the reader may fall behind before the watch ends.
@@ -23,24 +24,27 @@ const BACKLOG_BYTES: usize = 32 << 20;
 const CHANGE_BYTES: usize = 128;
 
 /// A change, its revision, and the permit for its size in the backlog.
-type Queued<'a> = (Change, i64, SemaphorePermit<'a>);
+type Queued = (Change, i64, OwnedSemaphorePermit);
 
 pub(crate) async fn watch(connection: Arc<MemberConnection>, mut watch: Watch) -> Result<Changes> {
     if watch.scope == Scope::Tree && !connection.layout.is_inside(&watch.key) {
         watch.scope = Scope::Descendants;
     }
-    let events = connection.read(open(&connection, &watch)).await?;
+    let (on_stream, queued) = connection.read(open(&connection, &watch)).await?;
     Ok(connection.spawn_watch(|connection, sender| async move {
-        let backlog = Semaphore::new(BACKLOG_BYTES);
-        let (queue, queued) = mpsc::channel(BACKLOG_BYTES / CHANGE_BYTES);
         tokio::select! {
-            ended = collect(events, &connection.layout, &watch, &backlog, queue) => ended,
+            biased;
+            ended = on_stream.ended() => ended,
             ended = deliver(&connection, &watch, queued, &sender) => ended,
         }
     }))
 }
 
-async fn open(connection: &Connection, watch: &Watch) -> Result<WatchStream> {
+/// Adds the watch to the connection's stream, or opens a stream for it.
+async fn open(
+    connection: &MemberConnection,
+    watch: &Watch,
+) -> Result<(StreamWatch, mpsc::Receiver<Queued>)> {
     let (layout, key) = (&connection.layout, &watch.key);
     let subtree = WatchOptions::new().with_range(layout.past_descendants(key));
     let (start, options) = match watch.scope {
@@ -49,44 +53,65 @@ async fn open(connection: &Connection, watch: &Watch) -> Result<WatchStream> {
         Scope::Tree => (layout.stored(key), subtree),
     };
     let options = options.with_fragment();
+    loop {
+        let (sink, queued) = backlog(layout.clone(), watch.clone());
+        let mut newest = connection.watch_stream.lock().await;
+        let Some(stream) = newest.clone().filter(|stream| stream.takes_watches()) else {
+            // Boxed, so that the many watches that join a stream need no room for it.
+            let (stream, id) = Box::pin(open_stream(connection, start, options)).await?;
+            let broken = connection.broken().clone().cancelled_owned();
+            let (stream, on_stream) = WatchStream::start(stream, id, sink, broken);
+            *newest = Some(stream);
+            return Ok((on_stream, queued));
+        };
+        drop(newest);
+        if let Some(on_stream) = stream.add(start.clone(), options.clone(), sink).await {
+            return Ok((on_stream, queued));
+        }
+    }
+}
+
+/// Opens a stream with its first watch, and returns that watch's id.
+async fn open_stream(
+    connection: &MemberConnection,
+    start: Vec<u8>,
+    options: WatchOptions,
+) -> Result<(etcd_client::WatchStream, i64)> {
+    let options = options.with_watch_id(FIRST_ID);
     let attempt = || async {
         let mut client = connection.client.watch_client().max_decoding_message_size(REPLY_BYTES);
-        let mut events = client.watch(start.clone(), Some(options.clone())).await?;
-        Ok(match events.message().await? {
-            Some(reply) if reply.canceled() => Err(reply.cancel_reason().to_owned()),
-            _ => Ok(events),
-        })
+        let mut stream = client.watch(start.clone(), Some(options.clone())).await?;
+        Ok((stream.message().await?, stream))
     };
     let logins = connection.logins();
     let mut opened = connection.call(attempt).await?.map_err(error::of_read)?;
     // A watch with an expired token is refused as if the user had no rights.
-    if opened.is_err() {
+    if opened.0.as_ref().is_some_and(|reply| reply.canceled()) {
         connection.log_in(logins).await?;
         opened = connection.call(attempt).await?.map_err(error::of_read)?;
     }
-    opened.map_err(|why| Error::new(ErrorKind::Denied, "etcd refused the watch").with_source(why))
+    match opened {
+        (Some(reply), _) if reply.canceled() => {
+            let why = reply.cancel_reason().to_owned();
+            Err(Error::new(ErrorKind::Denied, "etcd refused the watch").with_source(why))
+        }
+        (Some(reply), stream) => Ok((stream, reply.watch_id())),
+        (None, _) => Err(Error::new(ErrorKind::Unavailable, "etcd closed the stream of watches")),
+    }
 }
 
-/// Reads without pause, since an unread stream would use up the whole connection's window.
-async fn collect<'a>(
-    mut events: WatchStream,
-    layout: &Layout,
-    watch: &Watch,
-    backlog: &'a Semaphore,
-    queue: mpsc::Sender<Queued<'a>>,
-) -> Result<()> {
-    while let Some(reply) = events.message().await.map_err(error::of_read)? {
-        if reply.canceled() {
-            break;
-        }
-        for event in reply.events() {
-            let Some((change, revision, bytes)) = change(layout, watch, event) else { continue };
-            let Ok(room) = backlog.try_acquire_many(bytes as u32) else { return Ok(()) };
-            // The backlog fills before the queue can.
-            let _ = queue.send((change, revision, room)).await;
-        }
-    }
-    Ok(())
+/// A queue of one watch's changes, and the sink that fills it. The watch ends when it is full.
+fn backlog(layout: Layout, watch: Watch) -> (Sink, mpsc::Receiver<Queued>) {
+    let room = Arc::new(Semaphore::new(BACKLOG_BYTES));
+    let (queue, queued) = mpsc::channel(BACKLOG_BYTES / CHANGE_BYTES);
+    let sink: Sink = Box::new(move |reply| {
+        let mut changes = reply.events().iter().filter_map(|event| change(&layout, &watch, event));
+        changes.all(|(change, revision, bytes)| {
+            let permit = room.clone().try_acquire_many_owned(bytes as u32);
+            permit.is_ok_and(|permit| queue.try_send((change, revision, permit)).is_ok())
+        })
+    });
+    (sink, queued)
 }
 
 fn change(layout: &Layout, watch: &Watch, event: &Event) -> Option<(Change, i64, usize)> {
@@ -100,12 +125,13 @@ fn change(layout: &Layout, watch: &Watch, event: &Event) -> Option<(Change, i64,
 }
 
 async fn deliver(
-    connection: &Connection,
+    connection: &MemberConnection,
     watch: &Watch,
-    mut queued: mpsc::Receiver<Queued<'_>>,
+    mut queued: mpsc::Receiver<Queued>,
     sender: &ChangeSender,
 ) -> Result<()> {
-    let snapshot = snapshot(connection, watch, sender).await?;
+    // Boxed, so that a watch does not keep the room for these requests.
+    let snapshot = Box::pin(snapshot(connection, watch, sender)).await?;
     sender.send([Change::Synced]).await;
     while let Some((change, revision, _room)) = queued.recv().await {
         if revision > snapshot {
@@ -116,21 +142,35 @@ async fn deliver(
 }
 
 /// Sends the present entries, and gives their revision.
-async fn snapshot(connection: &Connection, watch: &Watch, sender: &ChangeSender) -> Result<i64> {
+async fn snapshot(
+    connection: &MemberConnection,
+    watch: &Watch,
+    sender: &ChangeSender,
+) -> Result<i64> {
     let layout = &connection.layout;
     let revision = if watch.scope == Scope::Descendants {
-        connection.probe().await?
+        in_window(connection, connection.probe()).await?
     } else {
-        let reply = connection.range(&layout.stored(&watch.key), &GetOptions::new()).await?;
+        let (key, options) = (layout.stored(&watch.key), GetOptions::new());
+        let reply = in_window(connection, connection.range(&key, &options)).await?;
         let reply = reply.map_err(error::of_read)?;
         sender.send(reply.kvs().first().and_then(|pair| layout.entry(pair)).map(Change::Put)).await;
         reply.header().map_or(0, |header| header.revision())
     };
     if watch.scope != Scope::Key {
         let mut walk = Walk::new(layout, &watch.key).at(revision);
-        while let Some(page) = walk.page(connection).await? {
+        while let Some(page) = in_window(connection, walk.page(connection)).await? {
             sender.send(page.into_iter().map(Change::Put)).await;
         }
     }
     Ok(revision)
+}
+
+/// Limits the reads in flight, since after a reconnection all watches read at once.
+async fn in_window<T>(
+    connection: &MemberConnection,
+    read: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let _room = connection.admit(None).await?;
+    read.await
 }
