@@ -1,15 +1,77 @@
-use rollkeep::{Fence, Transaction, group::Member};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering},
+};
+
+use rollkeep::{
+    Fence, Transaction,
+    group::{Member, Peer, Strategy},
+    load::Load,
+};
 
 use crate::link::Store;
 
 #[tokio::test(start_paused = true)]
 async fn clean_departures_do_not_pile_up() {
-    let client = Store::new().client().await;
+    const DEPARTURES: usize = 2000;
+    let (client, link) = Store::new().breakable_client().await;
     let group = client.group("/g").unwrap();
-    for _ in 0..300 {
-        group.join("node", &()).await.unwrap().leave().await.unwrap();
+    let mut marks = Vec::new();
+    for _ in 0..DEPARTURES {
+        let member = group.join("node", &()).await.unwrap();
+        marks.push(format!("/g/left/{}", member.incarnation()));
+        member.leave().await.unwrap();
     }
-    assert_eq!(client.list("/g").await.unwrap().len(), 256);
+    // Chance picks the departures that clean up. These bounds fail less than once in 10^9 runs.
+    assert!(link.listed_entries() < 30 * DEPARTURES, "{}", link.listed_entries());
+    assert!(!client.exists(&marks[0]).await.unwrap());
+    for mark in &marks[DEPARTURES - 256..] {
+        assert!(client.exists(mark).await.unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_balancer_weighs_each_published_value_once() {
+    static WEIGHINGS: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Weight(u32);
+
+    impl Load for Weight {
+        fn weight(&self) -> u32 {
+            WEIGHINGS.fetch_add(1, Ordering::Relaxed);
+            self.0
+        }
+    }
+
+    let group = Store::new().client().await.group("/g").unwrap();
+    let mut members = Vec::new();
+    for name in ["a", "b", "c"] {
+        members.push(group.join(name, &Weight(1)).await.unwrap());
+    }
+    let mut view = group.view().await.unwrap();
+    let skips_c = Arc::new(AtomicBool::new(false));
+    let switch = skips_c.clone();
+    let keep = move |peer: &Peer<_>| peer.name != "c" || !switch.load(Ordering::Relaxed);
+    let balancer = view.balancer(Strategy::Weighted).filter(keep);
+    let picks =
+        |count| (0..count).map(|_| balancer.pick().unwrap().name.clone()).collect::<String>();
+    assert_eq!(picks(4), "abca");
+
+    members[0].update(&Weight(1)).await.unwrap();
+    view.changed().await.unwrap();
+    assert_eq!(picks(2), "bc", "a member that publishes again keeps its place");
+
+    members[1].update(&Weight(2)).await.unwrap();
+    view.changed().await.unwrap();
+    assert_eq!(picks(4), "bacb");
+    assert_eq!(WEIGHINGS.load(Ordering::Relaxed), 5);
+
+    members.remove(0).leave().await.unwrap();
+    view.changed().await.unwrap();
+    assert_eq!(picks(3), "bcb");
+    skips_c.store(true, Ordering::Relaxed);
+    assert_eq!(picks(3), "bbb");
 }
 
 #[tokio::test(start_paused = true)]
@@ -38,7 +100,7 @@ async fn tower_is_offered_the_members_that_are_not_busy() {
     #[derive(serde::Serialize, serde::Deserialize)]
     struct Busy(bool);
 
-    impl rollkeep::load::Load for Busy {
+    impl Load for Busy {
         fn is_busy(&self) -> bool {
             self.0
         }

@@ -103,6 +103,11 @@ impl<S> LocalCopy<S> {
         read(&self.shared.borrow().content)
     }
 
+    /// A number that rises whenever the content changes.
+    pub(crate) fn generation(&self) -> u64 {
+        self.shared.borrow().batches
+    }
+
     /// Why the content may be out of date; `None` while changes are arriving.
     pub(crate) fn stale_reason(&self) -> Option<Error> {
         self.client.manager.failure().or_else(|| self.shared.borrow().stale_cause.clone())

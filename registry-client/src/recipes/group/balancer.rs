@@ -1,10 +1,10 @@
 //! Picking a member for the next piece of work.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{GroupView, Incarnation, Peer};
+use super::{GroupView, Peer};
 use crate::recipes::load::{Load, Usage};
 
 /// How a [`Balancer`] picks among the members that are not busy.
@@ -62,21 +62,31 @@ pub struct Balancer<M> {
     view: GroupView<M>,
     strategy: Strategy,
     filters: Vec<Filter<M>>,
-    turns: Mutex<Turns>,
+    turns: Mutex<Turns<M>>,
 }
 
-#[derive(Default)]
-struct Turns {
+struct Turns<M> {
+    /// The view's members, sorted by name.
+    candidates: Vec<Candidate<M>>,
+    /// The generation of the view that they were taken from.
+    generation: Option<u64>,
     /// The last pick of a round robin. A name keeps its place when others come and go.
     last: String,
-    /// How far each member is behind its share of the picks.
-    credit: HashMap<Incarnation, i64>,
+}
+
+struct Candidate<M> {
+    peer: Arc<Peer<M>>,
+    /// Worked out when it is first needed.
+    weight: Option<i64>,
+    /// How far the member is behind its share of the picks.
+    credit: i64,
 }
 
 impl<M: Load> GroupView<M> {
     /// A balancer over these members.
     pub fn balancer(&self, strategy: Strategy) -> Balancer<M> {
-        Balancer { view: self.clone(), strategy, filters: Vec::new(), turns: Mutex::default() }
+        let turns = Turns { candidates: Vec::new(), generation: None, last: String::new() };
+        Balancer { view: self.clone(), strategy, filters: Vec::new(), turns: Mutex::new(turns) }
     }
 }
 
@@ -89,52 +99,87 @@ impl<M: Load> Balancer<M> {
 
     /// The member for the next piece of work; `None` if none can take it.
     pub fn pick(&self) -> Option<Arc<Peer<M>>> {
-        let mut peers = self.view.members();
-        peers.retain(|peer| !peer.metadata.is_busy() && self.filters.iter().all(|keep| keep(peer)));
+        let can_work =
+            |peer: &Peer<M>| !peer.metadata.is_busy() && self.filters.iter().all(|keep| keep(peer));
         let mut turns = self.turns.lock();
+        turns.follow(&self.view);
         let picked = match self.strategy {
-            Strategy::Random => fastrand::choice(&peers),
-            Strategy::RoundRobin => turns.next_by_name(&peers),
-            Strategy::Weighted => turns.next_by_weight(&peers, |load| load.weight().into()),
+            Strategy::Random => turns.any(can_work),
+            Strategy::RoundRobin => turns.next_by_name(can_work),
+            Strategy::Weighted => turns.next_by_weight(can_work, |load| load.weight().into()),
             Strategy::ByLoad(shares) => {
-                turns.next_by_weight(&peers, |load| shares.weight(load.usage()))
+                turns.next_by_weight(can_work, |load| shares.weight(load.usage()))
             }
         };
         picked.cloned()
     }
 }
 
-impl Turns {
-    fn next_by_name<'a, M>(&mut self, peers: &'a [Arc<Peer<M>>]) -> Option<&'a Arc<Peer<M>>> {
-        let next = peers.iter().find(|peer| peer.name > self.last).or(peers.first())?;
+impl<M> Turns<M> {
+    /// Takes the view's members if they have changed. An incarnation keeps its credit, and also its
+    /// weight until it publishes again.
+    fn follow(&mut self, view: &GroupView<M>) {
+        let generation = Some(view.0.generation());
+        if std::mem::replace(&mut self.generation, generation) == generation {
+            return;
+        }
+        let mut earlier = std::mem::take(&mut self.candidates).into_iter().peekable();
+        let candidate = |peer: &Arc<Peer<M>>| {
+            let mut credit = 0;
+            while let Some(known) =
+                earlier.next_if(|it| Arc::ptr_eq(&it.peer, peer) || it.peer.name <= peer.name)
+            {
+                if Arc::ptr_eq(&known.peer, peer) {
+                    return known;
+                }
+                if known.peer.incarnation == peer.incarnation {
+                    credit = known.credit;
+                }
+            }
+            Candidate { peer: peer.clone(), weight: None, credit }
+        };
+        self.candidates = view.0.read(|list| list.peers.values().map(candidate).collect());
+    }
+
+    fn any(&self, can_work: impl Fn(&Peer<M>) -> bool) -> Option<&Arc<Peer<M>>> {
+        let peers = self.candidates.iter().map(|candidate| &candidate.peer);
+        fastrand::choice(peers.filter(|peer| can_work(peer)).collect::<Vec<_>>())
+    }
+
+    fn next_by_name(&mut self, can_work: impl Fn(&Peer<M>) -> bool) -> Option<&Arc<Peer<M>>> {
+        let passed = self.candidates.partition_point(|it| it.peer.name <= self.last);
+        let (before, after) = self.candidates.split_at(passed);
+        let next = after.iter().chain(before).map(|it| &it.peer).find(|peer| can_work(peer))?;
         self.last.clone_from(&next.name);
         Some(next)
     }
 
     /// Smooth weighted round robin: each member's credit grows by its weight. The one with the most
     /// credit is picked, and its credit falls by the sum of all weights.
-    fn next_by_weight<'a, M>(
+    fn next_by_weight(
         &mut self,
-        peers: &'a [Arc<Peer<M>>],
-        weight: impl Fn(&M) -> i64,
-    ) -> Option<&'a Arc<Peer<M>>> {
-        let earlier = std::mem::take(&mut self.credit);
+        can_work: impl Fn(&Peer<M>) -> bool,
+        weight_of: impl Fn(&M) -> i64,
+    ) -> Option<&Arc<Peer<M>>> {
         let (mut total, mut richest) = (0, None);
-        for peer in peers {
-            let weight = weight(&peer.metadata);
+        for (index, Candidate { peer, weight, credit }) in self.candidates.iter_mut().enumerate() {
+            let weight = match can_work(peer) {
+                true => *weight.get_or_insert_with(|| weight_of(&peer.metadata)),
+                false => 0,
+            };
             if weight == 0 {
+                *credit = 0;
                 continue;
             }
-            let credit = earlier.get(&peer.incarnation).unwrap_or(&0) + weight;
-            self.credit.insert(peer.incarnation, credit);
+            *credit += weight;
             total += weight;
-            if richest.is_none_or(|(_, most)| credit > most) {
-                richest = Some((peer, credit));
+            if richest.is_none_or(|(_, most)| *credit > most) {
+                richest = Some((index, *credit));
             }
         }
-        let (peer, credit) = richest?;
-        self.credit.insert(peer.incarnation, credit - total);
-        Some(peer)
+        let picked = &mut self.candidates[richest?.0];
+        picked.credit -= total;
+        Some(&picked.peer)
     }
 }
 

@@ -1,7 +1,6 @@
 //! This process as a member of a group.
 
 use std::{
-    cmp::Reverse,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -13,7 +12,7 @@ use serde::Serialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Group, Incarnation, displacement,
+    Group, Incarnation, departures, displacement,
     layout::{MemberRecord, record},
 };
 use crate::{
@@ -22,10 +21,6 @@ use crate::{
     primitives::fence::Holder,
     recipes::retry::{retry_until_available, retry_until_done},
 };
-
-/// How many clean departures a group remembers. If an observer is so far behind that the mark of a
-/// departure is gone, it reports a crash.
-const DEPARTURES_KEPT: usize = 256;
 
 /// This process's membership of a [`Group`]. It continues through lost sessions, unless a survivor
 /// fails it over first.
@@ -192,8 +187,8 @@ impl<M> Member<M> {
         self.refresh = None;
         self.mark_departure().await?;
         self.registration.end().await?;
-        if let Err(error) = self.forget_old_departures().await {
-            tracing::debug!(%error, "old departures are left for the next member to remove");
+        if let Err(error) = departures::forget_old(&self.group.client, &self.group.layout).await {
+            tracing::debug!(%error, "old departures are left for another member to remove");
         }
         Ok(())
     }
@@ -224,16 +219,6 @@ impl<M> Member<M> {
             }
             None => Err(lost),
         }
-    }
-
-    async fn forget_old_departures(&self) -> Result<()> {
-        let client = &self.group.client;
-        let mut marks = client.list(&self.group.layout.left).await?;
-        marks.sort_by_key(|mark| Reverse(mark.version));
-        for mark in marks.iter().skip(DEPARTURES_KEPT) {
-            client.delete(&mark.key).await?;
-        }
-        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Groups of processes: who is in them, how they share work, and who takes over when one crashes.
 
 mod balancer;
+mod departures;
 #[cfg(feature = "tower-05")]
 mod discover;
 mod displacement;

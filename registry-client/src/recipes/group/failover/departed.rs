@@ -19,8 +19,12 @@ use crate::recipes::group::{
 pub(super) struct DepartedMembers {
     layout: Arc<Layout>,
     present: HashMap<Key, Incarnation>,
+    /// How many of the keys in `present` name each incarnation.
+    key_counts: HashMap<Incarnation, usize>,
     /// The unclaimed records, and when this survivor last had reason to think each one alive.
     joined: HashMap<Incarnation, Instant>,
+    /// Those of `joined` that are not present.
+    missing: HashSet<Incarnation>,
     /// The last record that left `joined`. A store may report that before the record's new place.
     last_removed: Option<(Incarnation, Instant)>,
     /// The other records. One that is displaced and unclaimed has the time that its grace began.
@@ -31,15 +35,16 @@ pub(super) struct DepartedMembers {
 
 impl DepartedMembers {
     pub(super) fn new(layout: Arc<Layout>) -> Self {
-        let (present, joined, failing, tickets) = Default::default();
-        Self { layout, present, joined, last_removed: None, failing, tickets }
+        let (present, key_counts, joined, missing, failing, tickets) = Default::default();
+        Self { layout, present, key_counts, joined, missing, last_removed: None, failing, tickets }
     }
 
     pub(super) fn apply(&mut self, event: Event) {
         let Some(entry) = event.entry() else { return };
         let (key, exists) = (&entry.key, !matches!(event, Event::Removed { .. }));
         if key.is_child_of(&self.layout.members) {
-            let earlier = match Incarnation::of_member(entry).filter(|_| exists) {
+            let new = Incarnation::of_member(entry).filter(|_| exists);
+            let earlier = match new {
                 Some(incarnation) => self.present.insert(key.clone(), incarnation),
                 None if exists => None,
                 None => self.present.remove(key),
@@ -47,6 +52,8 @@ impl DepartedMembers {
             if let Some(seen) = earlier.and_then(|earlier| self.joined.get_mut(&earlier)) {
                 *seen = Instant::now();
             }
+            new.into_iter().for_each(|incarnation| self.count_keys(incarnation, 1));
+            earlier.into_iter().for_each(|incarnation| self.count_keys(incarnation, -1));
         } else if key.is_below(&self.layout.claims) {
             set_contains(&mut self.tickets, key.clone(), exists);
         } else if let Some(incarnation) = Incarnation::of_key(key) {
@@ -60,13 +67,28 @@ impl DepartedMembers {
             } else if key.is_child_of(&self.layout.joined) {
                 self.last_removed = self.joined.remove_entry(&incarnation);
             }
+            self.update_missing(incarnation);
         }
+    }
+
+    fn count_keys(&mut self, incarnation: Incarnation, change: isize) {
+        let count = self.key_counts.remove(&incarnation).unwrap_or(0).saturating_add_signed(change);
+        if count > 0 {
+            self.key_counts.insert(incarnation, count);
+        }
+        self.update_missing(incarnation);
+    }
+
+    fn update_missing(&mut self, incarnation: Incarnation) {
+        let is_missing =
+            self.joined.contains_key(&incarnation) && !self.key_counts.contains_key(&incarnation);
+        set_contains(&mut self.missing, incarnation, is_missing);
     }
 
     /// When this survivor last had reason to think an incarnation alive.
     fn last_seen(&self, incarnation: Incarnation) -> Instant {
         let removed = self.last_removed.filter(|(it, _)| *it == incarnation).map(|(_, seen)| seen);
-        let is_present = self.present.values().any(|it| *it == incarnation);
+        let is_present = self.key_counts.contains_key(&incarnation);
         let seen = self.joined.get(&incarnation).copied().or(removed).filter(|_| !is_present);
         seen.unwrap_or_else(Instant::now)
     }
@@ -75,13 +97,12 @@ impl DepartedMembers {
     /// ends.
     pub(super) fn awaiting_survivor(&self, grace: Duration) -> Vec<(Instant, Incarnation)> {
         let now = Instant::now();
-        let present: HashSet<_> = self.present.values().collect();
         let claimed: HashSet<_> = self
             .tickets
             .iter()
             .filter_map(|ticket| Incarnation::of_key(&ticket.parent()?))
             .collect();
-        let missing = self.joined.iter().filter(|(incarnation, _)| !present.contains(incarnation));
+        let missing = self.missing.iter().filter_map(|it| self.joined.get_key_value(it));
         missing
             .filter_map(|(incarnation, seen)| Some((seen.checked_add(grace)?, *incarnation)))
             .chain(self.failing.iter().filter_map(|(incarnation, since)| {
