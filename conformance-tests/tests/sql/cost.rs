@@ -1,14 +1,18 @@
 //! What a client costs the database, by the database's own counters.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use rollkeep::{Client, Transaction};
-use rollkeep_test_servers::{Kind, Setup, Trial};
+use rollkeep::{Client, Config, Transaction};
+use rollkeep_test_servers::{Kind, Setup, Trial, USER};
+use tokio::time::{Instant, sleep};
 
 use crate::{
-    SERVERS,
+    POSTGRES, SERVERS,
     checks::{follow, until, works},
     site::Site,
+    wake_up,
 };
 
 const ROWS: i64 = 20_000;
@@ -18,7 +22,8 @@ const MOST_READ: i64 = 1000;
 pub fn tests() -> Vec<Trial> {
     crate::tests![
         no_query_scans_a_table: SERVERS,
-        an_idle_client_keeps_few_connections: SERVERS,
+        an_idle_client_keeps_one_connection: SERVERS,
+        an_idle_client_sends_at_most_one_statement_a_second: POSTGRES,
     ]
 }
 
@@ -82,18 +87,35 @@ async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
     Ok(())
 }
 
-async fn an_idle_client_keeps_few_connections(kind: Kind) -> Result<()> {
+async fn an_idle_client_keeps_one_connection(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let client: Client = site.client().await?;
-    let settles_at = async |most: usize| {
+    let settles = async || {
         try_join_all((0..500).map(|_| client.get("/a"))).await?;
-        let few = async || Ok(site.connections("%").await?.len() <= most);
-        until(&format!("{most} connections"), few).await
+        until("one connection", async || Ok(site.connections("%").await?.len() == 1)).await
     };
-    let events = follow(&client, "/").await?;
-    settles_at(3).await?;
-    drop(events);
-    settles_at(2).await?;
+    settles().await?;
+    let _held = (client.register("/member", "up").await?, follow(&client, "/").await?);
+    settles().await?;
     client.close().await?;
     until("no connection", async || Ok(site.connections("%").await?.is_empty())).await
+}
+
+/// A slow machine only makes the statements fewer.
+async fn an_idle_client_sends_at_most_one_statement_a_second(kind: Kind) -> Result<()> {
+    let site =
+        Site::on(Setup::new(kind)?.option("shared_preload_libraries", "pg_stat_statements"))?;
+    site.sql("CREATE EXTENSION pg_stat_statements").await?;
+    let client = Client::connect(Config::new().without_environment().url(site.url())).await?;
+    let _held = (client.register("/member", "up").await?, follow(&client, "/inbox").await?);
+    wake_up::listener(&site).await?;
+    sleep(Duration::from_secs(2)).await;
+
+    let sent =
+        format!("SELECT SUM(calls) FROM pg_stat_statements WHERE userid = '{USER}'::regrole");
+    let (began, before) = (Instant::now(), site.number(&sent).await?);
+    sleep(Duration::from_secs(40)).await;
+    let (count, time) = (site.number(&sent).await? - before, began.elapsed());
+    ensure!(count > 0 && count as f64 <= time.as_secs_f64(), "{count} statements in {time:?}");
+    Ok(())
 }

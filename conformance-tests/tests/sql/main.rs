@@ -8,9 +8,11 @@ mod dumps;
 mod emptied;
 mod expiry;
 mod failover;
+mod full_server;
 mod locations;
 mod log;
 mod logins;
+mod notifications;
 mod outages;
 mod pooler;
 mod routines;
@@ -53,9 +55,11 @@ fn main() -> ExitCode {
         dumps::tests(),
         emptied::tests(),
         failover::tests(),
+        full_server::tests(),
         locations::tests(),
         log::tests(),
         logins::tests(),
+        notifications::tests(),
         outages::tests(),
         pooler::tests(),
         expiry::tests(),

@@ -17,7 +17,7 @@ pub fn tests() -> Vec<Trial> {
     crate::tests![
         a_long_transaction_elsewhere_holds_nothing_up: ALL,
         locked_tables_cost_no_session_and_few_connections: ALL,
-        a_write_that_queues_causes_no_new_connection: SERVERS,
+        a_write_that_queues_causes_one_new_connection: SERVERS,
         a_full_database_refuses_writes_and_loses_none: SERVERS,
     ]
 }
@@ -80,9 +80,9 @@ async fn locked_tables_cost_no_session_and_few_connections(kind: Kind) -> Result
     }
 }
 
-/// The next expiry pass is due within the first 5 seconds, and then the write's wait for the row
-/// times out.
-async fn a_write_that_queues_causes_no_new_connection(kind: Kind) -> Result<()> {
+/// That connection is for heartbeats. The next expiry pass is due within the first 5 seconds, and
+/// then the write's wait for the row times out.
+async fn a_write_that_queues_causes_one_new_connection(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let client = Client::connect(site.config().set("request-timeout", "60s")).await?;
     let mut holder = site.admin().await?;
@@ -93,9 +93,8 @@ async fn a_write_that_queues_causes_no_new_connection(kind: Kind) -> Result<()> 
         site.connections("%").await
     };
     let hold = async {
-        let (first, later, last) =
-            (open_at(800).await?, open_at(4200).await?, open_at(6500).await?);
-        ensure!(later.iter().all(|it| first.contains(it)), "{first:?} have become {later:?}");
+        let (later, last) = (open_at(4200).await?, open_at(6500).await?);
+        ensure!(later.len() == 2 && last.len() == 2, "{later:?} have become {last:?}");
         ensure!(later.iter().all(|it| last.contains(it)), "{later:?} have become {last:?}");
         holder.run("ROLLBACK").await
     };

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use rollkeep::{Client, Config, Subscription};
 use rollkeep_conformance::{
     Target,
@@ -20,11 +21,17 @@ use crate::{
 /// How often, at most, a reader that expects signals looks at the log anyway.
 const SHORTEST_POLL: Duration = Duration::from_secs(2);
 
+/// The PostgreSQL connections that hold a listener slot.
+pub const LISTENERS: &str = "SELECT DISTINCT pid FROM pg_locks \
+    WHERE locktype = 'advisory' AND classid = hashtext('rollkeep listeners')::oid \
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
 pub fn tests() -> Vec<Trial> {
     let mut tests = crate::tests![
         events_survive_the_loss_of_the_listening_connection: SERVERS,
         writers_that_do_not_signal_are_noticed: MYSQLS,
         a_sleeper_outlives_the_connection_that_it_waits_on: MYSQLS,
+        a_client_whose_requests_never_pause_is_still_woken: POSTGRES,
         a_listener_that_falls_silent_is_replaced: POSTGRES,
     ];
     tests.extend(crate::whole_suite("mariadb-signal", &[Kind::MariaDb.need()], signalling));
@@ -45,10 +52,11 @@ pub fn without_polling(config: Config) -> Config {
 /// Waits for the one connection that listens, and gives its id.
 pub async fn listener(site: &Site) -> Result<String> {
     let mut found = Vec::new();
-    let statement =
-        if site.is_postgres() { "LISTEN %changes%" } else { "SELECT log_position, IS_USED_LOCK%" };
     until("a listener", async || {
-        found = site.connections(statement).await?;
+        found = match site.is_postgres() {
+            true => site.sql(LISTENERS).await?.concat(),
+            false => site.connections("SELECT log_position, IS_USED_LOCK%").await?,
+        };
         Ok(found.len() == 1)
     })
     .await?;
@@ -115,6 +123,22 @@ async fn writers_that_do_not_signal_are_noticed(kind: Kind) -> Result<()> {
         Ok(warnings::saying("wake-ups do not arrive") == 1)
     })
     .await
+}
+
+/// The requests keep the listening connection in use.
+async fn a_client_whose_requests_never_pause_is_still_woken(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let client = Client::connect(without_polling(site.config())).await?;
+    let mut events = follow(&client, "/").await?;
+    let read_without_end = async |_| loop {
+        if let Err(error) = client.get("/busy").await {
+            return Err::<(), _>(error);
+        }
+    };
+    tokio::select! {
+        failed = try_join_all((0..8).map(read_without_end)) => Ok(failed.map(drop)?),
+        pushed = changes_are_pushed(&site, &mut events, "meanwhile") => pushed,
+    }
 }
 
 async fn a_listener_that_falls_silent_is_replaced(kind: Kind) -> Result<()> {

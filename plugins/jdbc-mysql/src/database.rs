@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use rollkeep_api::{Result, Settings, async_trait};
 use rollkeep_jdbc::{
-    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    LocationPair, Protocol, TlsMode, refuse_switching_sql, settings::CATALOG, system_roots,
+    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, HintSource, Location,
+    LocationPair, Protocol, Requests, TlsMode, refuse_switching_sql, settings::CATALOG,
+    system_roots,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use crate::{connection, dialect::DIALECT, doorbell::SleepLock, listener};
+use crate::{
+    connection::{self, ConnectionSetup},
+    dialect::DIALECT,
+    listener,
+};
 
 /// See [`LocationPair::identity`]. Only a connection to the same server and database sees the lock.
 const IDENTITY: [&str; 2] = [
@@ -28,7 +33,7 @@ impl Driver for MySql {
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
         Ok(Arc::new(Servers {
             endpoint: endpoint(settings)?,
-            sleep_lock: SleepLock::new(settings),
+            setup: ConnectionSetup::new(settings)?,
         }))
     }
 
@@ -43,10 +48,11 @@ impl Driver for MySql {
     }
 
     fn locations(&self, settings: &Settings) -> Result<Option<LocationPair>> {
+        let setup = ConnectionSetup::new(settings)?;
         let location = |endpoint: Endpoint| Location {
             address: endpoint.address.clone(),
             schema: None,
-            database: Arc::new(Servers { endpoint, sleep_lock: SleepLock::new(settings) }),
+            database: Arc::new(Servers { endpoint, setup: setup.clone() }),
         };
         let named = endpoint(settings)?;
         let Some(former) = named.former() else { return Ok(None) };
@@ -64,7 +70,7 @@ fn endpoint(settings: &Settings) -> Result<Endpoint> {
 
 struct Servers {
     endpoint: Endpoint,
-    sleep_lock: SleepLock,
+    setup: ConnectionSetup,
 }
 
 #[async_trait]
@@ -74,15 +80,16 @@ impl Database for Servers {
     }
 
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
-        connection::open(options(&self.endpoint, host)?, &self.sleep_lock).await
+        connection::open(options(&self.endpoint, host)?, &self.setup).await
     }
 
     async fn listen(
         &self,
         host: usize,
         prefix: &str,
-    ) -> Result<Option<Box<dyn Listener>>, Failure> {
-        listener::start(options(&self.endpoint, host)?, &self.sleep_lock, prefix).await
+        _: &dyn Requests,
+    ) -> Result<Option<HintSource>, Failure> {
+        listener::start(options(&self.endpoint, host)?, &self.setup, prefix).await
     }
 }
 

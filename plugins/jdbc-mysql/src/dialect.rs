@@ -85,6 +85,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     read_only_has_exceptions: true,
     has_accounts: true,
     prelude: &[],
+    limit_lock_waits: None,
     durably: "",
     begin: &["SET SESSION wait_timeout = 2, net_write_timeout = 2", "START TRANSACTION"],
     before_end: &["SET SESSION wait_timeout = 28800, net_write_timeout = 60"],
@@ -93,6 +94,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     inserted: ("VALUES(", ")"),
     single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: None,
+    notifications: None,
     doorbell: Some(DOORBELL),
     missing_hints_advice: "every client must set wake-up to signal and use the same account, and at most \
                   32 can listen",

@@ -1,14 +1,15 @@
 //! The listening side of the doorbell, which replaces notifications on MySQL.
 //!
 //! A listener takes the named lock of a slot. Then one statement reads the end of the log and, if
-//! it has not moved, sleeps by waiting for the session's [`SleepLock`]. A writer ends that sleep
+//! it has not moved, sleeps by waiting for the session's
+//! [`SleepLock`](crate::doorbell::SleepLock). A writer ends that sleep
 //! with `KILL QUERY`, which an account may do to its own connections. A ring that is missed between
 //! two statements does no harm, because the next statement sees the commit.
 
 use std::time::Duration;
 
 use rollkeep_api::async_trait;
-use rollkeep_jdbc::{Connection, Failure, Fault, Listener, Wire};
+use rollkeep_jdbc::{Connection, Failure, Fault, HintSource, Listener, Wire};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, MySqlConnection, Row,
     mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow},
@@ -16,9 +17,9 @@ use sqlx::{
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    connection,
+    connection::{self, ConnectionSetup},
     dialect::session_setup,
-    doorbell::{SLOTS, SleepLock, lock_name},
+    doorbell::{SLOTS, lock_name},
     wire::MySqlWire,
 };
 
@@ -34,9 +35,9 @@ const QUERY_INTERRUPTED: u16 = 1317;
 /// Takes the first free slot. Returns `None` if there is none.
 pub(crate) async fn start(
     options: MySqlConnectOptions,
-    sleep_lock: &SleepLock,
+    setup: &ConnectionSetup,
     prefix: &str,
-) -> Result<Option<Box<dyn Listener>>, Failure> {
+) -> Result<Option<HintSource>, Failure> {
     let options = options.disable_statement_logging();
     let mut connection = in_time(options.connect()).await?.map_err(MySqlWire::failure)?;
     let take = |slot| format!("WHEN GET_LOCK({}, 0) THEN {slot}", lock_name(prefix, slot));
@@ -50,20 +51,20 @@ pub(crate) async fn start(
     let sleeper = Sleeper {
         connection,
         options,
-        sleep_lock: sleep_lock.clone(),
+        setup: setup.clone(),
         holder: None,
         lock,
         meta,
         position: -1,
         misses: 0,
     };
-    Ok((slot < SLOTS).then(|| Box::new(sleeper) as _))
+    Ok((slot < SLOTS).then(|| HintSource::Listener(Box::new(sleeper))))
 }
 
 struct Sleeper {
     connection: MySqlConnection,
     options: MySqlConnectOptions,
-    sleep_lock: SleepLock,
+    setup: ConnectionSetup,
     /// A connection whose only job is to hold the sleep lock, after the connection that held it has
     /// closed.
     holder: Option<Box<dyn Connection>>,
@@ -78,10 +79,9 @@ impl Sleeper {
     /// The sleep lock was free, so the listener acquired it instead of waiting. This releases it,
     /// and opens another connection to hold it.
     async fn move_lock_to_new_connection(&mut self) -> Result<(), Failure> {
-        let release = format!("SELECT RELEASE_LOCK({})", self.sleep_lock.name());
+        let release = format!("SELECT RELEASE_LOCK({})", self.setup.sleep_lock.name());
         while last_row(&mut self.connection, release.clone()).await?.is_none() {}
-        self.holder =
-            Some(in_time(connection::open(self.options.clone(), &self.sleep_lock)).await??);
+        self.holder = Some(in_time(connection::open(self.options.clone(), &self.setup)).await??);
         Ok(())
     }
 }
@@ -96,7 +96,7 @@ impl Listener for Sleeper {
                    GET_LOCK({}, IF(log_position = {}, {}, 0)) <=> 1 \
                  FROM {} WHERE id = 1",
                 self.lock,
-                self.sleep_lock.name(),
+                self.setup.sleep_lock.name(),
                 self.position,
                 SLEEP.as_secs(),
                 self.meta

@@ -4,14 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use rollkeep_api::{Plugin, Result, Settings, async_trait};
 use rollkeep_jdbc::{
-    Connection, Database, Dialect, Driver, Failure, Listener, SqlPlugin, SqlxConnection,
+    Connection, Database, Dialect, Driver, Failure, HintSource, Requests, SqlPlugin, SqlxConnection,
 };
 use sqlx::MySqlPool;
 
 use crate::{
-    connection,
+    connection::{self, ConnectionSetup},
     dialect::{DIALECT, SESSION_VARIABLES, session_setup},
-    doorbell::SleepLock,
     listener,
     wire::MySqlWire,
 };
@@ -33,14 +32,14 @@ impl Driver for OnPool {
     const DIALECT: &'static Dialect = &DIALECT;
 
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
-        let (pool, sleep_lock) = (self.0.clone(), SleepLock::new(settings));
-        Ok(Arc::new(ApplicationPool { pool, sleep_lock, isolation_variable: OnceLock::new() }))
+        let (pool, setup) = (self.0.clone(), ConnectionSetup::new(settings)?);
+        Ok(Arc::new(ApplicationPool { pool, setup, isolation_variable: OnceLock::new() }))
     }
 }
 
 struct ApplicationPool {
     pool: MySqlPool,
-    sleep_lock: SleepLock,
+    setup: ConnectionSetup,
     /// MySQL 8 knows only its new name, and MariaDB 10 only its old one.
     isolation_variable: OnceLock<&'static str>,
 }
@@ -67,11 +66,16 @@ impl Database for ApplicationPool {
     }
 
     async fn connect(&self, _: usize) -> Result<Box<dyn Connection>, Failure> {
-        connection::open((*self.pool.connect_options()).clone(), &self.sleep_lock).await
+        connection::open((*self.pool.connect_options()).clone(), &self.setup).await
     }
 
-    async fn listen(&self, _: usize, prefix: &str) -> Result<Option<Box<dyn Listener>>, Failure> {
-        listener::start((*self.pool.connect_options()).clone(), &self.sleep_lock, prefix).await
+    async fn listen(
+        &self,
+        _: usize,
+        prefix: &str,
+        _: &dyn Requests,
+    ) -> Result<Option<HintSource>, Failure> {
+        listener::start((*self.pool.connect_options()).clone(), &self.setup, prefix).await
     }
 
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {

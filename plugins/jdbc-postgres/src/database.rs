@@ -1,12 +1,12 @@
 //! Connections to the servers that a URL names.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rollkeep_api::{Result, Setting, Settings, async_trait};
 use rollkeep_jdbc::{
-    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, Listener, Location,
-    LocationPair, Protocol, SqlxConnection, TlsMode, Wire, refuse_switching_sql,
-    settings::{APPLICATION_NAME, LISTEN_URL},
+    Authorities, Connection, Database, Dialect, Driver, Endpoint, Failure, HintSource, Location,
+    LocationPair, Protocol, Requests, SqlxConnection, TlsMode, Wire, refuse_switching_sql,
+    settings::{APPLICATION_NAME, LISTEN_URL, lock_wait},
     system_roots,
 };
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
@@ -79,6 +79,7 @@ struct Servers {
     endpoint: Endpoint,
     past_pooler: Option<Endpoint>,
     application_name: String,
+    lock_wait: Duration,
     reads_pgpass: bool,
 }
 
@@ -94,7 +95,7 @@ impl Database for Servers {
             Ok(connection) => Ok(Box::new(connection)),
             Err(failure)
                 if failure.to_string().contains("password authentication failed")
-                    && self.uses_pgpass(&self.endpoint)? =>
+                    && self.uses_pgpass(self.endpoint.password()?.as_deref()) =>
             {
                 let cause =
                     format!("{failure} (no password is set, so the password file was searched)");
@@ -108,21 +109,23 @@ impl Database for Servers {
         &self,
         host: usize,
         prefix: &str,
-    ) -> Result<Option<Box<dyn Listener>>, Failure> {
-        let sender = self.options(&self.endpoint, host).await?;
-        let Some(direct) = &self.past_pooler else {
-            return listener::start(sender.clone(), sender, prefix).await;
+        requests: &dyn Requests,
+    ) -> Result<Option<HintSource>, Failure> {
+        let (endpoint, hosts) = match &self.past_pooler {
+            // Only the primary can listen, and it may be any of them.
+            Some(direct) => (direct, 0..direct.address.servers.len()),
+            None => (&self.endpoint, host..host + 1),
         };
-        // Only the primary can listen, and it may be any of them.
-        let mut listener = Ok(None);
-        for host in 0..direct.address.servers.len() {
-            listener =
-                listener::start(self.options(direct, host).await?, sender.clone(), prefix).await;
-            if matches!(listener, Ok(Some(_))) {
+        let mut opened = Ok(None);
+        for host in hosts {
+            let options = self.options(endpoint, host).await?;
+            opened = listener::open(options, self.lock_wait, prefix, requests).await;
+            if matches!(opened, Ok(Some(_))) {
                 break;
             }
         }
-        listener
+        let serves_requests = self.past_pooler.is_none();
+        Ok(opened?.map(|connection| HintSource::Connection { connection, serves_requests }))
     }
 }
 
@@ -134,14 +137,15 @@ impl Servers {
         // The server keeps 63 bytes, and a NUL would end the name and start another parameter.
         let application_name = name.chars().filter(|c| !c.is_control()).take(63).collect();
         let past_pooler = endpoint.beside(&LISTEN_URL)?;
-        Ok(Self { endpoint, past_pooler, application_name, reads_pgpass: true })
+        let lock_wait = lock_wait(settings)?;
+        Ok(Self { endpoint, past_pooler, application_name, lock_wait, reads_pgpass: true })
     }
 
-    fn uses_pgpass(&self, endpoint: &Endpoint) -> Result<bool, Failure> {
+    fn uses_pgpass(&self, password: Option<&str>) -> bool {
         // The driver reads PGPASSWORD itself.
-        Ok(self.reads_pgpass
-            && endpoint.password()?.is_none_or(|it| it.is_empty())
-            && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty()))
+        self.reads_pgpass
+            && password.is_none_or(str::is_empty)
+            && std::env::var_os("PGPASSWORD").is_none_or(|it| it.is_empty())
     }
 
     async fn options(&self, endpoint: &Endpoint, host: usize) -> Result<PgConnectOptions, Failure> {
@@ -179,7 +183,7 @@ impl Servers {
             options = options.username(user);
         }
         let mut password = endpoint.password()?;
-        if self.uses_pgpass(endpoint)? {
+        if self.uses_pgpass(password.as_deref()) {
             let urls = [&endpoint.url, &self.endpoint.url];
             let database = &endpoint.address.database;
             password = pgpass::find(urls, server, database, options.get_username())?;

@@ -4,7 +4,6 @@ use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 
 pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 pub(crate) const COMMIT_DURABLY: &str = "SET LOCAL synchronous_commit = on";
-pub(crate) const LIMIT_LOCK_WAITS: &str = "SET LOCAL lock_timeout = '5s'";
 
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
@@ -26,12 +25,14 @@ pub(crate) const DIALECT: Dialect = Dialect {
     read_only: Some("SHOW transaction_read_only"),
     read_only_has_exceptions: false,
     has_accounts: true,
-    prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", LIMIT_LOCK_WAITS],
-    durably: "RETURNING set_config('synchronous_commit', 'on', true) IS NULL",
+    prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED"],
+    limit_lock_waits: Some(|limit| format!("SET LOCAL lock_timeout = {}", limit.as_millis())),
+    durably: "RETURNING set_config('synchronous_commit', 'on', true) IS NULL, \
+                set_config('client_min_messages', 'warning', true) IS NULL, \
+                current_setting('synchronous_standby_names')::name AS synchronous_standby_names",
     begin: &[
         BEGIN,
         COMMIT_DURABLY,
-        LIMIT_LOCK_WAITS,
         "SET LOCAL idle_in_transaction_session_timeout = '2s'",
         // A server that is stuck sending its answer is not idle.
         "SET LOCAL tcp_user_timeout = '2s'",
@@ -42,6 +43,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     inserted: ("excluded.", ""),
     single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: Some(crate::announce::ANNOUNCE),
+    notifications: Some(crate::listener::NOTIFICATIONS),
     doorbell: None,
     missing_hints_advice: "behind a pooler in transaction mode, set listen-url to reach the server \
                   directly, or wake-up to poll",

@@ -1,10 +1,11 @@
 //! The registry on an application's own pool.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rollkeep_api::{Plugin, Result, Settings, async_trait};
 use rollkeep_jdbc::{
-    Connection, Database, Dialect, Driver, Failure, Fault, Listener, SqlPlugin, SqlxConnection,
+    Connection, Database, Dialect, Driver, Failure, Fault, HintSource, Requests, SqlPlugin,
+    SqlxConnection, settings::lock_wait,
 };
 use sqlx::{PgPool, postgres::PgConnectOptions};
 
@@ -15,31 +16,35 @@ use crate::{
 /// A back end that borrows its connections from `pool`. Pass it to the client's `Config::plugin`,
 /// with no URL.
 ///
-/// Connections are returned unchanged. Heartbeats and wake-ups must never wait for other requests,
-/// so each has a connection of its own, opened with the pool's options.
+/// Connections are returned unchanged. Heartbeats and wake-ups must never wait for the application,
+/// so they share a connection of their own, opened with the pool's options.
 pub fn on_pool(pool: PgPool) -> impl Plugin {
-    SqlPlugin(ApplicationPool(pool))
+    SqlPlugin(OnPool(pool))
 }
 
-#[derive(Clone)]
-struct ApplicationPool(PgPool);
+struct OnPool(PgPool);
+
+struct ApplicationPool {
+    pool: PgPool,
+    lock_wait: Duration,
+}
 
 impl ApplicationPool {
     fn options(&self) -> PgConnectOptions {
-        (*self.0.connect_options()).clone()
+        (*self.pool.connect_options()).clone()
     }
 
     async fn lend(&self) -> Result<Box<dyn Connection>, Failure> {
-        Ok(Box::new(SqlxConnection::<PostgresWire>::borrow(&self.0, Vec::new()).await?))
+        Ok(Box::new(SqlxConnection::<PostgresWire>::borrow(&self.pool, Vec::new()).await?))
     }
 }
 
-impl Driver for ApplicationPool {
+impl Driver for OnPool {
     const NAME: &'static str = "jdbc-postgres-pool";
     const DIALECT: &'static Dialect = &DIALECT;
 
-    fn database(&self, _: &Settings) -> Result<Arc<dyn Database>> {
-        Ok(Arc::new(self.clone()))
+    fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
+        Ok(Arc::new(ApplicationPool { pool: self.0.clone(), lock_wait: lock_wait(settings)? }))
     }
 
     fn schema(settings: &Settings) -> Result<Option<String>> {
@@ -74,7 +79,13 @@ impl Database for ApplicationPool {
         name.map(Some).ok_or_else(|| Failure::new(Fault::Config, advice))
     }
 
-    async fn listen(&self, _: usize, prefix: &str) -> Result<Option<Box<dyn Listener>>, Failure> {
-        listener::start(self.options(), self.options(), prefix).await
+    async fn listen(
+        &self,
+        _: usize,
+        prefix: &str,
+        requests: &dyn Requests,
+    ) -> Result<Option<HintSource>, Failure> {
+        let opened = listener::open(self.options(), self.lock_wait, prefix, requests).await?;
+        Ok(opened.map(|connection| HintSource::Connection { connection, serves_requests: true }))
     }
 }

@@ -4,14 +4,14 @@
 use rollkeep_jdbc::{KeyCheck, SingleStatement, SingleWrite};
 
 use crate::{
-    dialect::{BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS},
+    dialect::{BEGIN, COMMIT_DURABLY},
     routine::ROUTINE,
 };
 
 pub(crate) const SINGLE_STATEMENT: SingleStatement = SingleStatement {
     // The server gets the whole transaction in one message, and commits before it sends its short
     // answer. So it never waits for the client while it holds a lock.
-    begin: &[BEGIN, COMMIT_DURABLY, LIMIT_LOCK_WAITS],
+    begin: &[BEGIN, COMMIT_DURABLY],
     build: |write| vec![call(write)],
     end: &["COMMIT"],
     probe: Some("SELECT 1"),

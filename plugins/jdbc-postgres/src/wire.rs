@@ -4,7 +4,7 @@ use rollkeep_jdbc::{Failure, Fault, Wire};
 use sqlx::{
     Column, Row, TypeInfo, ValueRef,
     error::DatabaseError,
-    postgres::{PgDatabaseError, PgQueryResult, PgRow, PgSeverity},
+    postgres::{PgColumn, PgDatabaseError, PgQueryResult, PgRow, PgSeverity},
 };
 
 use crate::standby;
@@ -18,7 +18,9 @@ impl Wire for PostgresWire {
     const STANDBY_PROBE: &[&str] = standby::PROBE;
 
     fn awaits_standby(row: &PgRow) -> bool {
-        !matches!(row.try_get_unchecked(0), Ok(""))
+        let is_probe = |column: &&PgColumn| column.name() == "synchronous_standby_names";
+        let probe = row.columns().last().filter(is_probe);
+        probe.is_some_and(|column| !matches!(row.try_get_unchecked(column.ordinal()), Ok("")))
     }
 
     fn watch_commit<T>(poll: impl FnOnce() -> T) -> Result<T, Failure> {

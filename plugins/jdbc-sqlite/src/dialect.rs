@@ -20,6 +20,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     read_only_has_exceptions: false,
     has_accounts: false,
     prelude: &[],
+    limit_lock_waits: None,
     durably: "",
     begin: &[BEGIN],
     before_end: &[],
@@ -28,6 +29,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     inserted: ("excluded.", ""),
     single_statement: Some(crate::single_statement::SINGLE_STATEMENT),
     announce: None,
+    notifications: None,
     doorbell: None,
     missing_hints_advice: "",
     // Looking at the revision row is a read of shared memory, and loads no server.

@@ -38,8 +38,8 @@ mod write;
 pub use connect::system_roots::system_roots;
 pub use connect::{
     address::{DEFAULT_SOCKET_DIRECTORIES, DatabaseAddress, Protocol, Server, parameters},
-    connection::{Connection, SqlxConnection, Wire},
-    database::{Database, Listener},
+    connection::{Connection, SqlxConnection, Wire, run_script},
+    database::{Database, HintSource, Listener, Requests},
     endpoint::Endpoint,
     failure::{Failure, Fault},
     init_sql::refuse_switching_sql,
@@ -49,6 +49,6 @@ pub use connect::{
 pub use liveness::former_location::{Location, LocationPair};
 pub use plugin::{Driver, JdbcPlugin, SqlPlugin};
 pub use sql::{
-    dialect::{Check, Dialect, Doorbell, WakeUpMode},
+    dialect::{Check, Dialect, Doorbell, Notifications, WakeUpMode},
     single_write::{KeyCheck, Routine, SingleStatement, SingleWrite},
 };

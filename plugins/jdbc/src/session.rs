@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     changes::{
-        reader::{self, Watcher},
+        reader::{self, ReaderHandle},
         trim, wake_up, watch,
     },
     connect::{
@@ -26,7 +26,10 @@ use crate::{
         pool::{HostConnection, Pool},
     },
     context::{
-        contact::Contact, restore_detector::RestoreDetector, session_context::SessionContext,
+        cluster_size::{ClusterSize, SESSION_ID_LIMIT},
+        contact::Contact,
+        restore_detector::RestoreDetector,
+        session_context::SessionContext,
         signals::WakeUp,
     },
     listing,
@@ -52,7 +55,7 @@ pub(crate) struct SqlSession {
     context: Arc<SessionContext>,
     heartbeat: Arc<Heartbeat>,
     commit_queue: mpsc::Sender<QueuedCommit>,
-    reader: mpsc::Sender<Watcher>,
+    reader: Arc<ReaderHandle>,
     /// The background tasks. They all end when the session ends.
     tasks: TaskTracker,
 }
@@ -70,8 +73,9 @@ impl SqlSession {
             names: TableNames::new(schema, options.prefix.clone()),
             pool: Pool::new(Dialer::new(database, dialect), dialect, &options),
             contact: Contact::new(options.heartbeat_interval),
+            cluster_size: ClusterSize::default(),
             options,
-            id: random_id(),
+            id: (random_id() % SESSION_ID_LIMIT).max(1),
             ended: CancellationToken::new(),
             wake_up: WakeUp::default(),
             log_grew: Notify::new(),
@@ -87,10 +91,13 @@ impl SqlSession {
         }
 
         let (commit_queue, commits) = mpsc::channel(QUEUE_LENGTH);
-        let (reader, watchers) = mpsc::channel(QUEUE_LENGTH);
+        let (reader, read_log) = reader::start(context.clone());
+        let reader = Arc::new(reader);
         let session = Self { context, heartbeat, commit_queue, reader, tasks: TaskTracker::new() };
         session.spawn(|context| queue::run(context, commits));
-        session.spawn(|context| reader::run(context, watchers));
+        session.spawn(|_| read_log);
+        session.spawn(wake_up::listen);
+        session.spawn(async |context| context.pool.maintain().await);
         let (caught_up, first_expiry) = oneshot::channel();
         session.spawn(|context| expiry::run(context, session.heartbeat.clone(), caught_up));
         session.spawn(trim::run);
@@ -114,9 +121,7 @@ impl SqlSession {
     fn shut_down(&self) -> (Vec<HostConnection>, Option<Box<dyn Connection>>) {
         let pool = &self.context.pool;
         self.context.ended.cancel();
-        let connections =
-            pool.close().into_iter().chain(self.heartbeat.take_connection()).collect();
-        (connections, pool.dialer.database.take_own_connection())
+        (pool.close(), pool.dialer.database.take_own_connection())
     }
 
     async fn close_connections(&self) {
@@ -192,6 +197,7 @@ impl Registry for SqlSession {
         }
         context.ended.cancel();
         self.tasks.wait().await;
+        context.pool.discard_abandoned();
         let mut ended = expiry::end_session(context, context.id, When::Always).await;
         // The first attempt may have used an idle connection that the server closed long ago.
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {

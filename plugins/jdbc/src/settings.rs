@@ -161,6 +161,13 @@ pub(crate) fn derive_from_terms(settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
+/// The longest that a statement may wait for a lock, in whole seconds. On a server with no
+/// connection to spare, a heartbeat may have to wait as long.
+pub fn lock_wait(settings: &Settings) -> Result<Duration> {
+    let session_timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
+    Ok(Duration::from_secs((session_timeout.as_secs() / 4).clamp(1, 5)))
+}
+
 /// The settings that the engine acts on, checked.
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
@@ -168,12 +175,15 @@ pub(crate) struct Options {
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub request_timeout: Duration,
+    pub lock_wait: Duration,
     pub pool_size: usize,
     pub idle_timeout: Duration,
     pub prefix: String,
     pub initialize_schema: bool,
     pub wake_up: WakeUpMode,
     pub poll_interval: Duration,
+    /// Whether the poll interval is the default, which grows with the cluster.
+    pub poll_interval_adapts: bool,
     pub log_retention: Duration,
 }
 
@@ -195,6 +205,7 @@ impl Options {
             heartbeat_interval: settings.duration(&Setting::HEARTBEAT_INTERVAL)?,
             session_timeout: settings.duration(&Setting::SESSION_TIMEOUT)?,
             request_timeout: settings.duration(&Setting::REQUEST_TIMEOUT)?,
+            lock_wait: lock_wait(settings)?,
             pool_size: pool_size.map_or(1, |size| size.get().into()),
             // As in Hikari, zero means never.
             idle_timeout: Some(settings.duration(&IDLE_TIMEOUT)?)
@@ -204,6 +215,7 @@ impl Options {
             initialize_schema: settings.flag(&INITIALIZE_SCHEMA)?,
             wake_up,
             poll_interval,
+            poll_interval_adapts: !settings.is_set(&POLL_INTERVAL),
             log_retention: at_least(settings, &LOG_RETENTION, Duration::from_secs(1))?,
         })
     }

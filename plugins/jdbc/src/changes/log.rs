@@ -7,9 +7,10 @@
 
 use std::collections::BTreeSet;
 
-use rollkeep_api::{Change, Error, ErrorKind, Key, Scope, Watch};
+use rollkeep_api::{Change, Error, ErrorKind};
 
 use crate::{
+    changes::coverage::Coverage,
     connect::{
         failure::{Failure, Fault},
         pool::Freshness,
@@ -26,8 +27,6 @@ pub(crate) const COLUMNS: &str = "log_position, data_key, data_value, revision, 
 pub(crate) const TRIM_STEP_BYTES: i64 = 4 << 20;
 /// The assumed size of an event, without its key and value.
 const EVENT_BYTES: i64 = 128;
-/// A filter with more terms costs more to plan than it saves.
-const MOST_FILTER_TERMS: usize = 256;
 
 /// Identifies one event by its position and the transaction that wrote it. After a restore, another
 /// transaction can have written the same position.
@@ -49,7 +48,8 @@ pub(crate) struct LogEvent {
 /// The events that one query returned.
 pub(crate) struct Page {
     pub events: Vec<LogEvent>,
-    /// The end of the log, if the page reaches it.
+    /// The end of the log, if the page reaches it. An empty page has none: it means that no cursor
+    /// is in the log any more.
     pub end: Option<Cursor>,
 }
 
@@ -76,8 +76,7 @@ pub(crate) fn no_revision_row(context: &SessionContext) -> Failure {
 }
 
 pub(crate) async fn read_end(context: &SessionContext) -> Result<Cursor, Failure> {
-    let [result] = exactly(context.pool.query(vec![end_query(context)], Freshness::Any).await?)?;
-    end(context, &result)
+    end(context, &context.pool.routine_query(end_query(context)).await?)
 }
 
 /// Whether the log has the event of each of these cursors.
@@ -102,32 +101,34 @@ pub(crate) fn gap() -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-/// Reads the events at `positions`, and the events after the first position that the watches may
-/// cover.
+/// Reads the events at `cursors`, and the events after the first cursor whose keys are covered.
 ///
-/// The end of the log is read first, so no event before it can be missing from the page. Events
-/// past the end are ignored: they were left by a restore that copied one table at a time.
+/// The same statement reads the end of the log, so no event before it can be missing from the page.
+/// Events past the end are ignored: they were left by a restore that copied one table at a time.
 pub(crate) async fn read(
     context: &SessionContext,
-    positions: &BTreeSet<i64>,
-    watches: &[&Watch],
+    cursors: &[Cursor],
+    coverage: &Coverage,
 ) -> Result<Page, Failure> {
+    let positions: BTreeSet<i64> = cursors.iter().map(|cursor| cursor.position).collect();
     let first = positions.first().copied().unwrap_or_default();
     let positions: Vec<String> = positions.iter().map(i64::to_string).collect();
+    let of_end =
+        |column| format!("(SELECT m.{column} FROM {} m WHERE m.id = 1)", context.names.meta);
     let query = format!(
-        "SELECT {}, log_position, commit_id, writer_id FROM {} \
-         WHERE log_position >= {first} \
-           AND log_position <= (SELECT m.log_position FROM {} m WHERE m.id = 1) \
+        "SELECT {}, log_position, commit_id, writer_id, {end} AS end_position, {} AS end_commit \
+         FROM {} \
+         WHERE log_position >= {first} AND log_position <= {end} \
            AND (log_position IN ({}) OR {}) \
          ORDER BY log_position LIMIT {PAGE_ROWS}",
         context.entry_columns(&format!("CASE WHEN log_position > {first} THEN data_value END")),
+        of_end("commit_id"),
         context.names.events,
-        context.names.meta,
         positions.join(", "),
-        filter(context, watches)
+        filter(context, coverage),
+        end = of_end("log_position"),
     );
-    let [last, page] =
-        exactly(context.pool.query(vec![end_query(context), query], Freshness::Any).await?)?;
+    let [page] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
 
     let logged = |row: &Row| {
         let cursor = cursor(row, 5)?;
@@ -141,7 +142,7 @@ pub(crate) async fn read(
     let is_whole = !page.is_truncated && page.rows.len() < PAGE_ROWS;
     Ok(Page {
         events: page.rows.iter().map(logged).collect::<Result<_, Failure>>()?,
-        end: Some(end(context, &last)?).filter(|_| is_whole),
+        end: page.rows.first().filter(|_| is_whole).map(|row| cursor(row, 8)).transpose()?,
     })
 }
 
@@ -149,25 +150,12 @@ fn cursor(row: &Row, column: usize) -> Result<Cursor, Failure> {
     Ok(Cursor { position: row.number(column)?, commit_id: row.number(column + 1)? })
 }
 
-/// A condition that holds for every key that a watch covers. Where there are very many watches, the
-/// deepest are replaced by the directories that they are in.
-fn filter(context: &SessionContext, watches: &[&Watch]) -> String {
-    let keys_of = |unwanted: Scope| -> BTreeSet<Key> {
-        let wanted = watches.iter().filter(|watch| watch.scope != unwanted);
-        wanted.map(|watch| watch.key.clone()).collect()
-    };
-    let (mut keys, mut trees) = (keys_of(Scope::Descendants), keys_of(Scope::Key));
-    while keys.len() + trees.len() > MOST_FILTER_TERMS {
-        let depth = keys.iter().chain(&trees).map(|key| key.segments().count()).max();
-        let is_deepest = |key: &Key| Some(key.segments().count()) == depth;
-        let mut deepest: Vec<Key> = keys.extract_if(.., is_deepest).collect();
-        deepest.extend(trees.extract_if(.., is_deepest));
-        trees.extend(deepest.iter().filter_map(Key::parent));
-    }
+/// A condition that holds for the keys that are covered.
+fn filter(context: &SessionContext, Coverage { keys, directories, .. }: &Coverage) -> String {
     let mut terms: Vec<String> =
-        trees.iter().map(|it| format!("({})", context.below(it))).collect();
+        directories.iter().map(|it| format!("({})", context.below(it))).collect();
     if !keys.is_empty() {
-        terms.push(format!("data_key IN ({})", context.keys(&keys)));
+        terms.push(format!("data_key IN ({})", context.keys(keys)));
     }
     terms.join(" OR ")
 }

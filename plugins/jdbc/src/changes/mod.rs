@@ -1,11 +1,15 @@
 //! The change log, its reader, and the wake-ups that tell the reader to read.
 //!
 //! A [`watch`] reads a snapshot, and then registers with the session's [`reader`]. The reader
-//! fetches new events from the [`log`] after a [`wake_up`] or when it polls, and hands each watch
-//! the events that it covers. [`trim`] removes old events.
+//! fetches new events from the [`log`] after a [`wake_up`] or when its [`schedule`] says to poll,
+//! and [`watchers`] hands each watch the events that it covers. [`trim`] removes old events.
 
+pub(crate) mod coverage;
 pub(crate) mod log;
+pub(crate) mod queue_progress;
 pub(crate) mod reader;
+pub(crate) mod schedule;
 pub(crate) mod trim;
 pub(crate) mod wake_up;
 pub(crate) mod watch;
+pub(crate) mod watchers;

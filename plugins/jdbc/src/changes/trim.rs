@@ -25,7 +25,7 @@ pub(crate) async fn run(context: Arc<SessionContext>) {
     let mut has_warned = false;
     loop {
         let _ = timeout(wait, context.log_grew.notified()).await;
-        context.pool.await_write(WRITE_WAIT).await;
+        context.pool.await_idle(WRITE_WAIT).await;
         if let Err(failure) = trim(&context).await {
             maintenance::report("trimming the change log", &failure.into(), &mut has_warned);
         }

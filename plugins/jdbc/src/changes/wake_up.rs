@@ -3,59 +3,164 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    connect::{failure::Failure, pool::Freshness, rows::exactly},
+    connect::{
+        database::{HintSource, Listener},
+        failure::Failure,
+        pool::Freshness,
+        rows::{StatementResult, exactly},
+    },
     context::{
         session_context::SessionContext,
         signals::{Hint, Listening},
     },
-    sql::dialect::WakeUpMode,
+    sql::dialect::{Notifications, WakeUpMode},
 };
 
 const RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// How long to wait before listening again, after hints did not arrive.
 const NO_HINTS_RETRY: Duration = Duration::from_secs(600);
+/// About how long to wait before asking again, after all listener slots were taken.
+const NO_SLOT_RETRY: Duration = Duration::from_secs(30);
 
-/// Keeps a listener connected, and passes its hints on.
+type Announced = watch::Receiver<Option<Vec<u32>>>;
+
+/// Why the session stopped listening, if not for a failure.
+enum Stop {
+    /// The reader has no watch any more.
+    Unwanted,
+    NoSlot,
+    HintsDoNotArrive,
+}
+
+/// Listens while the reader wants hints, and passes them on.
 pub(crate) async fn listen(context: Arc<SessionContext>) {
-    let mut retry = RETRY;
-    loop {
+    let (mut announced, mut retry) = (context.wake_up.announced.subscribe(), RETRY);
+    let is_wanted = |digests: &Option<Vec<u32>>| digests.as_ref().is_some_and(|it| !it.is_empty());
+    while announced.wait_for(is_wanted).await.is_ok() {
         let generation = context.pool.generation();
-        let pause = match generation.run_until_cancelled(relay(&context, &mut retry)).await {
-            None => Duration::ZERO,
-            Some(Err(failure)) if failure.is_transient() => {
+        let stopped = tokio::select! {
+            stopped = relay(&context, &mut announced, &mut retry) => stopped,
+            () = generation.cancelled() => continue,
+            () = context.wake_up.hints_are_missing.notified() => {
+                context.pool.discard_if_only_listening();
+                continue;
+            }
+        };
+        let pause = match stopped {
+            Ok(Stop::Unwanted) => continue,
+            Ok(Stop::NoSlot) => {
+                tracing::debug!("the database has its full number of listeners, so this one polls");
+                NO_SLOT_RETRY.mul_f64(0.5 + fastrand::f64())
+            }
+            Ok(Stop::HintsDoNotArrive) => {
+                let advice = context.dialect.missing_hints_advice;
+                warn_once(&context, &format!("wake-ups do not arrive ({advice})"));
+                NO_HINTS_RETRY
+            }
+            Err(failure) if failure.is_transient() => {
                 tracing::debug!(%failure, "the connection for wake-ups failed");
                 retry = LONGEST_RETRY.min(2 * retry);
                 retry / 2
             }
-            Some(Err(failure)) => {
+            Err(failure) => {
                 warn_once(&context, &format!("the connection for wake-ups failed ({failure})"));
                 LONGEST_RETRY
-            }
-            Some(Ok(())) => {
-                let advice = context.dialect.missing_hints_advice;
-                warn_once(&context, &format!("wake-ups do not arrive ({advice})"));
-                NO_HINTS_RETRY
             }
         };
         sleep(pause).await;
     }
 }
 
-/// Returns `Ok` if hints do not arrive.
-async fn relay(context: &SessionContext, retry: &mut Duration) -> Result<(), Failure> {
-    let dialer = &context.pool.dialer;
-    let listener = dialer.database.listen(dialer.writer(), &context.names.prefix).await?;
-    let Some(mut listener) = listener else { return Ok(()) };
-    let _listening = Listening::start(&context.wake_up);
-    *retry = RETRY;
+async fn relay(
+    context: &SessionContext,
+    announced: &mut Announced,
+    retry: &mut Duration,
+) -> Result<Stop, Failure> {
+    let SessionContext { dialect, names, pool, .. } = context;
+    if !pool.has_listening() {
+        let host = pool.dialer.writer();
+        match pool.dialer.database.listen(host, &names.prefix, pool).await? {
+            Some(HintSource::Connection { connection, serves_requests }) => {
+                pool.add_listening(connection, host, serves_requests).await;
+            }
+            Some(HintSource::Listener(listener)) => {
+                *retry = RETRY;
+                return tokio::select! {
+                    stopped = relay_doorbell(context, listener) => stopped,
+                    _ = announced.wait_for(Option::is_none) => Ok(Stop::Unwanted),
+                };
+            }
+            None => return Ok(Stop::HintsDoNotArrive),
+        }
+    }
+    let Some(notifications) = &dialect.notifications else { return Ok(Stop::HintsDoNotArrive) };
+    let stopped = relay_notifications(context, notifications, announced, retry).await?;
+    run_on_listening(context, [notifications.stop, notifications.unlock].map(str::to_owned))
+        .await?;
+    pool.discard_if_only_listening();
+    Ok(stopped)
+}
+
+async fn relay_doorbell(
+    context: &SessionContext,
+    mut listener: Box<dyn Listener>,
+) -> Result<Stop, Failure> {
+    let _listening = Listening::start(&context.wake_up, true);
     while let Some(hint) = listener.next().await? {
         context.wake_up.receive(&Hint::parse(&hint));
     }
-    Ok(())
+    Ok(Stop::HintsDoNotArrive)
+}
+
+/// Follows what the reader announces, and passes on the hints.
+async fn relay_notifications(
+    context: &SessionContext,
+    notifications: &Notifications,
+    announced: &mut Announced,
+    retry: &mut Duration,
+) -> Result<Stop, Failure> {
+    let SessionContext { names, pool, wake_up, .. } = context;
+    let mut listening = None;
+    loop {
+        let Some(digests) = announced.borrow_and_update().clone() else {
+            return Ok(Stop::Unwanted);
+        };
+        let start = [notifications.unlock, notifications.take_slot].map(str::to_owned);
+        let script = start.into_iter().chain((notifications.follow)(&names.prefix, &digests));
+        let results = run_on_listening(context, script).await?;
+        if results.get(1).is_none_or(|slot| slot.rows.is_empty()) {
+            return Ok(Stop::NoSlot);
+        }
+        *retry = RETRY;
+        match listening {
+            // A write on the listening connection does not conflict with that connection's locks.
+            None => listening = Some(Listening::start(wake_up, false)),
+            // While the locks were being exchanged, a commit may have sent no hint.
+            Some(_) => wake_up.receive(&Hint::Anywhere),
+        }
+        loop {
+            tokio::select! {
+                hint = pool.next_hint() => wake_up.receive(&Hint::parse(&hint?)),
+                _ = announced.changed() => break,
+            }
+        }
+    }
+}
+
+async fn run_on_listening(
+    context: &SessionContext,
+    script: impl IntoIterator<Item = String>,
+) -> Result<Vec<StatementResult>, Failure> {
+    let script = script.into_iter().collect();
+    let mut pooled = context.pool.acquire_listening().await?;
+    let results =
+        context.pool.run_repeatable(&mut pooled.connection, script, Freshness::Any).await?;
+    pooled.release().await;
+    Ok(results)
 }
 
 /// Rings the doorbell after this session's commits. Commits that are made during one ring share the

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use futures::StreamExt;
 use rollkeep_api::{Change, Changes, Depth, Result, Scope, Watch};
-use tokio::sync::mpsc;
 
 use crate::{
     changes::{
         log::{self, Cursor},
-        reader::Watcher,
+        reader::ReaderHandle,
     },
     connect::{
         failure::Failure,
@@ -24,13 +23,9 @@ use crate::{
     listing::{self, Walk},
 };
 
-/// How many pages are queued for one watch. When the queue is full, the watch falls behind and
-/// catches up from the log later.
-const QUEUED_PAGES: usize = 8;
-
 pub(crate) async fn start(
     context: Arc<SessionContext>,
-    reader: mpsc::Sender<Watcher>,
+    reader: Arc<ReaderHandle>,
     watch: Watch,
 ) -> Result<Changes> {
     context.ensure_live()?;
@@ -70,13 +65,8 @@ pub(crate) async fn start(
         }
         ends.retain(|&end| end != cursor);
 
-        let (sender, mut queue) = mpsc::channel(QUEUED_PAGES);
-        reader.send(Watcher::new(watch, cursor, sender)).await.map_err(|_| context.expire())?;
-        while let Some(page) = queue.recv().await {
-            // The reader skips a watch whose queue is full, so wake it now that there is room.
-            if queue.len() + 1 >= QUEUED_PAGES {
-                context.wake_up.due.notify_one();
-            }
+        let mut queue = reader.follow(watch, cursor).await.ok_or_else(|| context.expire())?;
+        while let Some(page) = queue.next(&context).await {
             for change in page? {
                 // A page of the snapshot may contain a write after `cursor` that a failover has
                 // since lost.

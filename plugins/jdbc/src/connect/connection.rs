@@ -1,6 +1,11 @@
 //! One connection, on which scripts run.
 
-use std::{error::Error as StdError, fmt, io, task::Poll, time::Duration};
+use std::{
+    error::Error as StdError,
+    fmt, io,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use futures::{StreamExt, future::poll_fn};
 use rollkeep_api::{Bytes, async_trait};
@@ -26,8 +31,8 @@ pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 pub trait Connection: Send {
     /// Runs statements in one round trip, and adds a result for each statement that completes.
     ///
-    /// The connection is not used again after a [truncated](StatementResult::is_truncated) result,
-    /// or after a failure other than [`Fault::Busy`] and [`Fault::NoTable`].
+    /// The connection is used again only if the script succeeded or the server refused a statement,
+    /// and never after a [truncated](StatementResult::is_truncated) result.
     async fn run(
         &mut self,
         script: &[String],
@@ -44,6 +49,11 @@ pub trait Connection: Send {
         self.run(script, results).await
     }
 
+    /// Polls for the next hint, on a connection that [listens](crate::HintSource::Connection).
+    fn poll_hint(&mut self, _context: &mut Context<'_>) -> Poll<Result<String, Failure>> {
+        Poll::Pending
+    }
+
     /// Closes an idle connection, or returns it to the application's pool. It never hangs.
     async fn close(self: Box<Self>);
 }
@@ -56,11 +66,11 @@ pub trait Wire: 'static {
     /// The login methods that the driver has, for an error message.
     const LOGIN_METHODS: &str = "";
 
-    /// Statements that run just before a commit, to find out whether it waits for a standby.
+    /// Statements that run just before `COMMIT`, to find out whether it waits for a standby.
     const STANDBY_PROBE: &[&str] = &[];
 
-    /// Whether this row from the [probe](Self::STANDBY_PROBE) means that the commit waits for a
-    /// standby. The rest of the response is then read through [`watch_commit`](Self::watch_commit).
+    /// Whether this row is from the [probe](Self::STANDBY_PROBE), and means that the commit waits
+    /// for a standby. The rest of the response is then read through [`watch_commit`](Self::watch_commit).
     fn awaits_standby(_row: &<Self::Db as sqlx::Database>::Row) -> bool {
         false
     }
@@ -158,59 +168,13 @@ impl<W: Wire> SqlxConnection<W> {
     }
 }
 
-impl<W: Wire> SqlxConnection<W>
-where
-    for<'c> &'c mut <W::Db as sqlx::Database>::Connection: Executor<'c, Database = W::Db>,
-{
-    /// `probe` is the index at which the results of [`Wire::STANDBY_PROBE`] arrive. They are not
-    /// added to `results`.
-    async fn execute(
-        &mut self,
-        script: String,
-        probe: Option<usize>,
-        results: &mut Vec<StatementResult>,
-    ) -> Result<(), Failure> {
+impl<W: Wire> SqlxConnection<W> {
+    fn driver(&mut self) -> Result<&mut <W::Db as sqlx::Database>::Connection, Failure> {
         let connection = match &mut self.0 {
             Source::Own(connection) => Some(connection),
             Source::Borrowed(borrowed) => borrowed.connection.as_deref_mut(),
         };
-        let connection = connection.ok_or_else(|| W::failure(sqlx::Error::PoolClosed))?;
-        let mut steps = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
-        let (mut rows, mut size, mut awaits_standby) = (Vec::new(), 0, false);
-        let mut probe_results_left = W::STANDBY_PROBE.len();
-        loop {
-            let next = poll_fn(|context| {
-                let mut poll = || steps.poll_next_unpin(context);
-                match if awaits_standby { W::watch_commit(poll) } else { Ok(poll()) } {
-                    Ok(step) => step.map(|step| step.transpose().map_err(mid_script::<W>)),
-                    Err(failure) => Poll::Ready(Err(failure)),
-                }
-            });
-            let Some(step) = next.await? else { return Ok(()) };
-            if probe == Some(results.len()) && probe_results_left > 0 {
-                match &step {
-                    Either::Left(_) => probe_results_left -= 1,
-                    Either::Right(row) => awaits_standby |= W::awaits_standby(row),
-                }
-                continue;
-            }
-            let row = match step {
-                Either::Left(result) => {
-                    let (rows, changed) = (std::mem::take(&mut rows), W::changed(&result));
-                    results.push(StatementResult { rows, changed, is_truncated: false });
-                    continue;
-                }
-                Either::Right(row) => row,
-            };
-            let cells = (0..row.len()).map(|column| Ok(W::cell(&row, column)?.map(Bytes::from)));
-            let row = Row(cells.collect::<sqlx::Result<_>>().map_err(W::failure)?);
-            size += row.0.iter().flatten().map(Bytes::len).sum::<usize>();
-            rows.push(row);
-            if size > MOST_RESULT_BYTES {
-                results.push(StatementResult { rows, changed: 0, is_truncated: true });
-                return Ok(());
-            }
-        }
+        connection.ok_or_else(|| W::failure(sqlx::Error::PoolClosed))
     }
 }
 
@@ -224,7 +188,7 @@ where
         script: &[String],
         results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        self.execute(script.join(";\n"), None, results).await
+        run_script::<W>(self.driver()?, script, false, results).await
     }
 
     async fn commit(
@@ -232,10 +196,7 @@ where
         script: &[String],
         results: &mut Vec<StatementResult>,
     ) -> Result<(), Failure> {
-        let mut statements: Vec<&str> = script.iter().map(String::as_str).collect();
-        let index = statements.len() - usize::from(statements.last() == Some(&"COMMIT"));
-        statements.splice(index..index, W::STANDBY_PROBE.iter().copied());
-        self.execute(statements.join(";\n"), Some(results.len() + index), results).await
+        run_script::<W>(self.driver()?, script, true, results).await
     }
 
     async fn close(mut self: Box<Self>) {
@@ -252,6 +213,56 @@ where
             }
         };
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
+    }
+}
+
+/// Does the work of [`Connection::run`] on one of sqlx's executors, or that of
+/// [`Connection::commit`] if `commits` is set.
+pub async fn run_script<'c, W: Wire>(
+    executor: impl Executor<'c, Database = W::Db> + 'c,
+    script: &[String],
+    commits: bool,
+    results: &mut Vec<StatementResult>,
+) -> Result<(), Failure> {
+    let mut statements: Vec<&str> = script.iter().map(String::as_str).collect();
+    // The probe's results arrive just before the last one. They are not added to `results`.
+    let (all_results, mut probe_results_left) = (results.len() + script.len(), 0);
+    if let Some(commit) = statements.pop_if(|last| commits && *last == "COMMIT") {
+        statements.extend(W::STANDBY_PROBE.iter().copied().chain([commit]));
+        probe_results_left = W::STANDBY_PROBE.len();
+    }
+    let mut steps = executor.fetch_many(sqlx::raw_sql(AssertSqlSafe(statements.join(";\n"))));
+    let (mut rows, mut size, mut awaits_standby) = (Vec::new(), 0, false);
+    loop {
+        let next = poll_fn(|context| {
+            let mut poll = || steps.poll_next_unpin(context);
+            match if awaits_standby { W::watch_commit(poll) } else { Ok(poll()) } {
+                Ok(step) => step.map(|step| step.transpose().map_err(mid_script::<W>)),
+                Err(failure) => Poll::Ready(Err(failure)),
+            }
+        });
+        let Some(step) = next.await? else { return Ok(()) };
+        awaits_standby |= commits && step.as_ref().right().is_some_and(W::awaits_standby);
+        if probe_results_left > 0 && results.len() + 1 == all_results {
+            probe_results_left -= usize::from(step.is_left());
+            continue;
+        }
+        let row = match step {
+            Either::Left(result) => {
+                let (rows, changed) = (std::mem::take(&mut rows), W::changed(&result));
+                results.push(StatementResult { rows, changed, is_truncated: false });
+                continue;
+            }
+            Either::Right(row) => row,
+        };
+        let cells = (0..row.len()).map(|column| Ok(W::cell(&row, column)?.map(Bytes::from)));
+        let row = Row(cells.collect::<sqlx::Result<_>>().map_err(W::failure)?);
+        size += row.0.iter().flatten().map(Bytes::len).sum::<usize>();
+        rows.push(row);
+        if size > MOST_RESULT_BYTES {
+            results.push(StatementResult { rows, changed: 0, is_truncated: true });
+            return Ok(());
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! What each kind of database implements so that the engine can connect to it.
 
+use std::fmt;
+
 use rollkeep_api::async_trait;
 
-use crate::connect::{connection::Connection, failure::Failure};
+use crate::connect::{connection::Connection, failure::Failure, rows::StatementResult};
 
 /// One configured database.
 #[async_trait]
@@ -29,17 +31,45 @@ pub trait Database: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Starts to listen for the hints about tables with this prefix. `None` if they do not arrive.
+    /// Opens a source of the hints about tables with this prefix. `None` if they do not arrive.
     async fn listen(
         &self,
         _host: usize,
         _prefix: &str,
-    ) -> Result<Option<Box<dyn Listener>>, Failure> {
+        _requests: &dyn Requests,
+    ) -> Result<Option<HintSource>, Failure> {
         Ok(None)
     }
 }
 
-/// The receiving end of a dialect's `announce` or `doorbell`.
+/// Runs a statement on one of a session's ordinary connections.
+#[async_trait]
+pub trait Requests: Sync {
+    /// Returns the statement's result.
+    async fn run(&self, statement: String) -> Result<StatementResult, Failure>;
+}
+
+/// Where hints come from.
+pub enum HintSource {
+    /// The receiving end of a dialect's `doorbell`, which every commit rings.
+    Listener(Box<dyn Listener>),
+    /// A connection that receives what a dialect's `announce` sends, and can run scripts too. Its
+    /// isolation level is read committed, and its lock waits are limited.
+    Connection {
+        /// It does not listen until it has run a script from [`follow`](crate::Notifications::follow).
+        connection: Box<dyn Connection>,
+        /// Whether heartbeats and requests may use it.
+        serves_requests: bool,
+    },
+}
+
+impl fmt::Debug for HintSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HintSource")
+    }
+}
+
+/// Waits for hints on a connection of its own.
 #[async_trait]
 pub trait Listener: Send {
     /// Waits for the next hint; `None` once it is clear that they do not arrive. After a failure,

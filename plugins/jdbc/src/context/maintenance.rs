@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rollkeep_api::{Error, ErrorKind};
 
-/// How long a background task waits for the connection that a write is using. It is longer than a
+/// How long a background task waits for a connection that is in use. It is longer than a
 /// write waits for the revision row, because ending a session needs that row too.
 pub(crate) const WRITE_WAIT: Duration = Duration::from_secs(6);
 

@@ -8,7 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     connect::pool::Pool,
-    context::{contact::Contact, restore_detector::RestoreDetector, signals::WakeUp},
+    context::{
+        cluster_size::ClusterSize, contact::Contact, restore_detector::RestoreDetector,
+        signals::WakeUp,
+    },
     settings::Options,
     sql::{
         dialect::{Dialect, surround},
@@ -26,6 +29,7 @@ pub(crate) struct SessionContext {
     /// Cancelled once the session is closed, or known to have expired.
     pub ended: CancellationToken,
     pub contact: Contact,
+    pub cluster_size: ClusterSize,
     pub wake_up: WakeUp,
     /// Notified when this session's commits have added enough to the log that it should be trimmed.
     pub log_grew: Notify,

@@ -1,7 +1,7 @@
 //! The signals by which writers and the listener wake a session's reader.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap},
     fmt,
     hash::Hasher,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rollkeep_api::Key;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 /// PostgreSQL carries 8,000 bytes in a notification.
 const MOST_DIGESTS: usize = 800;
@@ -51,17 +51,32 @@ pub(crate) struct WakeUp {
     pub due: Notify,
     /// Notified after each commit of this session.
     pub committed: Notify,
-    /// The digests of the keys that watches start from.
-    watched: Mutex<HashSet<u32>>,
+    /// Notified when the listener seems to miss hints, and should start again.
+    pub hints_are_missing: Notify,
+    /// The digests of the keys for which the reader wants hints. `None` while it has no watch.
+    pub announced: watch::Sender<Option<Vec<u32>>>,
+    /// How many watches start from a key, by the key's digest.
+    watched: Mutex<HashMap<u32, usize>>,
     is_listening: AtomicBool,
+    hears_own_commits: AtomicBool,
     hints_heard: AtomicU64,
     has_warned: AtomicBool,
 }
 
 impl WakeUp {
-    pub fn set_watched_keys<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) {
-        let watched = keys.into_iter().map(digest).collect();
-        *self.watched.lock() = watched;
+    pub fn start_watching(&self, key: &Key) {
+        *self.watched.lock().entry(digest(key)).or_default() += 1;
+    }
+
+    pub fn stop_watching(&self, key: &Key) {
+        let (mut watched, digest) = (self.watched.lock(), digest(key));
+        if let Some(count @ 2..) = watched.remove(&digest) {
+            watched.insert(digest, count - 1);
+        }
+    }
+
+    pub fn announce(&self, keys: Option<&BTreeSet<Key>>) {
+        self.announced.send_replace(keys.map(|keys| keys.iter().map(digest).collect()));
     }
 
     pub fn is_listening(&self) -> bool {
@@ -76,7 +91,7 @@ impl WakeUp {
     /// receive the hint from the database.
     pub fn note_own_commit(&self, hint: &Hint) {
         self.committed.notify_one();
-        if !self.is_listening() {
+        if !self.hears_own_commits.load(Ordering::Relaxed) {
             self.wake_if_relevant(hint);
         }
     }
@@ -94,7 +109,8 @@ impl WakeUp {
 
     fn wake_if_relevant(&self, hint: &Hint) {
         let watched = self.watched.lock();
-        if !matches!(hint, Hint::At(digests) if !digests.iter().any(|it| watched.contains(it))) {
+        if !matches!(hint, Hint::At(digests) if !digests.iter().any(|it| watched.contains_key(it)))
+        {
             self.due.notify_one();
         }
     }
@@ -105,9 +121,10 @@ impl WakeUp {
 pub(crate) struct Listening<'a>(&'a WakeUp);
 
 impl<'a> Listening<'a> {
-    pub fn start(wake_up: &'a WakeUp) -> Self {
+    pub fn start(wake_up: &'a WakeUp, hears_own_commits: bool) -> Self {
         wake_up.is_listening.store(true, Ordering::Relaxed);
-        wake_up.due.notify_one();
+        wake_up.hears_own_commits.store(hears_own_commits, Ordering::Relaxed);
+        wake_up.receive(&Hint::Anywhere);
         Self(wake_up)
     }
 }
@@ -115,6 +132,7 @@ impl<'a> Listening<'a> {
 impl Drop for Listening<'_> {
     fn drop(&mut self) {
         self.0.is_listening.store(false, Ordering::Relaxed);
+        self.0.hears_own_commits.store(false, Ordering::Relaxed);
         self.0.due.notify_one();
     }
 }
@@ -139,7 +157,7 @@ mod tests {
         let cases = [("/", true), ("/a", true), ("/a/b/c", true), ("/a/x", false), ("/ab", false)];
         for (watched, is_woken) in cases {
             let wake_up = WakeUp::default();
-            wake_up.set_watched_keys([&key(watched)]);
+            wake_up.start_watching(&key(watched));
             wake_up.wake_if_relevant(&Hint::parse(&sent));
             assert_eq!(wake_up.due.notified().now_or_never().is_some(), is_woken, "{watched}");
         }

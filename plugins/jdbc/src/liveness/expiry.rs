@@ -13,6 +13,7 @@ use crate::{
         rows::{self, exactly},
     },
     context::{
+        cluster_size::ClusterSize,
         maintenance::{self, WRITE_WAIT},
         session_context::SessionContext,
         signals::Hint,
@@ -69,8 +70,7 @@ pub(crate) async fn run(
     let (mut caught_up, mut has_warned) = (Some(caught_up), false);
     let mut seen = SeenOverdue::default();
     loop {
-        context.pool.shrink().await;
-        context.pool.await_write(WRITE_WAIT).await;
+        context.pool.await_idle(WRITE_WAIT).await;
         let pass = expire_overdue(&context, &heartbeat, &mut seen).await;
         let delay = pass.unwrap_or_else(|error| {
             maintenance::report("ending overdue sessions", &error, &mut has_warned);
@@ -143,15 +143,20 @@ async fn expire_overdue(
     let query = format!(
         "SELECT id, session_timeout, expire_time - {now}, \
            (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1), \
-           expire_time \
+           expire_time, {size} \
          FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_QUERY}",
         now = context.dialect.now,
+        size = ClusterSize::column(&context.names.heartbeats),
         table = context.names.heartbeats,
         id = context.id
     );
-    let [sessions] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
-    if let Some(row) = sessions.rows.first() {
-        context.restore.note_others_timeout(milliseconds(row.number(3)?));
+    let sessions = context.pool.routine_query(query).await?;
+    match sessions.rows.first() {
+        Some(row) => {
+            context.restore.note_others_timeout(milliseconds(row.number(3)?));
+            context.cluster_size.note(row.number(5)?);
+        }
+        None => context.cluster_size.note(1),
     }
     let mut delay = LONGEST_DELAY;
     for row in &sessions.rows {

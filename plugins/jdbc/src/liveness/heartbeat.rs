@@ -1,15 +1,15 @@
-//! Inserts the session's row, and renews it on a connection that is used for nothing else.
+//! Inserts the session's row, and renews it. A heartbeat goes before every request that waits for a
+//! connection, and opens another connection if all stay busy.
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rollkeep_api::Result;
 use tokio::time::Instant;
 
 use crate::{
     connect::{
         failure::{Failure, Fault},
-        pool::{Freshness, HostConnection},
+        pool::{Freshness, HostConnection, PooledConnection},
         rows::exactly,
     },
     context::session_context::SessionContext,
@@ -19,24 +19,24 @@ use crate::{
 
 /// The width of the `client_name` column.
 const NAME_CHARACTERS: usize = 255;
+/// The longest that a heartbeat waits for a busy connection before it opens another.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Heartbeat {
     /// When the session's row was inserted.
     opened: Instant,
-    /// Each heartbeat takes the connection out. If the heartbeat is dropped, the next one opens a
-    /// new connection.
-    connection: Mutex<Option<HostConnection>>,
 }
 
 /// Records a failed heartbeat when it is dropped. A heartbeat that succeeds forgets it instead.
 struct FailureGuard<'a> {
     context: &'a SessionContext,
+    began: Instant,
 }
 
 impl Drop for FailureGuard<'_> {
     fn drop(&mut self) {
         self.context.contact.note_failure();
-        self.context.pool.discard_idle();
+        self.context.pool.discard_idle_since(self.began);
     }
 }
 
@@ -64,24 +64,24 @@ impl Heartbeat {
         inserted.map_err(Failure::at_start)?;
         context.restore.note_heartbeat(connection.host());
         context.contact.note_opened();
-        Ok(Self { opened: Instant::now(), connection: Mutex::new(Some(connection)) })
+        context.pool.add(connection);
+        Ok(Self { opened: Instant::now() })
     }
 
     pub async fn beat(&self, context: &SessionContext) -> Result<()> {
         context.ensure_live()?;
-        let kept = self.take_connection();
-        let was_kept = kept.is_some();
-        let mut renewed = self.attempt(context, kept).await;
-        // The server may have closed the kept connection long ago, so try again on a new one.
-        if was_kept && renewed.as_ref().is_err_and(Failure::is_transient) {
-            renewed = self.attempt(context, None).await;
+        let had_connection = context.pool.has_connection();
+        let mut renewed = attempt(context).await;
+        // The server may have closed that connection long ago, so try again on a new one.
+        if had_connection && renewed.as_ref().is_err_and(Failure::is_transient) {
+            renewed = attempt(context).await;
         }
         match renewed {
             Ok(true) => Ok(()),
-            Ok(false) => Err(context.expire_at(self.revision(context).await?)),
+            Ok(false) => Err(context.expire_at(revision(context).await?)),
             Err(failure) if failure.fault == Fault::NoTable => {
                 // If the tables are set up after this, the next heartbeat ends the session.
-                self.revision(context).await?;
+                revision(context).await?;
                 Err(failure.into())
             }
             Err(failure) => {
@@ -98,49 +98,51 @@ impl Heartbeat {
     pub fn age(&self) -> Duration {
         self.opened.elapsed()
     }
+}
 
-    pub fn take_connection(&self) -> Option<HostConnection> {
-        self.connection.lock().take()
-    }
-
-    /// See [`restore::revision`].
-    async fn revision(&self, context: &SessionContext) -> Result<i64> {
-        let mut connection = match self.take_connection() {
-            Some(connection) => connection,
-            None => context.pool.dial().await?,
-        };
-        let revision = restore::revision(context, &mut connection).await;
-        connection.close().await;
-        revision
-    }
-
-    /// Sends one heartbeat. Returns whether the session's row still existed.
-    async fn attempt(
-        &self,
-        context: &SessionContext,
-        connection: Option<HostConnection>,
-    ) -> Result<bool, Failure> {
-        let guard = FailureGuard { context };
-        let mut connection = match connection {
-            Some(connection) => connection,
-            None => context.pool.dial().await?,
-        };
-        let script = vec![renewal(context)];
-        let [renewed] =
-            exactly(context.pool.query_on(&mut connection, script, Freshness::Commit).await?)?;
-        std::mem::forget(guard);
-        if renewed.changed > 0 {
-            context.restore.note_heartbeat(connection.host());
+/// Sends one heartbeat. Returns whether the session's row still existed.
+async fn attempt(context: &SessionContext) -> Result<bool, Failure> {
+    let SessionContext { contact, pool, .. } = context;
+    let guard = FailureGuard { context, began: Instant::now() };
+    let mut pooled = acquire(context).await?;
+    let script = vec![renewal(context)];
+    let results = match pool.query_on(&mut pooled.connection, script, Freshness::Commit).await {
+        // The server has answered, and may have no other connection to give.
+        Err(failure) if failure.fault == Fault::Busy => {
+            pooled.release().await;
+            return Err(failure);
         }
-
-        let had_failed = context.contact.note_success();
-        if had_failed {
-            context.pool.end_outage(&mut connection);
-        }
-        let mut kept = self.connection.lock();
-        *kept = (!context.ended.is_cancelled()).then_some(connection);
-        Ok(renewed.changed > 0)
+        results => results?,
+    };
+    let [renewed] = exactly(results)?;
+    std::mem::forget(guard);
+    if renewed.changed > 0 {
+        context.restore.note_heartbeat(pooled.connection.host());
     }
+
+    let had_failed = contact.note_success();
+    if had_failed {
+        pool.end_outage(&mut pooled.connection);
+    }
+    pooled.release().await;
+    pool.note_heartbeat();
+    Ok(renewed.changed > 0)
+}
+
+/// Most requests end long before a new connection could be opened, so a heartbeat waits a little for
+/// one. It does not while heartbeats are failing, as that request is then likely to be stuck.
+async fn acquire(context: &SessionContext) -> Result<PooledConnection<'_>, Failure> {
+    let max_wait = match context.contact.unbroken_for() {
+        Some(_) => LONGEST_WAIT.min(context.options.heartbeat_interval / 4),
+        None => Duration::ZERO,
+    };
+    context.pool.acquire_for_heartbeat(max_wait).await
+}
+
+/// See [`restore::revision`].
+async fn revision(context: &SessionContext) -> Result<i64> {
+    // The connection is closed afterwards, so that the next heartbeat may reach another host.
+    restore::revision(context, &mut acquire(context).await?.connection).await
 }
 
 /// The statement of a heartbeat. It always increases the deadline, for two reasons: an abandoned

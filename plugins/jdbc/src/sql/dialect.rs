@@ -30,11 +30,15 @@ pub struct Dialect {
     pub read_only_has_exceptions: bool,
     /// Whether an account can lack the right to a kind of statement.
     pub has_accounts: bool,
-    /// Statements that set the isolation level to read committed and limit lock waits for the rest
-    /// of their script. They are needed where a connection cannot keep such settings.
+    /// Statements that set the isolation level to read committed for the rest of their script. They
+    /// are needed where a connection cannot keep that setting.
     pub prelude: &'static [&'static str],
+    /// Builds a statement that limits lock waits for the rest of its script or transaction. It is
+    /// needed where a connection cannot keep that setting.
+    pub limit_lock_waits: Option<fn(Duration) -> String>,
     /// A clause that makes an `INSERT` or `UPDATE` outside a transaction durable, whatever the
-    /// server's defaults are.
+    /// server's defaults are. It also does the work of
+    /// [`Wire::STANDBY_PROBE`](crate::Wire::STANDBY_PROBE).
     pub durably: &'static str,
     /// Starts a durable transaction in which each statement sees all earlier commits, and which the
     /// server ends if the client falls silent for 2 seconds.
@@ -51,6 +55,8 @@ pub struct Dialect {
     pub single_statement: Option<SingleStatement>,
     /// A statement that sends the hint `{h}` to listeners when its transaction commits.
     pub announce: Option<&'static str>,
+    /// How a reader asks for the hints that [`Self::announce`] sends.
+    pub notifications: Option<Notifications>,
     /// How to wake listeners after a commit, if a statement in the transaction cannot do it.
     pub doorbell: Option<Doorbell>,
     /// Why hints may not arrive, and what to do about it.
@@ -59,6 +65,18 @@ pub struct Dialect {
     pub signal: WakeUpMode,
     /// Whether `wake-up` is `signal` by default.
     pub signals_by_default: bool,
+}
+
+impl Dialect {
+    /// The routine that [`Self::single_statement`] calls.
+    pub(crate) fn routine(&self) -> Option<Routine> {
+        self.single_statement?.routine
+    }
+
+    /// The statements that end a transaction with `COMMIT` or `ROLLBACK`.
+    pub(crate) fn end_transaction(&self, how: &str) -> Vec<String> {
+        self.before_end.iter().chain([&how]).map(|&statement| statement.to_owned()).collect()
+    }
 }
 
 /// A query that runs when a session opens, to detect a problem with the database.
@@ -70,6 +88,21 @@ pub struct Check {
     pub problem: &'static str,
     /// Whether the problem stops the client. Otherwise it is a warning.
     pub is_fatal: bool,
+}
+
+/// The scripts by which a connection says which hints it wants. Writers send no hint that nobody
+/// wants.
+#[derive(Debug)]
+pub struct Notifications {
+    /// Gives up the listener slot and the digests that are followed.
+    pub unlock: &'static str,
+    /// Takes one of a limited number of listener slots. It gives no row if none is free.
+    pub take_slot: &'static str,
+    /// Listens for the tables with this prefix, and follows the keys with these digests. A commit
+    /// that changes such a key either sends a hint, or ends before the script does.
+    pub follow: fn(&str, &[u32]) -> Vec<String>,
+    /// Stops listening.
+    pub stop: &'static str,
 }
 
 /// A way to wake listeners without notifications. Each listener takes a numbered slot and sleeps in
@@ -89,13 +122,6 @@ pub enum WakeUpMode {
     Listen,
     /// By polling, at least this often.
     Poll(Duration),
-}
-
-impl Dialect {
-    /// The routine that [`Self::single_statement`] calls.
-    pub(crate) fn routine(&self) -> Option<Routine> {
-        self.single_statement?.routine
-    }
 }
 
 pub(crate) fn surround((before, after): (&str, &str), inside: impl Display) -> String {

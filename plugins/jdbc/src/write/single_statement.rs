@@ -16,7 +16,7 @@ use crate::{
     },
     context::{session_context::SessionContext, signals::Hint},
     sql::single_write::{KeyCheck, SingleWrite},
-    write::transaction::{after_commit, commit_error, owned, random_id, roll_back},
+    write::transaction::{after_commit, begin_with, commit_error, owned, random_id, roll_back},
 };
 
 /// A write that is sent on a dead connection has an unknown outcome, while a query can be sent
@@ -48,7 +48,8 @@ pub(crate) async fn try_commit(
     };
     let hint = Hint::about([write.key()]);
     let single = describe(context, &commit.conditions, write, &hint);
-    let mut script = owned(statement.begin);
+    let mut script = begin_with(context, statement.begin);
+    let preamble = script.len();
     script.extend((statement.build)(&single).iter().map(|sql| names.fill(sql)));
     let results_before_commit = script.len();
     script.extend(owned(statement.end));
@@ -59,7 +60,7 @@ pub(crate) async fn try_commit(
         // it, or it refers to its tables by a schema name that has changed.
         let is_unfit =
             matches!(failure.fault, Fault::Denied | Fault::NoTable | Fault::Config | Fault::Other);
-        if is_unfit && results.len() == statement.begin.len() {
+        if is_unfit && results.len() == preamble {
             tracing::info!(%failure, "this session's writes take two round trips from now on");
             let _ = context.lacks_single_statement.set(());
             return Ok(None);
@@ -70,7 +71,7 @@ pub(crate) async fn try_commit(
         return Err(commit_error(failure, results.len() >= results_before_commit));
     }
     pooled.release().await;
-    let before = results.get(statement.begin.len()).and_then(|result| result.rows.first());
+    let before = results.get(preamble).and_then(|result| result.rows.first());
     let Some(before) = before else { return Ok(None) };
     let number = |column| before.number(column).map_err(|failure| commit_error(failure, true));
     let (revision, position) = (number(0)? + 1, number(1)?);
@@ -84,9 +85,9 @@ async fn working_connection<'a>(
     probe: Option<&str>,
 ) -> Result<PooledConnection<'a>, Failure> {
     if let Some(pooled) = pool.acquire_fresh(FRESH) {
-        return Ok(pooled.for_write());
+        return Ok(pooled);
     }
-    let mut pooled = pool.acquire().await?.for_write();
+    let mut pooled = pool.acquire().await?;
     if let Some(probe) = probe {
         pool.run_repeatable(&mut pooled.connection, owned(&[probe]), Freshness::Any).await?;
     }

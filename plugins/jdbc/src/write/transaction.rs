@@ -12,7 +12,7 @@ use crate::{
         rows::StatementResult,
     },
     context::{session_context::SessionContext, signals::Hint},
-    sql::{dialect::Dialect, schema},
+    sql::schema,
 };
 
 pub(crate) struct SqlTransaction<'a> {
@@ -43,13 +43,14 @@ impl<'a> SqlTransaction<'a> {
         reads: Vec<String>,
     ) -> Result<(Self, Vec<StatementResult>)> {
         let SessionContext { dialect, names, pool, .. } = context;
-        let mut script = owned(dialect.begin);
+        let mut script = begin_with(context, dialect.begin);
+        let preamble = script.len();
         script.push(format!(
             "SELECT schema_version, revision, log_position, {} FROM {} WHERE id = 1 {}",
             dialect.now, names.meta, dialect.for_update
         ));
         script.extend(reads);
-        let mut pooled = pool.acquire().await?.for_write();
+        let mut pooled = pool.acquire().await?;
         let results =
             match pool.run_repeatable(&mut pooled.connection, script, Freshness::Write).await {
                 // Keep the connection. Otherwise each retry would open a new one to a server that
@@ -61,7 +62,7 @@ impl<'a> SqlTransaction<'a> {
                 results => results?,
             };
 
-        let mut results = results.into_iter().skip(dialect.begin.len());
+        let mut results = results.into_iter().skip(preamble);
         let row = results.next().and_then(|mut result| result.rows.pop());
         let row = row.ok_or_else(|| log::no_revision_row(context))?;
         schema::check_version(row.number(0)?)?;
@@ -103,7 +104,7 @@ impl<'a> SqlTransaction<'a> {
             let announce = dialect.announce.map(|sql| sql.replace("{h}", &hint.to_string()));
             script.extend(announce.map(|sql| names.fill(&sql)));
         }
-        script.extend(end_of(dialect, "COMMIT"));
+        script.extend(dialect.end_transaction("COMMIT"));
 
         let mut results = Vec::new();
         if let Err(failure) = pool.commit(&mut self.pooled.connection, &script, &mut results).await
@@ -125,15 +126,15 @@ impl<'a> SqlTransaction<'a> {
 
 /// Ends a transaction that may have failed, and keeps its connection if that works.
 pub(crate) async fn roll_back(context: &SessionContext, mut pooled: PooledConnection<'_>) {
-    let script = end_of(context.dialect, "ROLLBACK");
+    let script = context.dialect.end_transaction("ROLLBACK");
     if context.pool.run_repeatable(&mut pooled.connection, script, Freshness::Any).await.is_ok() {
         pooled.release().await;
     }
 }
 
-/// The statements that end a transaction with `COMMIT` or `ROLLBACK`.
-fn end_of(dialect: &Dialect, how: &str) -> Vec<String> {
-    owned(&[dialect.before_end, &[how]].concat())
+/// The statements that begin a transaction, with a limit on its lock waits.
+pub(crate) fn begin_with(context: &SessionContext, begin: &[&str]) -> Vec<String> {
+    owned(begin).into_iter().chain(context.pool.lock_wait_limit()).collect()
 }
 
 /// Wakes the session's own tasks for what it has added to the log.

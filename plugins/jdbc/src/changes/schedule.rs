@@ -1,0 +1,166 @@
+//! Decides when the reader polls next, and for which keys it asks to be notified.
+//!
+//! On PostgreSQL a notification wakes the server process of every listener. So in a large cluster,
+//! a reader polls for the keys that change in quick succession, and asks only for the others.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use rollkeep_api::{Key, Scope};
+use tokio::time::Instant;
+
+use crate::{
+    changes::{
+        coverage::is_at_or_below,
+        queue_progress::QueueProgress,
+        watchers::{MOST_ANNOUNCED_KEYS, Watchers},
+    },
+    context::session_context::SessionContext,
+    sql::dialect::WakeUpMode,
+};
+
+/// How often the reader polls while hints arrive, in case one was lost. No default is slower.
+const SAFETY_POLL: Duration = Duration::from_secs(5);
+const FASTEST_POLL: Duration = Duration::from_millis(2);
+/// The default poll interval is at least this for each session, so that the idle readers of a large
+/// cluster poll about 250 times a second in all.
+const POLL_INTERVAL_PER_SESSION: Duration = Duration::from_millis(4);
+/// How long a key stays announced after its watch has ended. Each wait for a lock opens a short
+/// watch, and should not need a statement to announce it.
+pub(crate) const LINGER: Duration = Duration::from_secs(5);
+/// With up to this many sessions, notifications are always cheap enough.
+const SMALL_CLUSTER: u32 = 16;
+/// Changes are frequent if they are less than this apart for each listener. That is a few times what
+/// a notification costs for each.
+const FREQUENT_PER_LISTENER: Duration = Duration::from_micros(200);
+const MOST_LISTENERS: u32 = 128;
+/// How many commits the time between changes is averaged over.
+const RECENT_COMMITS: usize = 8;
+
+pub(crate) struct Schedule<'a> {
+    context: &'a SessionContext,
+    /// When the latest commits of other sessions were read that changed something that is followed.
+    commits: VecDeque<Instant>,
+    /// Whether changes are so frequent that the reader polls for all of them.
+    is_streaming: bool,
+    /// The keys that writers were told of. A hint is sent for changes at or below them.
+    announced: Option<BTreeSet<Key>>,
+    /// Since when more keys have been announced than are wanted.
+    lingering_since: Option<Instant>,
+}
+
+/// What the reader does until its next read.
+pub(crate) struct Plan {
+    /// How long to wait for a wake-up before polling.
+    pub pause: Duration,
+    /// Whether every change that it follows should come with a hint.
+    pub expects_hints: bool,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(context: &'a SessionContext) -> Self {
+        Self {
+            context,
+            commits: VecDeque::new(),
+            is_streaming: false,
+            announced: None,
+            lingering_since: None,
+        }
+    }
+
+    pub fn note_commits(&mut self, count: usize) {
+        self.commits.extend(std::iter::repeat_n(Instant::now(), count.min(RECENT_COMMITS)));
+        self.commits.drain(..self.commits.len().saturating_sub(RECENT_COMMITS));
+    }
+
+    /// Also announces the keys for which the plan relies on hints.
+    pub fn plan(&mut self, watchers: &Watchers<'_>) -> Plan {
+        let SessionContext { dialect, options, wake_up, .. } = self.context;
+        let sessions = self.context.cluster_size.get();
+        let (can_choose, is_large) = (dialect.notifications.is_some(), sessions > SMALL_CLUSTER);
+        // The limit is higher for stopping than for starting, as each switch costs a request.
+        let frequent = FREQUENT_PER_LISTENER * sessions.min(MOST_LISTENERS);
+        let frequent = if self.is_streaming { 2 * frequent } else { frequent };
+        let gap =
+            self.time_between_commits().filter(|&gap| can_choose && is_large && gap < frequent);
+        self.is_streaming = gap.is_some();
+        let is_polled = |queue: &QueueProgress| {
+            can_choose
+                && (is_large || queue.is_long())
+                && queue.is_moving()
+                && watchers.queues.len() <= MOST_ANNOUNCED_KEYS
+        };
+        if options.wake_up == WakeUpMode::Listen {
+            self.announce(watchers, is_polled);
+        }
+
+        let is_listening = wake_up.is_listening();
+        let polled = watchers.queues.values().filter(|queue| !is_listening || is_polled(queue));
+        let for_queues = polled.map(QueueProgress::pause).min();
+        let for_subscriptions = match gap {
+            _ if !is_listening => self.backed_off_pause(),
+            Some(gap) => FASTEST_POLL.max(gap / 2),
+            None => SAFETY_POLL,
+        };
+        let pause = for_queues.map_or(for_subscriptions, |it| it.min(self.poll_interval()));
+        Plan {
+            pause: pause.min(for_subscriptions).min(options.log_retention / 3),
+            expects_hints: is_listening && gap.is_none() && for_queues.is_none(),
+        }
+    }
+
+    /// The average time between the recent commits, counting the time since the last one.
+    fn time_between_commits(&self) -> Option<Duration> {
+        let oldest = self.commits.front().filter(|_| self.commits.len() == RECENT_COMMITS)?;
+        Some(oldest.elapsed() / RECENT_COMMITS as u32)
+    }
+
+    /// A fraction of the time since the last change, so that changes in quick succession are seen
+    /// quickly and an idle client polls rarely.
+    fn backed_off_pause(&self) -> Duration {
+        let idle_for = self.commits.back().map_or(Duration::MAX, Instant::elapsed);
+        FASTEST_POLL.max(idle_for / 4).min(self.poll_interval())
+    }
+
+    fn poll_interval(&self) -> Duration {
+        let options = &self.context.options;
+        match options.wake_up {
+            WakeUpMode::Poll(interval) if interval < options.poll_interval => interval,
+            _ if !options.poll_interval_adapts => options.poll_interval,
+            _ => (POLL_INTERVAL_PER_SESSION * self.context.cluster_size.get())
+                .clamp(options.poll_interval, SAFETY_POLL),
+        }
+    }
+
+    /// Adds the keys that are wanted and removes those that are polled, both at once. Other keys
+    /// are removed after [`LINGER`].
+    fn announce(&mut self, watchers: &Watchers<'_>, is_polled: impl Fn(&QueueProgress) -> bool) {
+        let mut wanted = watchers.subscribed.clone();
+        for (directory, _) in watchers.queues.iter().filter(|(_, queue)| !is_polled(queue)) {
+            wanted.add(directory, Scope::Descendants);
+        }
+        let mut keys = if self.is_streaming { BTreeSet::new() } else { wanted.directories };
+        let mut kept = self.announced.clone().unwrap_or_default();
+        kept.retain(|key| !self.is_streaming && !watchers.queues.get(key).is_some_and(&is_polled));
+
+        let lingering = kept.difference(&keys).count();
+        let since = self.lingering_since.take().unwrap_or_else(Instant::now);
+        if (1..=MOST_ANNOUNCED_KEYS).contains(&lingering) && since.elapsed() < LINGER {
+            self.lingering_since = Some(since);
+            keys.retain(|key| !is_at_or_below(key, &kept));
+            keys.extend(kept);
+        }
+        if self.announced.as_ref() != Some(&keys) {
+            self.context.wake_up.announce(Some(&keys));
+            self.announced = Some(keys);
+        }
+    }
+}
+
+impl Drop for Schedule<'_> {
+    fn drop(&mut self) {
+        self.context.wake_up.announce(None);
+    }
+}
