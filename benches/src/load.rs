@@ -32,12 +32,8 @@ enum Route {
     Pgbouncer,
     /// Through PgBouncer, with a direct connection for notifications.
     ListenUrl,
-    /// The masters have that connection, and the workers poll every 5 s.
-    MastersListen,
     /// Direct, with MySQL's doorbell.
     Signal,
-    /// Direct, with a `poll-interval` of 5 s. At the default, 1,000 clients overload two cores.
-    SlowPoll,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -49,18 +45,17 @@ enum Phase {
     Saturated,
 }
 
-const PLANS: [(Kind, Route, usize); 11] = [
+const PLANS: [(Kind, Route, usize); 10] = [
     (Kind::Postgres, Route::Direct, 10),
     (Kind::Postgres, Route::Direct, 100),
+    (Kind::Postgres, Route::Direct, 1000),
     (Kind::Postgres, Route::Pgbouncer, 100),
     (Kind::Postgres, Route::Pgbouncer, 1000),
     (Kind::Postgres, Route::ListenUrl, 1000),
-    (Kind::Postgres, Route::MastersListen, 1000),
     (Kind::MySql, Route::Signal, 10),
     (Kind::MySql, Route::Direct, 10),
     (Kind::MySql, Route::Direct, 100),
-    (Kind::MySql, Route::SlowPoll, 100),
-    (Kind::MySql, Route::SlowPoll, 1000),
+    (Kind::MySql, Route::Direct, 1000),
 ];
 
 /// CPU is in percent of one core.
@@ -128,7 +123,7 @@ async fn measure_all(rows: &mut Vec<Row>, options: &Options) -> Result<()> {
     for (kind, route, workers) in plans {
         eprintln!("load: {workers} workers on {kind}");
         let mut phases = vec![(Phase::Idle, interval * 3 / 2), (Phase::Republishing, interval * 2)];
-        if (workers == 1000 && route != Route::ListenUrl) || options.smoke {
+        if workers == 1000 || options.smoke {
             phases.push((Phase::Saturated, interval * 3));
         }
         let workers = options.size(workers, 3);
@@ -148,30 +143,22 @@ impl Cluster {
     ) -> Result<Self> {
         let mut setup = stores::setup(kind, options)?;
         if kind == Kind::Postgres {
-            // With room for every distinct NOTIFY, since an evicted statement takes its count along.
-            setup = setup.option("shared_preload_libraries", "pg_stat_statements");
-            setup = setup.option("pg_stat_statements.max", 50_000).option("max_connections", 1200);
+            setup = setup.option("max_connections", 1200);
         }
-        let server = setup.start()?;
-        let mut database = Database::connect(&server.admin_url()).await?;
-        if kind == Kind::Postgres {
-            database.execute("CREATE EXTENSION pg_stat_statements").await?;
-        }
-        let is_pooled = matches!(route, Route::Pgbouncer | Route::ListenUrl | Route::MastersListen);
+        let (server, database) = stores::start_with_counters(kind, setup).await?;
+        stores::create_as_released(&server.url(), options).await?;
+        let is_pooled = matches!(route, Route::Pgbouncer | Route::ListenUrl);
         let pooler = is_pooled.then(|| PgBouncer::start(&server)).transpose()?;
         let address = server.setup().address();
         let url = server.url_at(pooler.as_ref().map_or(address, PgBouncer::address));
-        let listening = format!("{url}?listen-url=postgres://{address}/{DATABASE}");
         let url = match route {
             Route::Direct => url,
             Route::Pgbouncer => url + "?wake-up=poll",
-            Route::ListenUrl => listening.clone(),
+            Route::ListenUrl => format!("{url}?listen-url=postgres://{address}/{DATABASE}"),
             Route::Signal => {
                 stores::url_with_signal(&server).context("the store has no doorbell")?
             }
-            Route::MastersListen | Route::SlowPoll => url + "?wake-up=poll&poll-interval=5s",
         };
-        let master = ("master", if route == Route::MastersListen { &listening } else { &url });
 
         let (nodes, mut processes) = (Nodes::new(interval), Vec::new());
         let join = |_| nodes.clone().join(Role::Worker, &url);
@@ -181,9 +168,9 @@ impl Cluster {
             lives.spawn(life);
         }
         drop(joined);
-        for (role, url) in [("worker", &url)].into_iter().chain([master; MASTERS]) {
+        for role in ["worker"].into_iter().chain(["master"; MASTERS]) {
             let mut process =
-                Peer::start_own(&["node", role, url, &interval.as_millis().to_string()])?;
+                Peer::start_own(&["node", role, &url, &interval.as_millis().to_string()])?;
             process.ask("joined?").await?;
             processes.push(process);
         }

@@ -4,6 +4,7 @@ mod chart;
 mod database;
 mod footprint;
 mod growth;
+mod idle;
 mod load;
 mod migration;
 mod node;
@@ -46,6 +47,8 @@ enum Part {
     Scale,
     /// Ten times the subscriptions, locks, waiters and members in one process
     Growth,
+    /// What 90 idle subscribers cost the database and a writer
+    Idle,
     /// What 10, 100 and 1,000 clients cost the database
     Load,
     /// Memory and table sizes
@@ -91,6 +94,7 @@ async fn main() -> Result<()> {
             Part::Wake => wake::run(&options).await,
             Part::Scale => scale::run(&options).await,
             Part::Growth => growth::run(&options).await,
+            Part::Idle => idle::run(&options).await,
             Part::Load => load::run(&options).await,
             Part::Footprint => footprint::run(&options).await,
             Part::Migration => migration::run(&options).await,

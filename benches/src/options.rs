@@ -23,7 +23,7 @@ pub struct Options {
     /// Where the JSON, the tables and the charts go
     #[arg(long, default_value = "target/bench")]
     pub out: PathBuf,
-    /// The last release's build of this program, which `speed` compares with on the SQL stores
+    /// The last release's build of this program, which creates the SQL tables and is a baseline
     #[arg(long)]
     pub released: Option<PathBuf>,
     /// Only check that everything runs: the figures mean nothing

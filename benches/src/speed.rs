@@ -117,13 +117,10 @@ async fn released_on(server: &Server, options: &Options) -> Result<Option<Subjec
     let (kind, url) = (server.kind(), server.url());
     let is_sql = !matches!(kind, Kind::Etcd | Kind::ZooKeeper);
     let Some(program) = options.released.as_ref().filter(|_| is_sql) else { return Ok(None) };
-    let at = |url: &str| {
-        let mut command = Command::new(program);
-        command.args(["subject", "rollkeep", url]);
-        Subject::foreign(format!("{RELEASED} on {kind}"), WRITES, command)
-    };
-    at(&url).measure(Workload::Put, "/released", options.window()).await?;
-    Ok(Some(at(&format!("{url}?table-prefix=released_"))))
+    stores::create_as_released(&url, options).await?;
+    let mut command = Command::new(program);
+    command.args(["subject", "rollkeep", &format!("{url}?table-prefix=released_")]);
+    Ok(Some(Subject::foreign(format!("{RELEASED} on {kind}"), WRITES, command)))
 }
 
 async fn subjects_on(server: &Server, sandbox: &Sandbox) -> Result<Vec<Subject>> {

@@ -1,12 +1,14 @@
 //! The servers under measurement, and what is put in them.
 
+use std::process::Command;
+
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use rollkeep::{Client, Config, Transaction};
 use rollkeep_test_servers::{Kind, Server, Setup};
-use rollkeep_workloads::VALUE;
+use rollkeep_workloads::{VALUE, Workload};
 
-use crate::options::Options;
+use crate::{database::Database, options::Options, peer::Peer};
 
 const KEYS_PER_DIRECTORY: usize = 100;
 
@@ -24,6 +26,33 @@ pub fn setup(kind: Kind, options: &Options) -> Result<Setup> {
 /// Starts one of each kind that was asked for.
 pub fn start_all(options: &Options) -> Result<Vec<Server>> {
     options.stores.iter().map(|&kind| setup(kind, options)?.start()).collect()
+}
+
+/// Starts an SQL server that counts statements, and connects to it as its administrator.
+pub async fn start_with_counters(kind: Kind, mut setup: Setup) -> Result<(Server, Database)> {
+    let is_postgres = kind == Kind::Postgres;
+    if is_postgres {
+        // With room for every distinct statement, since an evicted one takes its count along.
+        setup = setup.option("shared_preload_libraries", "pg_stat_statements");
+        setup = setup.option("pg_stat_statements.max", 50_000);
+    }
+    let server = setup.start()?;
+    let mut database = Database::connect(&server.admin_url()).await?;
+    if is_postgres {
+        database.execute("CREATE EXTENSION pg_stat_statements").await?;
+    }
+    Ok((server, database))
+}
+
+/// Has the last release create the tables, if its program was given. So Rollkeep is measured as it
+/// runs after an upgrade.
+pub async fn create_as_released(url: &str, options: &Options) -> Result<()> {
+    let Some(program) = &options.released else { return Ok(()) };
+    let mut command = Command::new(program);
+    command.args(["subject", "rollkeep", url]);
+    let mut released = Peer::start(command)?;
+    released.ask(&format!("{} /released 1", Workload::Put)).await?;
+    released.ask("go").await.map(drop)
 }
 
 /// The URL with MySQL's doorbell turned on; `None` for the other stores.

@@ -9,7 +9,7 @@ use serde_json::Value;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 
 /// A part, its stores, its report, and a figure that each of this many rows must have.
-const RUNS: [(&str, &str, &str, &str, usize); 12] = [
+const RUNS: [(&str, &str, &str, &str, usize); 13] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
     ("speed", "sqlite", "speed", "median", 8 + 4 + 4),
@@ -18,8 +18,9 @@ const RUNS: [(&str, &str, &str, &str, usize); 12] = [
     ("wake", "mariadb", "wake", "event_ms", 2),
     ("scale", "sqlite", "scale", "ratio", 4),
     ("growth", "sqlite", "cost-growth", "ratio", 6 + 5),
-    ("load", "postgres", "load", "database_mb", 4 * 3),
-    ("load", "mysql", "load", "database_mb", 3 * 3),
+    ("idle", "postgres", "idle", "followed_ratio", 1),
+    ("load", "postgres", "load", "database_mb", 3 * 3),
+    ("load", "mysql", "load", "database_mb", 2 * 3),
     ("footprint", "postgres", "growth", "tables_mb", 10),
     ("migration", "zookeeper,postgres", "migration", "median_s", 2),
 ];
