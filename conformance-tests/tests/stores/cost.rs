@@ -1,16 +1,11 @@
 //! What locks and subscriptions cost the server, by its own counters.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use rollkeep::{Client, Scope};
 use rollkeep_test_servers::{Kind, Server, Trial};
 
-use crate::frame::{address, case, config, connect, expect_event, until};
+use crate::frame::{case, config, connect, counter, expect_event, until};
 
 pub fn trials() -> Vec<Trial> {
     vec![
@@ -61,13 +56,4 @@ async fn watches_share_a_stream_and_end_alone(kind: Kind) -> Result<()> {
     client.put("/7", "own").await?;
     ensure!(!expect_event(&mut kept, "added /7=own").await?.is_resync());
     Ok(client.close().await?)
-}
-
-/// Sends a request to the server's port, and reads the number on the reply's line with this start.
-fn counter(server: &Server, request: &str, start: &str) -> Result<usize> {
-    let (mut stream, mut reply) = (TcpStream::connect(address(server))?, String::new());
-    stream.write_all(request.as_bytes())?;
-    stream.read_to_string(&mut reply)?;
-    let number = reply.lines().find_map(|line| line.strip_prefix(start));
-    Ok(number.with_context(|| format!("the reply has no {start}"))?.trim().parse()?)
 }

@@ -1,18 +1,22 @@
 //! A cluster of three loses the member that a lock's holder is connected to.
 
-use std::time::Duration;
+use std::{
+    panic,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use rollkeep::{Client, Scope, Transaction};
 use rollkeep_conformance::proxy::{Fault, Proxy};
-use rollkeep_test_servers::{Kind, Setup, Trial, shared};
+use rollkeep_test_servers::{Kind, Server, Setup, Trial, shared};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
 use crate::{
     cluster::Cluster,
-    frame::{BOTH, address, case, config, expect_event, soon, until},
+    frame::{BOTH, address, case, config, counter, expect_event, soon, until},
 };
 
 /// Long enough for an election on a busy machine.
@@ -28,7 +32,8 @@ pub fn trials() -> Vec<Trial> {
             case!(kind, a_connection_that_stays_silent_is_dialled_again),
         ]
     };
-    BOTH.into_iter().flat_map(all).collect()
+    let zookeeper = case!(Kind::ZooKeeper, ticket_watches_end_without_a_panic);
+    BOTH.into_iter().flat_map(all).chain([zookeeper]).collect()
 }
 
 async fn sessions_and_locks_outlive_a_killed_leader(kind: Kind) -> Result<()> {
@@ -51,6 +56,34 @@ async fn a_holder_leaves_a_member_that_is_cut_off(kind: Kind) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// The driver's one-shot watcher panics if it is polled after the driver was dropped.
+async fn ticket_watches_end_without_a_panic(kind: Kind) -> Result<()> {
+    const LOCKS: usize = 500;
+    static DRIVER_PANICS: AtomicUsize = AtomicUsize::new(0);
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if panic.location().is_some_and(|place| place.file().contains("zookeeper-client")) {
+            DRIVER_PANICS.fetch_add(1, Ordering::Relaxed);
+        }
+        report(panic);
+    }));
+    let server = Server::start(kind)?;
+    let proxy = Proxy::start(address(&server).to_string()).await?;
+    let client = Client::connect(config(server.url_at(proxy.address()))).await?;
+    let acquire = async |number| client.lock(format!("/{number}")).acquire().await;
+    let guards = try_join_all((0..LOCKS).map(acquire)).await?;
+    let watches = || counter(&server, "mntr", "zk_watch_count");
+    for _ in 0..5 {
+        until("the holders' watches", async || Ok(watches()? >= LOCKS)).await?;
+        proxy.link().set(Fault::Cut);
+        until("the end of the connection", async || Ok(watches()? == 0)).await?;
+        proxy.link().heal();
+    }
+    assert_eq!(DRIVER_PANICS.load(Ordering::Relaxed), 0);
+    ensure!(guards.iter().all(|guard| guard.is_held()));
+    Ok(())
 }
 
 async fn a_holder_with_no_other_member_gives_up_in_time(kind: Kind) -> Result<()> {

@@ -1,6 +1,10 @@
 //! Declares tests, connects clients and waits for things.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    io::{Read, Write},
+    net::{SocketAddr, TcpStream},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
@@ -53,6 +57,15 @@ pub async fn connect(server: &Server, namespace: &str) -> Result<Client> {
 
 pub fn address(server: &Server) -> SocketAddr {
     server.setup().address()
+}
+
+/// Sends a request to the server's port, and reads the number on the reply's line with this start.
+pub fn counter(server: &Server, request: &str, start: &str) -> Result<usize> {
+    let (mut stream, mut reply) = (TcpStream::connect(address(server))?, String::new());
+    stream.write_all(request.as_bytes())?;
+    stream.read_to_string(&mut reply)?;
+    let number = reply.lines().find_map(|line| line.strip_prefix(start));
+    Ok(number.with_context(|| format!("the reply has no {start}"))?.trim().parse()?)
 }
 
 /// The bare driver, to play another program and to see the znodes as they are.

@@ -36,11 +36,13 @@ pub(crate) async fn drive(
     stop_guard: StopGuard,
 ) {
     let mut state = client.state_watcher();
+    // Kept outside `ended`, which would drop the driver as soon as it completes.
+    let mut tasks = pin!(futures::future::join_all(tasks));
     let mut ended = pin!(async {
         tokio::select! {
             biased;
             _ = state.changed() => {}
-            _ = futures::future::join_all(tasks) => {}
+            _ = &mut tasks => {}
         }
     });
     // Declared last, so that it is dropped before the driver is.
