@@ -10,16 +10,20 @@ pub(crate) const SINGLE_STATEMENT: SingleStatement =
 
 /// The first statement advances the revision row if all checks pass. The others act only if that row
 /// then has this commit's random number.
+///
+/// `RETURNING` and `IN` are avoided, because SQLite builds a temporary table for each.
 fn build(write: &SingleWrite) -> Vec<String> {
     let SingleWrite { session, commit_id, key, width, .. } = write;
     let advance = format!(
         "UPDATE {{t}}meta AS meta \
          SET revision = revision + 1, log_position = log_position + {width}, commit_id = {commit_id} \
-         WHERE id = 1 AND schema_version = {{v}} AND {} \
-         RETURNING revision - 1, log_position - {width}",
+         WHERE id = 1 AND schema_version = {{v}} AND {}",
         conditions(write).join(" AND ")
     );
     let (passed, now) = (format!("meta.id = 1 AND meta.commit_id = {commit_id}"), DIALECT.now);
+    let before = format!(
+        "SELECT revision - 1, log_position - {width} FROM {{t}}meta AS meta WHERE {passed}"
+    );
     let log = |entry: &str, joined: &str| {
         format!(
             "INSERT INTO {{t}}data_change_event (log_position, data_key, revision, commit_id, \
@@ -32,7 +36,7 @@ fn build(write: &SingleWrite) -> Vec<String> {
         let delete = format!(
             "DELETE FROM {{t}}data WHERE data_key = (SELECT {key} FROM {{t}}meta AS meta WHERE {passed})"
         );
-        return vec![advance, delete, log(&format!("NULL, 0, NULL, {now}"), "")];
+        return vec![advance, delete, log(&format!("NULL, 0, NULL, {now}"), ""), before];
     };
     let (kind_and_owner, take_over) = match write.is_ephemeral {
         true => (
@@ -50,7 +54,7 @@ fn build(write: &SingleWrite) -> Vec<String> {
            revision = excluded.revision, last_update_time = excluded.last_update_time{take_over}"
     );
     let entry = "data_value, create_revision, client_id, last_update_time";
-    vec![advance, put, log(entry, &format!("JOIN {{t}}data ON data_key = {key}"))]
+    vec![advance, put, log(entry, &format!("JOIN {{t}}data ON data_key = {key}")), before]
 }
 
 fn conditions(write: &SingleWrite) -> Vec<String> {
@@ -71,11 +75,15 @@ fn conditions(write: &SingleWrite) -> Vec<String> {
             KeyCheck::Absent => all.push(no_key(is_key)),
             KeyCheck::Version(it) => all.push(any_key(format!("{is_key} AND revision = {it}"))),
             KeyCheck::Owned => all.push(any_key(format!("{is_key} AND +client_id = {session}"))),
-            KeyCheck::Unowned => unowned.push(key.as_str()),
+            KeyCheck::Unowned => unowned.push(format!("({key})")),
         }
     }
     if !unowned.is_empty() {
-        all.push(no_key(format!("data_key IN ({}) AND +client_id NOT NULL", unowned.join(", "))));
+        all.push(format!(
+            "NOT EXISTS (SELECT 1 FROM (VALUES {}) CROSS JOIN {{t}}data \
+               WHERE data_key = column1 AND +client_id NOT NULL)",
+            unowned.join(", ")
+        ));
     }
     let is_in = |(from, to): &(_, _)| format!("data_key >= {from} AND data_key < {to}");
     all.extend(write.empty_range.as_ref().map(is_in).map(no_key));

@@ -66,8 +66,8 @@ impl fmt::Display for KeyCheck {
 pub struct SingleStatement {
     /// The statements that begin its transaction.
     pub begin: &'static [&'static str],
-    /// Builds the statements that check and write. The first gives the row. Each gives one result
-    /// before the commit starts, so a failure with fewer results means that nothing was committed.
+    /// Builds the statements that check and write. One of them gives the row. Each gives one result
+    /// before a commit starts, so a failure with fewer results means that nothing was committed.
     pub build: fn(&SingleWrite) -> Vec<String>,
     /// The statements that commit, unless those from [`Self::build`] do.
     pub end: &'static [&'static str],

@@ -71,7 +71,7 @@ pub(crate) async fn try_commit(
         return Err(commit_error(failure, results.len() >= results_before_commit));
     }
     pooled.release().await;
-    let before = results.get(preamble).and_then(|result| result.rows.first());
+    let before = results.iter().skip(preamble).find_map(|result| result.rows.first());
     let Some(before) = before else { return Ok(None) };
     let number = |column| before.number(column).map_err(|failure| commit_error(failure, true));
     let (revision, position) = (number(0)? + 1, number(1)?);
