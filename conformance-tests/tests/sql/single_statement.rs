@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
     crate::tests![
         one_round_trip_leaves_the_same_rows_as_two: ALL,
         a_write_after_a_pause_is_a_single_statement_too: ALL,
+        an_ephemeral_ancestor_is_found_at_any_depth: ALL,
         a_session_outlives_its_routine: SERVERS,
         an_error_in_the_procedure_ends_its_transaction: MYSQLS,
         an_administrator_does_not_write_to_a_read_only_server: MYSQLS,
@@ -144,6 +145,22 @@ async fn a_write_after_a_pause_is_a_single_statement_too(kind: Kind) -> Result<(
     Ok(())
 }
 
+async fn an_ephemeral_ancestor_is_found_at_any_depth(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let bare = session(site.config()).await?;
+    let is_applied = async |write| {
+        anyhow::Ok(matches!(bare.commit(Commit::new([], [write])).await?, Outcome::Committed(_)))
+    };
+    let deep = Key::parse(&"/d".repeat(10))?;
+    for depth in 1..10 {
+        let ancestor = Key::parse(&"/d".repeat(depth))?;
+        ensure!(is_applied(Write::PutEphemeral(ancestor.clone(), "x".into())).await?);
+        ensure!(!is_applied(Write::Put(deep.clone(), "x".into())).await?, "below {ancestor}");
+        ensure!(is_applied(Write::Delete(ancestor)).await?);
+    }
+    Ok(())
+}
+
 async fn a_session_outlives_its_routine(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     let bare = session(site.config()).await?;
@@ -158,14 +175,15 @@ async fn an_error_in_the_procedure_ends_its_transaction(kind: Kind) -> Result<()
     let site = Site::new(kind).await?;
     let bare = session(site.config()).await?;
     site.sql(
-        "CREATE TRIGGER refuse BEFORE UPDATE ON registry_meta FOR EACH ROW \
+        "CREATE TRIGGER refuse BEFORE INSERT ON registry_data_change_event FOR EACH ROW \
          SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not today'",
     )
     .await?;
     let (mut caller, id) = (site.admin().await?, bare.session().id.get());
     let call = format!(
         "SET SESSION wait_timeout = 777; \
-         CALL registry_write_1(1, {id}, 1, '/key', 'x', FALSE, '', NULL, NULL, 10)"
+         CALL registry_write_1(1, {id}, 1, '/key', 'x', FALSE, 10, {}'')",
+        "NULL, ".repeat(9)
     );
     let error = caller.run(&call).await.err().map(|error| format!("{error:#}"));
     ensure!(error.as_ref().is_some_and(|it| it.contains("not today")), "{error:?}");

@@ -3,18 +3,24 @@
 SET @rollkeep_sql_mode = @@session.sql_mode, SESSION sql_mode = {sql_mode};
 
 -- One write in one call. Before it commits, it gives the revision and the log's end from before the
--- write, or no row if anything stands in its way. The checks are pairs of a key and a test, each
--- followed by the byte FF, which no key contains. A test is a word, or the key's revision.
+-- write, or no row if anything stands in its way.
+--
+-- Each statement costs more than a lookup, so the usual checks share one: a key that must exist, and
+-- six that no session may own. Any of them may be NULL. The other checks are pairs of a key and a
+-- test, each followed by the byte FF, which no key contains. A test is a word, or a revision.
 --
 -- Servers skip the two comments for version 999999. The mysql client takes what is between their
 -- quotes for a string, and sends it in one piece. So this needs no DELIMITER, which drivers lack.
 CREATE /*!999999 " */ PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ {t}write_1(
     _schema INT, _session BIGINT, _commit BIGINT, _key VARBINARY(1280), _value MEDIUMBLOB,
-    _is_ephemeral BOOLEAN, _checks MEDIUMBLOB, _vacant_from VARBINARY(1281),
-    _vacant_to VARBINARY(1281), _width BIGINT
+    _is_ephemeral BOOLEAN, _width BIGINT, _vacant_from VARBINARY(1281), _vacant_to VARBINARY(1281),
+    _required VARBINARY(1280),
+    _unowned_1 VARBINARY(1280), _unowned_2 VARBINARY(1280), _unowned_3 VARBINARY(1280),
+    _unowned_4 VARBINARY(1280), _unowned_5 VARBINARY(1280), _unowned_6 VARBINARY(1280),
+    _checks MEDIUMBLOB
 ) MODIFIES SQL DATA SQL SECURITY INVOKER
 BEGIN
-    DECLARE _revision, _position, _now BIGINT;
+    DECLARE _revision, _position, _now, _created, _owner BIGINT;
     DECLARE _is_free BOOLEAN;
     DECLARE _tested VARBINARY(1280);
     DECLARE _test VARBINARY(20);
@@ -28,15 +34,31 @@ BEGIN
     -- No handler runs after KILL QUERY. Then this ends the transaction if the client does not.
     SET SESSION wait_timeout = 2;
     START TRANSACTION;
-    SELECT revision, log_position INTO _revision, _position
-    FROM {t}meta WHERE id = 1 AND schema_version = _schema FOR UPDATE;
+    UPDATE {t}meta
+    SET revision = revision + 1, log_position = log_position + _width, commit_id = _commit
+    WHERE id = 1 AND schema_version = _schema;
 
     -- Tables are read only by SELECT, because a subquery in SET or IF would lock their rows.
-    SELECT EXISTS (SELECT 1 FROM {t}client_heartbeat WHERE id = _session)
-           AND (SELECT MAX(log_position) FROM {t}data_change_event) <= _position
-           AND NOT ({is_read_only}),
-           {now}
-    INTO _is_free, _now;
+    SELECT TRUE, meta.revision, meta.log_position, {now},
+           COALESCE(written.create_revision, meta.revision),
+           IF(_is_ephemeral, _session, written.client_id)
+    INTO _is_free, _revision, _position, _now, _created, _owner
+    FROM {t}meta meta
+    JOIN {t}client_heartbeat writer ON writer.id = _session
+    LEFT JOIN {t}data written ON written.data_key = _key
+    LEFT JOIN {t}data needed ON needed.data_key = _required
+    LEFT JOIN {t}data u1 ON u1.data_key = _unowned_1
+    LEFT JOIN {t}data u2 ON u2.data_key = _unowned_2
+    LEFT JOIN {t}data u3 ON u3.data_key = _unowned_3
+    LEFT JOIN {t}data u4 ON u4.data_key = _unowned_4
+    LEFT JOIN {t}data u5 ON u5.data_key = _unowned_5
+    LEFT JOIN {t}data u6 ON u6.data_key = _unowned_6
+    WHERE meta.id = 1 AND meta.commit_id = _commit AND meta.schema_version = _schema
+      AND (_required IS NULL OR needed.revision IS NOT NULL)
+      AND COALESCE(u1.client_id, u2.client_id, u3.client_id,
+                   u4.client_id, u5.client_id, u6.client_id) IS NULL
+      AND (SELECT MAX(log_position) FROM {t}data_change_event) <= meta.log_position - _width
+      AND NOT ({is_read_only});
     IF _is_free AND _vacant_from IS NOT NULL THEN
         SELECT NOT EXISTS (SELECT 1 FROM {t}data FORCE INDEX (PRIMARY)
                            WHERE data_key >= _vacant_from AND data_key < _vacant_to)
@@ -58,31 +80,25 @@ BEGIN
     IF _is_free THEN
         IF _value IS NULL THEN
             DELETE FROM {t}data WHERE data_key = _key;
-            INSERT INTO {t}data_change_event (log_position, data_key, revision, create_revision,
-                                              commit_id, writer_id, create_time)
-            VALUES (_position + _width, _key, _revision + 1, 0, _commit, _session, _now);
+            SET _created = 0, _owner = NULL;
         ELSE
             INSERT INTO {t}data (data_key, data_value, data_type, client_id, revision,
                                  create_revision, create_time, last_update_time)
-            VALUES (_key, _value, IF(_is_ephemeral, 'EPHEMERAL', 'PERSISTENT'),
-                    IF(_is_ephemeral, _session, NULL), _revision + 1, _revision + 1, _now, _now)
+            VALUES (_key, _value, IF(_owner IS NULL, 'PERSISTENT', 'EPHEMERAL'), _owner, _revision,
+                    _revision, _now, _now)
             ON DUPLICATE KEY UPDATE
-                data_value = _value, revision = _revision + 1, last_update_time = _now,
-                data_type = IF(_is_ephemeral, 'EPHEMERAL', data_type),
-                client_id = IF(_is_ephemeral, _session, client_id);
-            INSERT INTO {t}data_change_event (log_position, data_key, data_value, revision,
-                                              create_revision, client_id, commit_id, writer_id,
-                                              create_time)
-            SELECT _position + _width, data_key, data_value, revision,
-                   create_revision, client_id, _commit, _session, _now
-            FROM {t}data WHERE data_key = _key;
+                data_value = _value, data_type = IF(_owner IS NULL, 'PERSISTENT', 'EPHEMERAL'),
+                client_id = _owner, revision = _revision, last_update_time = _now;
         END IF;
-        UPDATE {t}meta
-        SET revision = _revision + 1, log_position = _position + _width, commit_id = _commit
-        WHERE id = 1;
+        INSERT INTO {t}data_change_event (log_position, data_key, data_value, revision,
+                                          create_revision, client_id, commit_id, writer_id,
+                                          create_time)
+        VALUES (_position, _key, _value, _revision, _created, _owner, _commit, _session, _now);
+        SELECT _revision - 1, _position - _width;
+        COMMIT;
+    ELSE
+        ROLLBACK;
     END IF;
-    SELECT _revision, _position FROM DUAL WHERE _is_free;
-    COMMIT;
     SET SESSION wait_timeout = _wait_timeout;
 END /*!999999 " */;
 
