@@ -22,7 +22,6 @@ use crate::{
 pub const BASELINE: &str = "Curator on zookeeper";
 const RELEASED: &str = "last release";
 const PLAIN: &[Workload] = &[Workload::Get, Workload::Put, Workload::Writers, Workload::Sessions];
-const WRITES: &[Workload] = &[Workload::Put, Workload::Writers, Workload::Sessions, Workload::Lock];
 const LOCKS: &[Workload] = &[Workload::Lock, Workload::HandOff8, Workload::HandOff80];
 
 #[derive(Serialize)]
@@ -120,7 +119,7 @@ async fn released_on(server: &Server, options: &Options) -> Result<Option<Subjec
     stores::create_as_released(&url, options).await?;
     let mut command = Command::new(program);
     command.args(["subject", "rollkeep", &format!("{url}?table-prefix=released_")]);
-    Ok(Some(Subject::foreign(format!("{RELEASED} on {kind}"), WRITES, command)))
+    Ok(Some(Subject::foreign(format!("{RELEASED} on {kind}"), &Workload::ALL, command)))
 }
 
 async fn subjects_on(server: &Server, sandbox: &Sandbox) -> Result<Vec<Subject>> {

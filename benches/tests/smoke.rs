@@ -12,7 +12,7 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 const RUNS: [(&str, &str, &str, &str, usize); 13] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
-    ("speed", "sqlite", "speed", "median", 8 + 4 + 4),
+    ("speed", "sqlite", "speed", "median", 8 + 8 + 4),
     ("speed", "zookeeper", "speed", "times_curator", 3 * 8),
     ("speed", "etcd", "speed", "median", 2 * 8),
     ("wake", "mariadb", "wake", "event_ms", 2),
@@ -63,7 +63,7 @@ fn check((part, stores, report, figure, count): (&str, &str, &str, &str, usize))
     ensure!(rows.iter().all(|row| row[figure].as_f64() > Some(0.0)), "{rows:?}");
     ensure!(rows.iter().all(|row| row["extra_writes_per_s"].as_f64() != Some(0.0)), "{rows:?}");
     let compared = rows.iter().filter(|row| row["speed_against_release"].as_f64() > Some(0.0));
-    ensure!(compared.count() == if has_release { 4 } else { 0 }, "{rows:?}");
+    ensure!(compared.count() == if has_release { 8 } else { 0 }, "{rows:?}");
     ensure!(part != "speed" || out.path().join("speed.svg").is_file(), "there is no chart");
     Ok(())
 }

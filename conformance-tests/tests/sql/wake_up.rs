@@ -130,13 +130,13 @@ async fn a_client_whose_requests_never_pause_is_still_woken(kind: Kind) -> Resul
     let site = Site::new(kind).await?;
     let client = Client::connect(without_polling(site.config())).await?;
     let mut events = follow(&client, "/").await?;
-    let read_without_end = async |_| loop {
-        if let Err(error) = client.get("/busy").await {
-            return Err::<(), _>(error);
+    let read_without_end = async |_| -> Result<()> {
+        loop {
+            client.get("/busy").await?;
         }
     };
     tokio::select! {
-        failed = try_join_all((0..8).map(read_without_end)) => Ok(failed.map(drop)?),
+        failed = try_join_all((0..8).map(read_without_end)) => failed.map(drop),
         pushed = changes_are_pushed(&site, &mut events, "meanwhile") => pushed,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use async_stream::try_stream;
 use futures::StreamExt;
-use rollkeep_api::{Depth, Entry, Key, Pages, Result};
+use rollkeep_api::{Depth, Entry, Key, Pages, Result, Version};
 
 use crate::{
     connect::{
@@ -32,8 +32,7 @@ pub(crate) async fn get(context: &SessionContext, key: &Key) -> Result<Option<En
     Ok(entries(&read(context, get_query(context, key)).await?)?.pop())
 }
 
-pub(crate) fn list<'a>(context: &'a SessionContext, under: &Key, depth: Depth) -> Pages<'a> {
-    let mut walk = Walk::new(under.clone(), depth);
+pub(crate) fn list(context: &SessionContext, mut walk: Walk) -> Pages<'_> {
     let columns = context.entry_columns("data_value");
     try_stream! {
         while let Some(page) = walk.next(context, &columns).await? {
@@ -60,17 +59,24 @@ pub(crate) struct Walk {
     /// Where the next page starts; `None` after the last.
     from: Option<Vec<u8>>,
     rows: usize,
+    /// If set, the keys that were created after this version are left out.
+    created_until: Option<Version>,
 }
 
 impl Walk {
     pub fn new(under: Key, depth: Depth) -> Self {
         let rows = if depth == Depth::All { PAGE_ROWS } else { 4 * SKIPPING_ROWS };
-        Self { from: Some(under.prefix().into()), under, depth, rows }
+        Self { from: Some(under.prefix().into()), under, depth, rows, created_until: None }
+    }
+
+    pub fn created_until(self, version: Version) -> Self {
+        Self { created_until: Some(version), ..self }
     }
 
     /// The query for the next page. The first of the columns is the key.
     pub fn query(&self, context: &SessionContext, columns: &str) -> Option<String> {
-        let range = context.between(self.from.as_ref()?, self.under.prefix_end());
+        let mut range = context.between(self.from.as_ref()?, self.under.prefix_end());
+        range.extend(self.created_until.map(|it| format!(" AND create_revision <= {it}")));
         let (data, rows) = (&context.names.data, self.rows);
         Some(format!("SELECT {columns} FROM {data} WHERE {range} ORDER BY data_key LIMIT {rows}"))
     }

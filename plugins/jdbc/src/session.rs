@@ -32,7 +32,7 @@ use crate::{
         session_context::SessionContext,
         signals::WakeUp,
     },
-    listing,
+    listing::{self, Walk},
     liveness::{
         expiry::{self, When},
         heartbeat::Heartbeat,
@@ -166,7 +166,12 @@ impl Registry for SqlSession {
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        listing::list(&self.context, under, depth)
+        listing::list(&self.context, Walk::new(under.clone(), depth))
+    }
+
+    fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
+        let walk = Walk::new(lock.clone(), Depth::Children);
+        listing::list(&self.context, walk.created_until(last.created))
     }
 
     async fn children(&self, under: &Key) -> Result<BTreeSet<String>> {

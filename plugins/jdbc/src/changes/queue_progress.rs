@@ -11,6 +11,8 @@ const SLOWEST_POLL_PER_PLACE: Duration = Duration::from_millis(50);
 const FIRST_HAND_OFF_TIME: Duration = Duration::from_millis(2);
 /// A queue that moves more slowly can speed up at any time, so its pace predicts little.
 const LONGEST_HAND_OFF_TIME: Duration = Duration::from_millis(20);
+/// An average over fewer departures is replaced by the next one, even if that is higher.
+const RELIABLE_DEPARTURES: u64 = 8;
 /// A queue with this many tickets has so many listeners that notifications would slow it down.
 const LONG_QUEUE: u64 = 16;
 /// For how long a queue counts as moving after a ticket has left, for its first few waiters and for
@@ -77,7 +79,8 @@ impl QueueProgress {
         (self.position, self.moved) = (position, Instant::now());
         self.departures += 1;
         let average = self.began.elapsed().div_f64(self.departures as f64);
-        self.hand_off_time = Some(average.min(self.hand_off_time.unwrap_or(LONGEST_HAND_OFF_TIME)));
+        let lowest = self.hand_off_time.filter(|_| self.departures > RELIABLE_DEPARTURES);
+        self.hand_off_time = Some(average.min(lowest.unwrap_or(LONGEST_HAND_OFF_TIME)));
     }
 
     pub fn is_long(&self) -> bool {
@@ -89,13 +92,13 @@ impl QueueProgress {
         self.moved.elapsed() < if is_near { MOVING_NEAR_HEAD } else { MOVING_FAR_FROM_HEAD }
     }
 
-    /// How long to wait before the next poll: half of the time that the tickets ahead should take,
+    /// How long to wait before the next poll: two thirds of the time that the tickets ahead should take,
     /// and more the longer the queue has stood still.
     pub fn pause(&self) -> Duration {
         let ahead = u32::try_from(self.tickets_ahead()).unwrap_or(u32::MAX);
-        let half_way = self.hand_off_time.unwrap_or(FIRST_HAND_OFF_TIME) * ahead / 2;
+        let most_of_the_way = self.hand_off_time.unwrap_or(FIRST_HAND_OFF_TIME) * ahead * 2 / 3;
         let slowest = SLOWEST_POLL_PER_PLACE * ahead.saturating_add(1);
-        (half_way + self.moved.elapsed() / 16).clamp(FASTEST_POLL, slowest)
+        (most_of_the_way + self.moved.elapsed() / 16).clamp(FASTEST_POLL, slowest)
     }
 
     /// For the first of the session's waiters.

@@ -212,10 +212,10 @@ impl<'a> LogReader<'a> {
             return Ok(true);
         }
         let page = log::read(context, &readers.cursors, &self.watchers.filter).await?;
-        let commits = self.watchers.deliver(&readers, &page);
-        self.schedule.note_commits(commits);
+        let delivered = self.watchers.deliver(&readers, &page);
+        self.schedule.note_commits(delivered.commits.len());
         let heard = context.wake_up.hints_heard();
-        if commits > 0 && self.hints_before == Some(heard) {
+        if delivered.has_changes && self.hints_before == Some(heard) {
             self.missing_hint.get_or_insert((Instant::now(), heard));
         }
         if page.end.is_some() {

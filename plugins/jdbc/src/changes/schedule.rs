@@ -41,7 +41,7 @@ const RECENT_COMMITS: usize = 8;
 
 pub(crate) struct Schedule<'a> {
     context: &'a SessionContext,
-    /// When the latest commits of other sessions were read that changed something that is followed.
+    /// When the latest commits of other sessions were read that changed a subscribed key.
     commits: VecDeque<Instant>,
     /// Whether changes are so frequent that the reader polls for all of them.
     is_streaming: bool,

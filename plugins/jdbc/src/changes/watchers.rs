@@ -62,6 +62,14 @@ pub(crate) struct Readers {
     behind: Vec<u64>,
 }
 
+/// What other sessions had changed for the watchers that were up to date.
+#[derive(Default)]
+pub(crate) struct Delivered {
+    pub has_changes: bool,
+    /// The ids of the commits that concerned a watch that is not urgent.
+    pub commits: BTreeSet<i64>,
+}
+
 impl<'a> Watchers<'a> {
     pub fn new(wake_up: &'a WakeUp) -> Self {
         Self {
@@ -134,9 +142,8 @@ impl<'a> Watchers<'a> {
         Readers { cursors: cursors.collect(), behind }
     }
 
-    /// Gives each reader its changes in the page. Returns how many commits of other sessions had a
-    /// change for a watcher that was up to date.
-    pub fn deliver(&mut self, readers: &Readers, page: &Page) -> usize {
+    /// Gives each reader its changes in the page.
+    pub fn deliver(&mut self, readers: &Readers, page: &Page) -> Delivered {
         let logged: HashMap<i64, Cursor> =
             page.events.iter().map(|event| (event.cursor.position, event.cursor)).collect();
         let page_end = page.end.or(page.events.last().map(|event| event.cursor));
@@ -151,9 +158,9 @@ impl<'a> Watchers<'a> {
             lost.extend(self.all.keys().filter(|id| !self.behind.contains_key(id)));
         }
         self.end(lost, &log::gap());
-        let Some(page_end) = page_end else { return 0 };
+        let Some(page_end) = page_end else { return Delivered::default() };
 
-        let (mut changes_for, commits) = self.changes_by_watcher(readers, page);
+        let (mut changes_for, delivered) = self.changes_by_watcher(readers, page);
         if !self.shared_cursor().is_some_and(is_past_page) {
             self.cursor = Some(page_end);
         }
@@ -180,18 +187,17 @@ impl<'a> Watchers<'a> {
                 self.behind.insert(id, page_end);
             }
         }
-        commits
+        delivered
     }
 
-    /// The changes in a page that each reader has not yet received, and the count of commits that
-    /// [`deliver`](Self::deliver) returns.
+    /// The changes in a page that each reader has not yet received.
     fn changes_by_watcher(
         &mut self,
         readers: &Readers,
         page: &Page,
-    ) -> (HashMap<u64, Vec<Change>>, usize) {
+    ) -> (HashMap<u64, Vec<Change>>, Delivered) {
         let mut changes_for: HashMap<u64, Vec<Change>> = HashMap::new();
-        let mut commits = BTreeSet::new();
+        let mut delivered = Delivered::default();
         for event in &page.events {
             let (change, key) = match &event.change {
                 Some(change @ Change::Put(entry)) => (change, &entry.key),
@@ -209,15 +215,17 @@ impl<'a> Watchers<'a> {
                 let is_reader = own_cursor.is_none() || readers.behind.binary_search(id).is_ok();
                 let cursor = own_cursor.or(self.cursor);
                 let is_new = cursor.is_some_and(|it| event.cursor.position > it.position);
-                if is_reader && is_new && self.all[id].watch.covers(key) {
+                let watch = &self.all[id].watch;
+                if is_reader && is_new && watch.covers(key) {
                     changes_for.entry(*id).or_default().push(change.clone());
                     if !event.is_own && own_cursor.is_none() {
-                        commits.insert(event.cursor.commit_id);
+                        delivered.has_changes = true;
+                        delivered.commits.extend((!watch.urgent).then_some(event.cursor.commit_id));
                     }
                 }
             }
         }
-        (changes_for, commits.len())
+        (changes_for, delivered)
     }
 
     /// `None` if no watcher is up to date.
