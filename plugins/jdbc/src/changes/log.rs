@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use rollkeep_api::{Change, Error, ErrorKind};
+use rollkeep_api::{Change, Error, ErrorKind, Key};
 
 use crate::{
     changes::coverage::Coverage,
@@ -76,7 +76,8 @@ pub(crate) fn no_revision_row(context: &SessionContext) -> Failure {
 }
 
 pub(crate) async fn read_end(context: &SessionContext) -> Result<Cursor, Failure> {
-    end(context, &context.pool.routine_query(end_query(context)).await?)
+    let [result] = exactly(context.pool.query(vec![end_query(context)], Freshness::Any).await?)?;
+    end(context, &result)
 }
 
 /// Whether the log has the event of each of these cursors.
@@ -101,14 +102,14 @@ pub(crate) fn gap() -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-/// Reads the events at `cursors`, and the events after the first cursor whose keys are covered.
+/// Reads the events at `cursors`, and the events after the first cursor that pass the [`filter`].
 ///
 /// The same statement reads the end of the log, so no event before it can be missing from the page.
 /// Events past the end are ignored: they were left by a restore that copied one table at a time.
 pub(crate) async fn read(
     context: &SessionContext,
     cursors: &[Cursor],
-    coverage: &Coverage,
+    filter: &str,
 ) -> Result<Page, Failure> {
     let positions: BTreeSet<i64> = cursors.iter().map(|cursor| cursor.position).collect();
     let first = positions.first().copied().unwrap_or_default();
@@ -119,13 +120,12 @@ pub(crate) async fn read(
         "SELECT {}, log_position, commit_id, writer_id, {end} AS end_position, {} AS end_commit \
          FROM {} \
          WHERE log_position >= {first} AND log_position <= {end} \
-           AND (log_position IN ({}) OR {}) \
+           AND (log_position IN ({}) OR {filter}) \
          ORDER BY log_position LIMIT {PAGE_ROWS}",
         context.entry_columns(&format!("CASE WHEN log_position > {first} THEN data_value END")),
         of_end("commit_id"),
         context.names.events,
         positions.join(", "),
-        filter(context, coverage),
         end = of_end("log_position"),
     );
     let [page] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
@@ -150,10 +150,15 @@ fn cursor(row: &Row, column: usize) -> Result<Cursor, Failure> {
     Ok(Cursor { position: row.number(column)?, commit_id: row.number(column + 1)? })
 }
 
-/// A condition that holds for the keys that are covered.
-fn filter(context: &SessionContext, Coverage { keys, directories, .. }: &Coverage) -> String {
+/// A condition that holds for the events of the keys that are covered, and for deletes in `queues`.
+pub(crate) fn filter<'k>(
+    context: &SessionContext,
+    Coverage { keys, directories, .. }: &Coverage,
+    queues: impl Iterator<Item = &'k Key>,
+) -> String {
     let mut terms: Vec<String> =
         directories.iter().map(|it| format!("({})", context.below(it))).collect();
+    terms.extend(queues.map(|it| format!("({} AND data_value IS NULL)", context.below(it))));
     if !keys.is_empty() {
         terms.push(format!("data_key IN ({})", context.keys(keys)));
     }

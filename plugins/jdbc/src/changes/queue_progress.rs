@@ -7,12 +7,12 @@ use tokio::time::Instant;
 const FASTEST_POLL: Duration = Duration::from_millis(1);
 /// The slowest poll of the first waiter in a queue. Each place further back adds as much.
 const SLOWEST_POLL_PER_PLACE: Duration = Duration::from_millis(50);
-/// The time for one hand-off that is assumed until some were seen.
-const FIRST_HAND_OFF_TIME: Duration = Duration::from_millis(2);
+/// About the least time that a hand-off takes when waiters poll.
+const SHORTEST_HAND_OFF: Duration = Duration::from_millis(2);
 /// A queue that moves more slowly can speed up at any time, so its pace predicts little.
-const LONGEST_HAND_OFF_TIME: Duration = Duration::from_millis(20);
-/// An average over fewer departures is replaced by the next one, even if that is higher.
-const RELIABLE_DEPARTURES: u64 = 8;
+const LONGEST_HAND_OFF: Duration = Duration::from_millis(20);
+/// This much time is left out of the average, so that one short stop does not look like a slow queue.
+const IGNORED_TIME: Duration = Duration::from_millis(500);
 /// A queue with this many tickets has so many listeners that notifications would slow it down.
 const LONG_QUEUE: u64 = 16;
 /// For how long a queue counts as moving after a ticket has left, for its first few waiters and for
@@ -38,9 +38,6 @@ pub(crate) struct QueueProgress {
     position: i64,
     /// When a ticket last left, or a waiter of this session arrived.
     moved: Instant,
-    /// The lowest average time for one hand-off so far. A waiter that sleeps through its turn holds
-    /// up the whole queue, so the estimate is optimistic.
-    hand_off_time: Option<Duration>,
 }
 
 impl QueueProgress {
@@ -53,7 +50,6 @@ impl QueueProgress {
             departures: 0,
             position,
             moved: now,
-            hand_off_time: None,
         }
     }
 
@@ -78,9 +74,6 @@ impl QueueProgress {
         }
         (self.position, self.moved) = (position, Instant::now());
         self.departures += 1;
-        let average = self.began.elapsed().div_f64(self.departures as f64);
-        let lowest = self.hand_off_time.filter(|_| self.departures > RELIABLE_DEPARTURES);
-        self.hand_off_time = Some(average.min(lowest.unwrap_or(LONGEST_HAND_OFF_TIME)));
     }
 
     pub fn is_long(&self) -> bool {
@@ -92,17 +85,22 @@ impl QueueProgress {
         self.moved.elapsed() < if is_near { MOVING_NEAR_HEAD } else { MOVING_FAR_FROM_HEAD }
     }
 
-    /// How long to wait before the next poll: two thirds of the time that the tickets ahead should take,
-    /// and more the longer the queue has stood still.
+    /// How long to wait before the next poll. It grows with the tickets ahead, and with the time for
+    /// which the queue has stood still.
+    ///
+    /// A waiter that sleeps through its turn holds up the queue, and then the others would sleep
+    /// longer too. So it assumes that the queue moves three times as quickly as it has so far.
     pub fn pause(&self) -> Duration {
         let ahead = u32::try_from(self.tickets_ahead()).unwrap_or(u32::MAX);
-        let most_of_the_way = self.hand_off_time.unwrap_or(FIRST_HAND_OFF_TIME) * ahead * 2 / 3;
+        let average =
+            self.began.elapsed().saturating_sub(IGNORED_TIME).div_f64(self.departures as f64 + 1.0);
+        let hand_off = SHORTEST_HAND_OFF.max(average.min(LONGEST_HAND_OFF) / 3);
         let slowest = SLOWEST_POLL_PER_PLACE * ahead.saturating_add(1);
-        (most_of_the_way + self.moved.elapsed() / 16).clamp(FASTEST_POLL, slowest)
+        (hand_off * ahead + self.moved.elapsed() / 16).clamp(FASTEST_POLL, slowest)
     }
 
-    /// For the first of the session's waiters.
-    fn tickets_ahead(&self) -> u64 {
+    /// How many tickets must still leave before the first one that the session waits for.
+    pub fn tickets_ahead(&self) -> u64 {
         self.places
             .first()
             .map_or(0, |first| first.after_departures.saturating_sub(self.departures))

@@ -211,7 +211,8 @@ impl<'a> LogReader<'a> {
         {
             return Ok(true);
         }
-        let page = log::read(context, &readers.cursors, &self.watchers.filter).await?;
+        let filter = log::filter(context, &self.watchers.filter, self.watchers.queues_to_measure());
+        let page = log::read(context, &readers.cursors, &filter).await?;
         let delivered = self.watchers.deliver(&readers, &page);
         self.schedule.note_commits(delivered.commits.len());
         let heard = context.wake_up.hints_heard();

@@ -92,13 +92,17 @@ impl<'a> Schedule<'a> {
                 && queue.is_moving()
                 && watchers.queues.len() <= MOST_ANNOUNCED_KEYS
         };
+        // This depends on the time, so it is decided once for both uses.
+        let polled = watchers.queues.iter().filter(|(_, queue)| is_polled(queue));
+        let polled: BTreeSet<&Key> = polled.map(|(directory, _)| directory).collect();
         if options.wake_up == WakeUpMode::Listen {
-            self.announce(watchers, is_polled);
+            self.announce(watchers, &polled);
         }
 
         let is_listening = wake_up.is_listening();
-        let polled = watchers.queues.values().filter(|queue| !is_listening || is_polled(queue));
-        let for_queues = polled.map(QueueProgress::pause).min();
+        let queues =
+            watchers.queues.iter().filter(|(key, _)| !is_listening || polled.contains(key));
+        let for_queues = queues.map(|(_, queue)| queue.pause()).min();
         let for_subscriptions = match gap {
             _ if !is_listening => self.backed_off_pause(),
             Some(gap) => FASTEST_POLL.max(gap / 2),
@@ -136,14 +140,14 @@ impl<'a> Schedule<'a> {
 
     /// Adds the keys that are wanted and removes those that are polled, both at once. Other keys
     /// are removed after [`LINGER`].
-    fn announce(&mut self, watchers: &Watchers<'_>, is_polled: impl Fn(&QueueProgress) -> bool) {
+    fn announce(&mut self, watchers: &Watchers<'_>, polled: &BTreeSet<&Key>) {
         let mut wanted = watchers.subscribed.clone();
-        for (directory, _) in watchers.queues.iter().filter(|(_, queue)| !is_polled(queue)) {
+        for directory in watchers.queues.keys().filter(|key| !polled.contains(key)) {
             wanted.add(directory, Scope::Descendants);
         }
         let mut keys = if self.is_streaming { BTreeSet::new() } else { wanted.directories };
         let mut kept = self.announced.clone().unwrap_or_default();
-        kept.retain(|key| !self.is_streaming && !watchers.queues.get(key).is_some_and(&is_polled));
+        kept.retain(|key| !self.is_streaming && !polled.contains(key));
 
         let lingering = kept.difference(&keys).count();
         let since = self.lingering_since.take().unwrap_or_else(Instant::now);

@@ -142,6 +142,12 @@ impl<'a> Watchers<'a> {
         Readers { cursors: cursors.collect(), behind }
     }
 
+    /// The directories whose deletes must be read too, because they show how a queue moves.
+    pub fn queues_to_measure(&self) -> impl Iterator<Item = &Key> {
+        let waiting = self.queues.iter().filter(|(_, queue)| queue.tickets_ahead() > 0);
+        waiting.map(|(directory, _)| directory).take(MOST_FILTER_TERMS)
+    }
+
     /// Gives each reader its changes in the page.
     pub fn deliver(&mut self, readers: &Readers, page: &Page) -> Delivered {
         let logged: HashMap<i64, Cursor> =
@@ -255,13 +261,8 @@ impl Readers {
 impl Watcher {
     fn add_to(&self, filter: &mut Coverage, subscribed: &mut Coverage) {
         filter.add(&self.watch.key, self.watch.scope);
-        match &self.waits {
-            // The other tickets show how quickly the queue moves.
-            Some((directory, _)) if self.watch.tickets_ahead > 0 => {
-                filter.add(directory, Scope::Descendants);
-            }
-            Some(_) => {}
-            None => subscribed.add(&self.watch.key, Scope::Descendants),
+        if self.waits.is_none() {
+            subscribed.add(&self.watch.key, Scope::Descendants);
         }
     }
 }
