@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use rollkeep::{Client, ConnectionState};
+use rollkeep::{
+    Client, ConnectionState, Key,
+    api::{Commit, Write},
+};
 use rollkeep_test_servers::{Kind, Setup, Trial};
 use sqlx::{Connection, MySqlConnection, PgConnection};
 use tokio::time::{sleep, timeout};
@@ -13,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     POSTGRES, SERVERS,
     checks::{follow, hears, until},
-    site::{Admin, Site},
+    site::{Admin, Site, session},
 };
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
@@ -22,6 +25,7 @@ pub fn tests() -> Vec<Trial> {
     crate::tests![
         eighty_clients_fit_a_stock_server: POSTGRES,
         a_full_server_costs_no_session: SERVERS,
+        a_timeout_or_a_large_read_does_not_cost_the_connection: SERVERS,
     ]
 }
 
@@ -86,6 +90,38 @@ async fn a_full_server_costs_no_session(kind: Kind) -> Result<()> {
     try_join_all((0..50).map(|_| client.get("/data/after"))).await?;
     ensure!(guard.is_held());
     Ok(())
+}
+
+async fn a_timeout_or_a_large_read_does_not_cost_the_connection(kind: Kind) -> Result<()> {
+    let site = Site::on(Setup::new(kind)?.option("max_connections", 20))?;
+    let reader = Client::connect(site.config().set("request-timeout", "120s")).await?;
+    for number in 0..36 {
+        reader.put(format!("/big/{number}"), vec![7; 512 * 1024]).await?;
+    }
+    // This is shorter than the server's wait for a lock.
+    let writer = session(site.config().set("request-timeout", "2s")).await?;
+    let mut before = Vec::new();
+    until("one connection for each", async || {
+        before = site.connections("%").await?;
+        Ok(before.len() == 2)
+    })
+    .await?;
+    let mut admin = site.admin().await?;
+    let other_program = take_every_connection(&site).await?;
+
+    admin.run("BEGIN; SELECT id FROM registry_meta FOR UPDATE").await?;
+    let put = Commit::new([], [Write::Put(Key::parse("/blocked")?, "x".into())]);
+    ensure!(writer.commit(put).await.is_err());
+    admin.run("ROLLBACK").await?;
+    writer.heartbeat().await?;
+    ensure!(reader.list("/big").await?.len() == 36);
+
+    drop(other_program);
+    let are_open = async || {
+        let open = site.connections("%").await.unwrap_or_default();
+        Ok(before.iter().all(|id| open.contains(id)))
+    };
+    until("the same connections", are_open).await
 }
 
 /// Returns once the server has refused a connection. The task goes on trying.

@@ -78,6 +78,10 @@ impl Database for ApplicationPool {
         listener::start((*self.pool.connect_options()).clone(), &self.setup, prefix).await
     }
 
+    fn has_pool(&self) -> bool {
+        true
+    }
+
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {
         let others = [self.isolation_variable().await?, "net_write_timeout"];
         let set_each = |assignment: fn(&str) -> String| {

@@ -63,6 +63,10 @@ impl Database for ApplicationPool {
         Ok(Box::new(SqlxConnection::<PostgresWire>::open(self.options()).await?))
     }
 
+    fn has_pool(&self) -> bool {
+        true
+    }
+
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {
         self.lend().await.map(Some)
     }

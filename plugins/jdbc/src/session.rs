@@ -202,11 +202,14 @@ impl Registry for SqlSession {
         }
         context.ended.cancel();
         self.tasks.wait().await;
-        context.pool.discard_abandoned();
-        let mut ended = expiry::end_session(context, context.id, When::Always).await;
+        let end_session = async || {
+            let _ = tokio::time::timeout(CLOSE_TIMEOUT, context.pool.save_abandoned()).await;
+            expiry::end_session(context, context.id, When::Always).await
+        };
+        let mut ended = end_session().await;
         // The first attempt may have used an idle connection that the server closed long ago.
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            ended = expiry::end_session(context, context.id, When::Always).await;
+            ended = end_session().await;
         }
         if ended.is_ok() {
             wake_up::ring_doorbell(context).await;

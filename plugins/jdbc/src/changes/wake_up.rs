@@ -40,7 +40,14 @@ enum Stop {
 pub(crate) async fn listen(context: Arc<SessionContext>) {
     let (mut announced, mut retry) = (context.wake_up.announced.subscribe(), RETRY);
     let is_wanted = |digests: &Option<Vec<u32>>| digests.as_ref().is_some_and(|it| !it.is_empty());
-    while announced.wait_for(is_wanted).await.is_ok() {
+    loop {
+        // The connection goes on listening until it is told to stop.
+        if !is_wanted(&announced.borrow()) && context.pool.has_listening() {
+            let _ = stop_listening(&context).await;
+        }
+        if announced.wait_for(is_wanted).await.is_err() {
+            return;
+        }
         let generation = context.pool.generation();
         let stopped = tokio::select! {
             stopped = relay(&context, &mut announced, &mut retry) => stopped,
@@ -98,11 +105,14 @@ async fn relay(
         }
     }
     let Some(notifications) = &dialect.notifications else { return Ok(Stop::HintsDoNotArrive) };
-    let stopped = relay_notifications(context, notifications, announced, retry).await?;
-    run_on_listening(context, [notifications.stop, notifications.unlock].map(str::to_owned))
-        .await?;
-    pool.discard_if_only_listening();
-    Ok(stopped)
+    relay_notifications(context, notifications, announced, retry).await
+}
+
+async fn stop_listening(context: &SessionContext) -> Result<(), Failure> {
+    let script = context.dialect.notifications.iter().flat_map(|it| [it.stop, it.unlock]);
+    run_on_listening(context, script.map(str::to_owned).collect()).await?;
+    context.pool.discard_if_only_listening();
+    Ok(())
 }
 
 async fn relay_doorbell(
@@ -131,8 +141,9 @@ async fn relay_notifications(
         };
         let start = [notifications.unlock, notifications.take_slot].map(str::to_owned);
         let script = start.into_iter().chain((notifications.follow)(&names.prefix, &digests));
-        let results = run_on_listening(context, script).await?;
+        let results = run_on_listening(context, script.collect()).await?;
         if results.get(1).is_none_or(|slot| slot.rows.is_empty()) {
+            stop_listening(context).await?;
             return Ok(Stop::NoSlot);
         }
         *retry = RETRY;
@@ -153,9 +164,8 @@ async fn relay_notifications(
 
 async fn run_on_listening(
     context: &SessionContext,
-    script: impl IntoIterator<Item = String>,
+    script: Vec<String>,
 ) -> Result<Vec<StatementResult>, Failure> {
-    let script = script.into_iter().collect();
     let mut pooled = context.pool.acquire_listening().await?;
     let results =
         context.pool.run_repeatable(&mut pooled.connection, script, Freshness::Any).await?;

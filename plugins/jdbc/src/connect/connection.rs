@@ -31,8 +31,8 @@ pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 pub trait Connection: Send {
     /// Runs statements in one round trip, and adds a result for each statement that completes.
     ///
-    /// The connection is used again only if the script succeeded or the server refused a statement,
-    /// and never after a [truncated](StatementResult::is_truncated) result.
+    /// The connection is used again only if the script succeeded or the server refused a statement.
+    /// After a [truncated](StatementResult::is_truncated) result, the next script first reads the rest.
     async fn run(
         &mut self,
         script: &[String],

@@ -15,6 +15,11 @@ pub trait Database: Send + Sync + 'static {
     /// Opens a connection to the host with this index.
     async fn connect(&self, host: usize) -> Result<Box<dyn Connection>, Failure>;
 
+    /// Whether the back end runs on an application's pool.
+    fn has_pool(&self) -> bool {
+        false
+    }
+
     /// Borrows a connection for one request, if the back end runs on an application's pool.
     async fn borrow(&self) -> Result<Option<Box<dyn Connection>>, Failure> {
         Ok(None)

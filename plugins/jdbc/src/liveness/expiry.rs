@@ -150,7 +150,7 @@ async fn expire_overdue(
         table = context.names.heartbeats,
         id = context.id
     );
-    let sessions = context.pool.routine_query(query).await?;
+    let sessions = context.pool.query_without_limit(query).await?;
     match sessions.rows.first() {
         Some(row) => {
             context.restore.note_others_timeout(milliseconds(row.number(3)?));

@@ -41,6 +41,8 @@ pub(crate) struct HostConnection {
     /// Whether a script has succeeded on it.
     pub(super) has_succeeded: bool,
     pub(super) may_be_in_transaction: bool,
+    /// Whether the last response was [truncated](StatementResult::is_truncated).
+    pub(super) has_unread_rows: bool,
     /// Whether it got an error that a new connection might not get, such as a missing right.
     pub(super) should_be_replaced: bool,
 }
@@ -69,6 +71,7 @@ impl HostConnection {
             role,
             has_succeeded: role.receives_hints(),
             may_be_in_transaction: false,
+            has_unread_rows: false,
             should_be_replaced: false,
         }
     }
@@ -119,7 +122,7 @@ impl HostConnection {
     }
 
     /// Waits for the response to the script that was started, if there is one. The connection is
-    /// closed unless that response was read to its end.
+    /// closed if the failure says that it is broken.
     pub(super) async fn finish(
         &mut self,
         results: &mut Vec<StatementResult>,
@@ -132,9 +135,9 @@ impl HostConnection {
                 return Err(Failure::new(Fault::ConnectionLost, "the connection was closed"));
             }
         };
+        self.has_unread_rows = results.last().is_some_and(|last| last.is_truncated);
         let is_usable = match result.as_ref().map_err(|failure| failure.fault) {
-            Ok(()) => !results.last().is_some_and(|last| last.is_truncated),
-            Err(Fault::Busy | Fault::NoTable | Fault::Full) => true,
+            Ok(()) | Err(Fault::Busy | Fault::NoTable | Fault::Full) => true,
             Err(Fault::Denied | Fault::Config | Fault::Other) => {
                 self.should_be_replaced = true;
                 true

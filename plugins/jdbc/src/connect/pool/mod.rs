@@ -19,7 +19,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, Semaphore, SemaphorePermit},
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -53,7 +53,7 @@ pub(crate) struct Pool {
     open: Mutex<OpenConnections>,
     /// Notified when a connection is returned or closed, or a caller stops waiting for one.
     changed: Notify,
-    /// When the server last refused a further connection.
+    /// When a further connection last could not be opened.
     refused: Mutex<Option<Instant>>,
     /// The last connection, if its caller dropped it. See [`Self::maintain`].
     abandoned: Mutex<Option<HostConnection>>,
@@ -115,10 +115,10 @@ impl Pool {
         Ok(self.lend(connection, Purpose::Request, Some(slot)))
     }
 
-    /// Takes an idle connection that was last used no longer ago than `within`, if there is one. It
-    /// never borrows from an application's pool.
+    /// Takes an idle connection that was last used no longer ago than `within`, if there is one and
+    /// requests do not run on an application's pool.
     pub fn acquire_fresh(&self, within: Duration) -> Option<PooledConnection<'_>> {
-        let slot = self.slots.try_acquire().ok()?;
+        let slot = self.slots.try_acquire().ok().filter(|_| !self.dialer.database.has_pool())?;
         let connection = self.open.lock().take(Purpose::Request, within)?;
         Some(self.lend(connection, Purpose::Request, Some(slot)))
     }
@@ -225,7 +225,7 @@ impl Pool {
     /// Refuses further requests, and returns the idle connections.
     pub fn close(&self) -> Vec<HostConnection> {
         self.slots.close();
-        self.discard_abandoned();
+        drop(self.abandoned.lock().take());
         self.open.lock().remove_idle(|_, _| true)
     }
 
@@ -238,8 +238,8 @@ impl Pool {
         PooledConnection { connection, pool: self, _slot: slot, purpose, is_released: false }
     }
 
-    /// Takes an idle connection, or opens one if none is free within `max_wait`. If the server has
-    /// none to spare, it goes on waiting for those that are in use.
+    /// Takes an idle connection, or opens one if none is free within `max_wait`. If that fails,
+    /// it goes on waiting for those that are in use.
     async fn take_or_dial(
         &self,
         purpose: Purpose,
@@ -257,15 +257,28 @@ impl Pool {
             if let Ok(Some(connection)) = timeout(wait, self.take_when_free(purpose)).await {
                 return Ok(connection);
             }
-            let failure = match self.dial().await {
+            // A handshake that is cut short counts against the host on MySQL, so only a slow one is.
+            let freed_meanwhile = async {
+                sleep(FULL_SERVER_PAUSE).await;
+                self.take_when_free(purpose).await
+            };
+            let dialled = tokio::select! {
+                dialled = self.dial() => dialled,
+                Some(connection) = freed_meanwhile => return Ok(connection),
+            };
+            let failure = match dialled {
                 Ok(connection) => {
                     self.open.lock().start_use(connection.role);
                     return Ok(connection);
                 }
                 Err(failure) => failure,
             };
-            let can_wait = failure.fault == Fault::Busy && self.open.lock().has_any_for(purpose);
-            if !can_wait || began.elapsed() > self.options.request_timeout {
+            // Any other failure is reported to a request soon, because it says what is wrong.
+            let limit = match (failure.fault, purpose) {
+                (Fault::Busy, _) | (_, Purpose::Heartbeat) => self.options.request_timeout,
+                _ => FULL_SERVER_PAUSE,
+            };
+            if began.elapsed() > limit || !self.open.lock().has_any_for(purpose) {
                 return Err(failure);
             }
             *self.refused.lock() = Some(Instant::now());
@@ -308,8 +321,11 @@ impl Pool {
 }
 
 impl PooledConnection<'_> {
-    /// Returns the connection to the pool. It must have no unread response and no open transaction.
+    /// Returns the connection to the pool. Its script must have ended, outside a transaction.
     pub async fn release(mut self) {
+        if self.connection.has_unread_rows {
+            return;
+        }
         let connection = self.connection.take();
         self.is_released = true;
         match connection.role {

@@ -63,9 +63,9 @@ impl Pool {
         Ok(results.split_off(added))
     }
 
-    /// Runs one of the small queries that an idle session repeats. To keep such a session cheap, no
-    /// statement is added to limit lock waits.
-    pub async fn routine_query(&self, query: String) -> Result<StatementResult, Failure> {
+    /// Runs a statement with no limit on lock waits, which saves a statement. It may use only the
+    /// heartbeat table, because a lock on that would stop a heartbeat anyway.
+    pub async fn query_without_limit(&self, query: String) -> Result<StatementResult, Failure> {
         let mut pooled = self.acquire().await?;
         let results = self.query_on(&mut pooled.connection, vec![query], Freshness::Any).await?;
         pooled.release().await;
@@ -171,9 +171,9 @@ impl Pool {
                 self.discard_idle_since(Instant::now());
             }
             // What broke one connection has most likely broken those that have not answered since.
+            // One is kept in case it has not.
             Err(Fault::ConnectionLost) => {
-                drop(connection.take());
-                self.discard_idle_since(began);
+                drop(self.open.lock().remove_spare(began.elapsed()));
             }
             _ => {}
         }
@@ -215,7 +215,7 @@ impl Pool {
 #[async_trait]
 impl Requests for Pool {
     async fn run(&self, statement: String) -> Result<StatementResult, Failure> {
-        self.routine_query(statement).await
+        self.query_without_limit(statement).await
     }
 }
 

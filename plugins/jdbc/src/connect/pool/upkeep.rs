@@ -36,19 +36,17 @@ impl Pool {
         let save = async {
             loop {
                 self.was_abandoned.notified().await;
-                let Some(connection) = self.abandoned.lock().take() else { continue };
-                let mut saving = Saving { pool: self, role: connection.role, saved: None };
-                saving.saved = self.make_usable(connection).await;
+                self.save_abandoned().await;
             }
         };
         tokio::join!(shrink, save);
     }
 
-    /// Closes the connection that waits to be saved, because [`Self::maintain`] has ended.
-    pub fn discard_abandoned(&self) {
-        if let Some(connection) = self.abandoned.lock().take() {
-            self.end_use(connection.role, None);
-        }
+    /// Returns the connection that was [abandoned](Self::abandon) to the pool, if that is possible.
+    pub async fn save_abandoned(&self) {
+        let Some(connection) = self.abandoned.lock().take() else { return };
+        let mut saving = Saving { pool: self, role: connection.role, saved: None };
+        saving.saved = self.make_usable(connection).await;
     }
 
     /// Takes a connection whose caller failed or stopped waiting. It is closed unless it receives
@@ -74,11 +72,15 @@ impl Pool {
             let roll_back = self.run_repeatable(&mut connection, script, Freshness::Any);
             timeout(RESPONSE_MARGIN, roll_back).await.ok()?.ok()?;
         }
-        if std::mem::take(&mut connection.should_be_replaced)
+        // A new connection is quicker than reading a very large response to its end.
+        if (std::mem::take(&mut connection.should_be_replaced) || connection.has_unread_rows)
             && let Ok(new) = self.dial().await
         {
-            connection.close().await;
             return Some(new);
+        }
+        if connection.has_unread_rows {
+            let script = vec!["SELECT 1".to_owned()];
+            self.run_repeatable(&mut connection, script, Freshness::Any).await.ok()?;
         }
         Some(connection)
     }
