@@ -33,6 +33,17 @@ pub fn schema(dump: &str) -> Vec<&str> {
     dump.lines().filter(|line| !line.starts_with("INSERT INTO ")).collect()
 }
 
+/// The part of a schema that releases must agree on: all but the body of PostgreSQL's function.
+pub fn format(dump: &str) -> Vec<&str> {
+    let mut lines = schema(dump);
+    let mut is_in_body = false;
+    lines.retain(|line| {
+        is_in_body ^= line.contains("$$");
+        !is_in_body
+    });
+    lines
+}
+
 /// Every entry's version, creation and owner, as comments.
 pub async fn as_read(client: &Client) -> Result<String> {
     let mut lines = Vec::new();

@@ -42,9 +42,14 @@ pub async fn is_made_like(kind: Kind, fixture: &str) -> Result<()> {
     let made = make(kind).await?;
     if is_sql(kind) {
         // Each release of a server spells a schema in its own way, so this one spells both.
-        let pinned = dump(&loaded(kind, fixture).await?).await?;
+        let released = loaded(kind, fixture).await?;
+        let pinned = dump(&released).await?;
         let made = dump(&loaded(kind, &made).await?).await?;
-        assert_eq!(sql::schema(&made), sql::schema(&pinned));
+        assert_eq!(sql::format(&made), sql::format(&pinned));
+
+        // A client replaces an earlier release's function, and then nothing may differ.
+        Client::connect(sample::config(&released)).await?.close().await?;
+        assert_eq!(sql::schema(&made), sql::schema(&dump(&released).await?));
     } else {
         assert_eq!(record::layout(&made)?, record::layout(fixture)?);
     }
