@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use futures::{FutureExt, future::try_join_all};
-use rollkeep::{Client, ErrorKind, Fence, LockGuard, Transaction, api::Setting};
+use rollkeep::{Client, ErrorKind, Fence, LockGuard, Scope, Transaction, api::Setting};
 
 use super::remote::{REQUESTS_PER_WRITE, Remote, Route, report_late_requests};
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     check::{eventually, refused, rising, same, soon},
     context::{Context, HEARTBEAT},
     proxy::Fault,
+    view::Events,
 };
 
 pub(super) fn cases() -> Vec<Case> {
@@ -169,8 +170,13 @@ async fn a_late_request_makes_no_ticket(cx: Context) -> Result<()> {
         contender.settle().await?;
         has_tickets(&peer, &key, 0).await?;
 
+        // The client's own clean-up may run late, and remove a late ticket before the listing.
+        let mut events = Events::of(&peer, &key, Scope::Descendants).await?;
         let was_answered = contender.deliver_late_requests(&peer).await?;
         same("the tickets after the late request", peer.list(&key).await?, [])?;
+        peer.put(format!("{key}/end"), "").await?;
+        let first = events.expect(&format!("added {key}/end=")).await;
+        first.context("the lock's changes after the late request")?;
         anyhow::Ok((was_held, was_answered))
     };
     report_late_requests(&cx, &try_join_all(contenders.into_iter().map(contend)).await?)
