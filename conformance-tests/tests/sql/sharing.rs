@@ -178,7 +178,9 @@ async fn a_postgres_pool_is_borrowed_and_left_as_it_was(kind: Kind) -> Result<()
         site,
         PgPoolOptions,
         rollkeep_jdbc_postgres::on_pool,
-        set_up = "SET search_path = app; SET default_transaction_isolation = serializable",
+        // A connection's first use of PL/pgSQL adds that language's settings to `pg_settings`.
+        set_up = "SET search_path = app; SET default_transaction_isolation = serializable; \
+                  DO 'BEGIN END'",
         state = "SELECT pg_backend_pid() || md5(string_agg(setting, ',')) FROM pg_settings"
     )?;
     ensure!(site.number("SELECT revision FROM app.registry_meta").await? > 0);
