@@ -22,7 +22,7 @@ mod source;
 mod spring_pool;
 mod warnings;
 
-use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
+use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use figment::{Figment, Metadata};
 use rollkeep_api::{Plugin, Result, Setting};
@@ -33,6 +33,7 @@ use self::{
     backends::Backends,
     error::config_error,
     names::ROOT,
+    options::SessionDefaults,
     section::Section,
     source::{PROGRAM, Property, PropertySource, Variables},
 };
@@ -60,6 +61,7 @@ pub struct Config {
     figment: Figment,
     explicit: Vec<Property>,
     plugins: Vec<Arc<dyn Plugin>>,
+    session_defaults: Option<SessionDefaults>,
 }
 
 impl Config {
@@ -84,6 +86,24 @@ impl Config {
     /// the URL's parameters included.
     pub fn set(mut self, key: &str, value: impl Into<String>) -> Self {
         self.explicit.push(Property::new(format!("{ROOT}.{key}"), value));
+        self
+    }
+
+    /// Replaces the defaults of `session-timeout` and `heartbeat-refresh-interval`. Every source
+    /// wins over these. If one sets only the interval, the timeout is at least three intervals.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use rollkeep::{Config, api::Setting};
+    /// let config = Config::from("memory:?session-timeout=20s")
+    ///     .default_session(Duration::from_secs(6), Duration::from_secs(1));
+    /// let resolved = config.resolve()?;
+    /// assert_eq!(resolved.settings().text(&Setting::SESSION_TIMEOUT), Some("20s"));
+    /// assert_eq!(resolved.settings().text(&Setting::HEARTBEAT_INTERVAL), Some("1s"));
+    /// # Ok::<(), rollkeep::api::Error>(())
+    /// ```
+    pub fn default_session(mut self, timeout: Duration, heartbeat_interval: Duration) -> Self {
+        self.session_defaults = Some(SessionDefaults { timeout, heartbeat_interval });
         self
     }
 
@@ -134,7 +154,7 @@ impl Config {
             sources.push(PropertySource::new(Metadata::named(PROGRAM), properties));
         }
         let section = Section { root: ROOT.to_owned(), sources, variables, skips_url: false };
-        Resolved::new(section, &backends)
+        Resolved::new(section, &backends, self.session_defaults)
     }
 
     fn variables(&self) -> Variables {

@@ -38,6 +38,28 @@ impl Options {
     }
 }
 
+/// A program's own defaults for the session.
+#[derive(Clone, Copy)]
+pub(super) struct SessionDefaults {
+    pub timeout: Duration,
+    pub heartbeat_interval: Duration,
+}
+
+impl SessionDefaults {
+    /// Fills in what no source has set.
+    pub fn apply(self, settings: &mut Settings) -> Result<()> {
+        let (interval, timeout) = (&Setting::HEARTBEAT_INTERVAL, &Setting::SESSION_TIMEOUT);
+        if !settings.is_set(interval) {
+            settings.set(interval, as_text(self.heartbeat_interval), Origin::Default);
+        }
+        if !settings.is_set(timeout) {
+            let least = settings.duration(interval)? * INTERVALS_PER_TIMEOUT;
+            settings.set(timeout, as_text(self.timeout.max(least)), Origin::Default);
+        }
+        Ok(())
+    }
+}
+
 fn namespace(settings: &Settings) -> Result<Namespace> {
     let namespace = settings.namespace()?;
     if is_hidden(namespace.root()) {
@@ -67,13 +89,16 @@ fn session_timing(settings: &mut Settings) -> Result<(Duration, Duration)> {
         let least = format!("{least:?}, which is three heartbeats of {shortest:?} ({whose})");
         return Err(too_short(settings, timeout_setting, &least));
     }
-    let milliseconds = (timeout / INTERVALS_PER_TIMEOUT).as_millis();
-    let text = match milliseconds % 1000 {
-        0 => format!("{}s", milliseconds / 1000),
-        _ => format!("{milliseconds}ms"),
-    };
+    let text = as_text(timeout / INTERVALS_PER_TIMEOUT);
     settings.set(interval_setting, text, Origin::Derived(timeout_setting.name.to_owned()));
     Ok((settings.duration(interval_setting)?, timeout))
+}
+
+fn as_text(duration: Duration) -> String {
+    match duration.subsec_millis() {
+        0 => format!("{}s", duration.as_secs()),
+        _ => format!("{}ms", duration.as_millis()),
+    }
 }
 
 fn nonzero_duration(settings: &Settings, setting: &Setting) -> Result<Duration> {
@@ -106,4 +131,30 @@ fn max_waiting_time(settings: &Settings) -> Result<Option<Duration>> {
     let waiting = Some(limit).filter(|limit| !limit.is_zero());
     let strategies = [("waiting", waiting), ("stop", Some(Duration::ZERO))];
     Ok(settings.choice(&Setting::DISCONNECT_STRATEGY, &strategies)?.flatten())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn a_programs_session_defaults_yield_to_each_source_and_reach_the_next_store() {
+        let plain = Config::from("memory:").without_environment();
+        let cases = [
+            (plain.clone(), (6, 1)),
+            (plain.clone().url("memory:?session-timeout=3s"), (3, 1)),
+            (plain.clone().environment([("REGISTRY_SESSION_TIMEOUT", "30s")]), (30, 1)),
+            (plain.clone().set("heartbeat-refresh-interval", "2s"), (6, 2)),
+            (plain.clone().set("heartbeat-refresh-interval", "5s"), (15, 5)),
+        ];
+        for (config, expected) in cases {
+            let config = config.default_session(Duration::from_secs(6), Duration::from_secs(1));
+            let resolved = config.set("next", "memory:next").resolve().unwrap();
+            for options in [resolved.options(), resolved.next().unwrap().options()] {
+                let Options { session_timeout, heartbeat_interval, .. } = options;
+                assert_eq!((session_timeout.as_secs(), heartbeat_interval.as_secs()), expected);
+            }
+        }
+    }
 }

@@ -6,7 +6,7 @@ use super::{
     backends::{Backend, Backends},
     names::TYPE,
     next,
-    options::Options,
+    options::{Options, SessionDefaults},
     parameters,
     section::Section,
     selection::select,
@@ -56,20 +56,32 @@ impl Resolved {
         &self.options
     }
 
-    pub(super) fn new(mut section: Section, backends: &Backends) -> Result<Self> {
-        let mut resolved = Self::for_one_store(&mut section, backends)?;
+    pub(super) fn new(
+        mut section: Section,
+        backends: &Backends,
+        defaults: Option<SessionDefaults>,
+    ) -> Result<Self> {
+        let mut resolved = Self::for_one_store(&mut section, backends, defaults)?;
         if let Some(mut section) = next::section(section, &resolved.settings)? {
-            let next = resolved.next.insert(Self::for_one_store(&mut section, backends)?.into());
+            let next = Self::for_one_store(&mut section, backends, defaults)?;
+            let next = resolved.next.insert(next.into());
             resolved.warnings.extend_from_slice(&next.warnings);
         }
         Ok(resolved)
     }
 
-    fn for_one_store(section: &mut Section, backends: &Backends) -> Result<Self> {
+    fn for_one_store(
+        section: &mut Section,
+        backends: &Backends,
+        defaults: Option<SessionDefaults>,
+    ) -> Result<Self> {
         let (backend, mut settings) = select(section, backends)?;
         let url_warnings = parameters::check(section, backends, &backend, &mut settings)?;
         backend.prepare(&mut settings)?;
         spring_pool::check_schema(&settings)?;
+        if let Some(defaults) = defaults {
+            defaults.apply(&mut settings)?;
+        }
         let options = Options::read(&mut settings)?;
         let warnings = [warnings(section, backends, &backend, &settings)?, url_warnings].concat();
         Ok(Self { backend, settings, options, warnings, next: None })
