@@ -1,15 +1,15 @@
-//! Arguments that several commands take: the global options, durations and values.
+//! Arguments that several commands take: the global options, durations, values and a second store.
 
 use std::{
     ffi::OsString,
     io::{self, Read},
     os::unix::ffi::OsStringExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::{ArgAction, Args};
-use rollkeep::limits::VALUE_BYTES;
+use rollkeep::{Config, limits::VALUE_BYTES};
 
 use crate::error::{CliError, CliResult};
 
@@ -41,6 +41,18 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
     let expected = "expected a duration such as 500ms, 30s or 2m, of at most a year";
     rollkeep::api::parse_duration(text).ok_or_else(|| expected.to_owned())
+}
+
+/// The configuration of a second store, which a command names by a URL, a file or both.
+pub fn other_store(url: Option<&str>, file: Option<&Path>) -> Config {
+    // The `REGISTRY_*` variables describe the first store, so they are left out, except for
+    // `REGISTRY_NEXT_*`. The remaining variables fill in the placeholders of a file.
+    let is_for_first =
+        |name: &str| name.starts_with("REGISTRY_") && !name.starts_with("REGISTRY_NEXT_");
+    let variables = std::env::vars_os()
+        .filter(|(name, _)| !is_for_first(&name.to_string_lossy().to_uppercase()));
+    let config = file.into_iter().fold(Config::new().environment(variables), Config::file);
+    url.into_iter().fold(config, Config::url)
 }
 
 /// Returns the bytes of a VALUE argument, where `-` means standard input. Reading stops with an

@@ -2,12 +2,14 @@
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+#[cfg(feature = "zookeeper")]
+use crate::commands::copy;
 use crate::{
     arguments::GlobalOptions,
     child,
     commands::{
         backends, bench, clients, completions, config, export, get, import, lock, locks, ls,
-        migrate, put, raise_revision, register, rm, schema, top, unlock, verify, watch,
+        migrate, put, raise_revision, register, rm, schema, serve, top, unlock, verify, watch,
     },
     context::Context,
     error::CliResult,
@@ -86,6 +88,16 @@ pub enum Command {
     Import(import::Import),
     /// Move the registry, and its running clients, to another store
     Migrate(migrate::Migrate),
+    /// Speak ZooKeeper's protocol to its clients, and keep their data in the store
+    Serve(Box<serve::Serve>),
+    /// Copy a ZooKeeper's persistent nodes into the store, for `serve`
+    #[cfg(feature = "zookeeper")]
+    #[command(name = "copy-from-zookeeper")]
+    CopyFromZooKeeper(copy::CopyFromZooKeeper),
+    /// Copy the nodes that `serve` keeps in the store to a ZooKeeper
+    #[cfg(feature = "zookeeper")]
+    #[command(name = "copy-to-zookeeper")]
+    CopyToZooKeeper(copy::CopyToZooKeeper),
     /// Show the settings in effect and where each came from, without connecting
     Config,
     /// List the linked back ends and their capabilities
@@ -123,6 +135,11 @@ impl Command {
             Self::Export(export) => export.run(context).await,
             Self::Import(import) => import.run(context).await,
             Self::Migrate(migrate) => migrate.run(context).await,
+            Self::Serve(serve) => serve.run(context).await,
+            #[cfg(feature = "zookeeper")]
+            Self::CopyFromZooKeeper(copy) => copy.run(context).await,
+            #[cfg(feature = "zookeeper")]
+            Self::CopyToZooKeeper(copy) => copy.run(context).await,
             Self::RaiseRevision(raise) => raise.run(context).await,
             Self::Config => config::run(context).await,
             Self::Backends => backends::run(context).await,

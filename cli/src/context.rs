@@ -65,9 +65,15 @@ impl Context {
     pub async fn connect(&mut self) -> CliResult<(Client, Signals)> {
         let config = self.config()?;
         let mut signals = Signals::catch()?;
+        Ok((self.connect_to(config, &mut signals).await?, signals))
+    }
+
+    /// Like [`connect`](Self::connect), for a command that has adjusted the configuration or
+    /// already catches signals.
+    pub async fn connect_to(&mut self, config: Config, signals: &mut Signals) -> CliResult<Client> {
         let client = signals.unless_signalled(Client::connect(config)).await?;
         self.client = Some(client.clone());
-        Ok((client, signals))
+        Ok(client)
     }
 
     /// Connects and runs `work`. Ctrl-C or SIGTERM cancels `work` at any `await`.

@@ -20,7 +20,7 @@ mod lock_table;
 mod output;
 mod signals;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{io::IsTerminal, num::NonZeroUsize, process::ExitCode, thread};
 
 use tokio::runtime::Builder;
 use tracing::level_filters::LevelFilter;
@@ -43,13 +43,16 @@ pub fn main() -> ExitCode {
 fn run(arguments: Arguments) -> CliResult {
     // `verify` causes warnings on purpose, and in `top` a warning would write over the screen.
     let is_quiet = matches!(arguments.command, Command::Verify(_) | Command::Top(_));
-    log_to_stderr(arguments.global.verbose, is_quiet);
+    // A server logs what happens without being asked, and may use every core.
+    let is_server = matches!(arguments.command, Command::Serve(_));
+    log_to_stderr(arguments.global.verbose.saturating_add(is_server.into()), is_quiet);
+    let cores = is_server.then(thread::available_parallelism).and_then(Result::ok);
     let is_internal = matches!(arguments.command, Command::Supervisor(_) | Command::Launcher(_));
     let mut builder =
         if is_internal { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     // The worker threads keep sending heartbeats while a command formats a long listing.
     let runtime = builder
-        .worker_threads(2)
+        .worker_threads(cores.map_or(0, NonZeroUsize::get).max(2))
         .enable_all()
         .build()
         .map_err(|cause| CliError::failed(format!("cannot start a thread: {cause}")))?;

@@ -7,6 +7,7 @@ use futures::TryStreamExt;
 use rollkeep::{Config, migration::Migration};
 
 use crate::{
+    arguments::other_store,
     context::Context,
     error::{CliError, CliResult},
     signals::Signals,
@@ -58,14 +59,7 @@ impl Migrate {
 
     /// The target's configuration, or `None` if neither `--to` nor `--to-config` is given.
     fn target(&self) -> Option<Config> {
-        // The `REGISTRY_*` variables describe the source, so they are left out, except for
-        // `REGISTRY_NEXT_*`. The remaining variables fill in the placeholders of a file.
-        let is_for_source =
-            |name: &str| name.starts_with("REGISTRY_") && !name.starts_with("REGISTRY_NEXT_");
-        let variables = std::env::vars_os()
-            .filter(|(name, _)| !is_for_source(&name.to_string_lossy().to_uppercase()));
-        let target = self.to_config.iter().fold(Config::new().environment(variables), Config::file);
-        let target = self.to.iter().fold(target, Config::url);
-        (self.to.is_some() || self.to_config.is_some()).then_some(target)
+        let (url, file) = (self.to.as_deref(), self.to_config.as_deref());
+        (url.is_some() || file.is_some()).then(|| other_store(url, file))
     }
 }

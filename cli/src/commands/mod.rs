@@ -8,6 +8,8 @@ pub mod bench;
 pub mod clients;
 pub mod completions;
 pub mod config;
+#[cfg(feature = "zookeeper")]
+pub mod copy;
 pub mod export;
 pub mod get;
 pub mod import;
@@ -20,6 +22,7 @@ pub mod raise_revision;
 pub mod register;
 pub mod rm;
 pub mod schema;
+pub mod serve;
 pub mod top;
 pub mod unlock;
 pub mod verify;

@@ -1,6 +1,7 @@
 //! The `rollkeep` binary, run as a user runs it.
 
 mod bench;
+mod copying;
 mod keys;
 mod libpq;
 mod locking;
@@ -11,7 +12,9 @@ mod old_servers;
 mod operating;
 mod processes;
 mod released;
+mod running_gateway;
 mod secrets;
+mod serving;
 mod shell;
 mod signals;
 mod verify;
@@ -73,13 +76,22 @@ fn main() -> ExitCode {
     );
     trials.extend(old_servers::ON_ETCD.iter().map(|&case| on(Kind::Etcd, case, None)));
     trials.extend(libpq::CASES.iter().map(|&case| on(Kind::Postgres, case, None)));
+    let speaks_zookeeper = || Some(feature(Kind::ZooKeeper));
+    for kind in Kind::ALL {
+        trials.extend(serving::CASES.iter().map(|&case| on(kind, case, speaks_zookeeper())));
+    }
+    trials
+        .extend(serving::ANY_STORE.iter().map(|&case| on(Kind::Sqlite, case, speaks_zookeeper())));
+    let with_zookeeper =
+        |&case| on(Kind::Sqlite, case, [feature(Kind::ZooKeeper), Kind::ZooKeeper.need()]);
+    trials.extend(copying::CASES.iter().map(with_zookeeper));
     trials.extend(manual::trials());
     trials.extend(released::trials());
     run_at_once(3, trials)
 }
 
-fn on(kind: Kind, (name, case): Case, need: Option<Need>) -> Trial {
-    let needs = [feature(kind), kind.need()].into_iter().chain(need);
+fn on(kind: Kind, (name, case): Case, more: impl IntoIterator<Item = Need>) -> Trial {
+    let needs = [feature(kind), kind.need()].into_iter().chain(more);
     trial(format!("{kind}::{name}"), needs, move || case(&Shell::new(kind, name)?))
 }
 

@@ -15,8 +15,15 @@ use crate::{feature, shell::Shell};
 
 /// Commands that build, install or test the project, which a test cannot do.
 const NOT_RUN: [&str; 4] = ["cargo ", "git ", "scripts/", ".ci/"];
-/// Subcommands that take minutes, and the option with which they only check their arguments.
-const ONLY_PARSED: [(&str, &str); 2] = [("verify", "--list"), ("bench", "--help")];
+/// Subcommands that take minutes, never end or need a ZooKeeper with data, and the option with which
+/// they only check their arguments.
+const ONLY_PARSED: [(&str, &str); 5] = [
+    ("verify", "--list"),
+    ("bench", "--help"),
+    ("serve", "--help"),
+    ("copy-from-zookeeper", "--help"),
+    ("copy-to-zookeeper", "--help"),
+];
 /// The languages of blocks that are a program's output, or a part of a manifest.
 const NOT_CODE: [&str; 2] = ["text", "toml"];
 /// The crates that include pages as doctests.

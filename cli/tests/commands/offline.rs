@@ -118,7 +118,7 @@ fn backends_lists_what_is_linked(shell: &Shell) -> Result<()> {
 fn completions_offer_the_public_commands(shell: &Shell) -> Result<()> {
     let script = shell.run(0, "rollkeep completions bash")?.stdout();
     ensure!(
-        script.contains("--if-absent") && script.contains("--url") && !script.contains("keeper")
+        script.contains("--if-absent") && script.contains("--url") && !script.contains("internal-")
     );
     Ok(())
 }

@@ -1,0 +1,113 @@
+//! Accepts connections, within the bounds on their number.
+
+use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{connection::Handshake, term::Term};
+use crate::settings::Settings;
+
+/// The pause after `accept` fails, as it does when the process has no file descriptor left.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// A flood of connections must not flood the log too.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Dropping the call closes every connection.
+pub(super) async fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    settings: Arc<Settings>,
+    current: watch::Receiver<Option<Arc<Term>>>,
+) -> Infallible {
+    let counts = Arc::default();
+    let mut tasks = JoinSet::new();
+    let mut next_warning = Instant::now();
+    let mut warn = |message: String| {
+        if Instant::now() >= next_warning {
+            next_warning = Instant::now() + WARNING_INTERVAL;
+            tracing::warn!("{message}");
+        }
+    };
+    loop {
+        let (socket, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                warn(format!("cannot accept a connection: {cause}"));
+                sleep(ACCEPT_RETRY_DELAY).await;
+                continue;
+            }
+        };
+        while tasks.try_join_next().is_some() {}
+        let address = peer.ip().to_canonical();
+        match Slot::take(&counts, address, &settings) {
+            Ok(slot) => {
+                let (settings, current, tls) = (settings.clone(), current.clone(), tls.clone());
+                tasks.spawn(async move {
+                    let result = Handshake { settings, current, address }.run(socket, tls).await;
+                    drop(slot);
+                    if let Err(cause) = result {
+                        tracing::debug!("closed the connection from {peer}: {cause}");
+                    }
+                });
+            }
+            Err(setting) => {
+                metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => setting)
+                    .increment(1);
+                warn(format!("refusing a connection from {address}, because it passes {setting}"));
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// Counts one connection until it is dropped.
+struct Slot {
+    counts: Arc<Mutex<Counts>>,
+    address: IpAddr,
+}
+
+impl Slot {
+    /// Fails with the name of the setting that leaves no room.
+    fn take(
+        counts: &Arc<Mutex<Counts>>,
+        address: IpAddr,
+        settings: &Settings,
+    ) -> Result<Self, &'static str> {
+        let mut locked = counts.lock();
+        if locked.total >= settings.max_connections {
+            return Err("max-connections");
+        }
+        let from_address = locked.by_address.entry(address).or_default();
+        if *from_address >= settings.max_connections_per_address {
+            return Err("max-connections-per-address");
+        }
+        *from_address += 1;
+        locked.total += 1;
+        Ok(Self { counts: counts.clone(), address })
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut counts = self.counts.lock();
+        counts.total -= 1;
+        if let Some(from_address) = counts.by_address.get_mut(&self.address) {
+            *from_address -= 1;
+            if *from_address == 0 {
+                counts.by_address.remove(&self.address);
+            }
+        }
+    }
+}
