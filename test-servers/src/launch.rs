@@ -143,7 +143,7 @@ impl Setup {
         );
         settings.extend(self.options.iter().map(|(name, value)| format!("{name}={value}\n")));
         let mut command = java(self.sandbox(), &zookeeper_jars()?)?;
-        command.args(self.durable.then_some(FULL_JIT));
+        command.args(self.durable.then_some(FULL_JIT)).args(&self.java_options);
         command.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain");
         command.arg(self.sandbox().write("zoo.cfg", settings)?);
         Ok(command)

@@ -22,6 +22,7 @@ pub struct Setup {
     pub(crate) kind: Kind,
     pub(crate) port: Port,
     pub(crate) options: Vec<(String, String)>,
+    pub(crate) java_options: Vec<String>,
     pub(crate) durable: bool,
     peer_port: Port,
     sandbox: Sandbox,
@@ -33,13 +34,29 @@ impl Setup {
         let sandbox =
             if kind == Kind::Postgres { Sandbox::unprivileged() } else { Sandbox::new() }?;
         let (port, peer_port) = (Port::free()?, Port::free()?);
-        Ok(Self { kind, port, options: Vec::new(), durable: false, peer_port, sandbox })
+        let (options, java_options) = Default::default();
+        Ok(Self { kind, port, options, java_options, durable: false, peer_port, sandbox })
     }
 
     /// Adds `--name=value` to the command line, or `name=value` to `zoo.cfg`. The last one wins.
     #[must_use]
     pub fn option(mut self, name: &str, value: impl Display) -> Self {
         self.options.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Sets a system property of ZooKeeper's JVM. An [`option`](Self::option) can set only those
+    /// whose names start with `zookeeper.`.
+    #[must_use]
+    pub fn java_property(mut self, name: &str, value: impl Display) -> Self {
+        self.java_options.push(format!("-D{name}={value}"));
+        self
+    }
+
+    /// Sets the largest heap of ZooKeeper's JVM.
+    #[must_use]
+    pub fn java_heap(mut self, megabytes: u32) -> Self {
+        self.java_options.push(format!("-Xmx{megabytes}m"));
         self
     }
 
