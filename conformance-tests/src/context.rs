@@ -11,6 +11,7 @@ use rollkeep::{
     Client, Config, Resolved,
     api::{Capabilities, Key, Namespace, Registry, Setting},
 };
+use tokio::time::Instant;
 
 use crate::{
     Target,
@@ -86,6 +87,14 @@ impl Context {
     pub(crate) fn config_via(&self, address: SocketAddr) -> Option<Config> {
         let (_, reroute) = self.0.target.route.as_ref()?;
         Some(confine(reroute(address), self.namespace(), self.timeout()))
+    }
+
+    /// Makes the store itself fail until about `end`, if the target knows how.
+    pub(crate) async fn inject_store_faults(&self, seed: u64, end: Instant) -> Result<()> {
+        match &self.0.target.store_faults {
+            Some(inject) => inject(seed, end).await,
+            None => Ok(()),
+        }
     }
 
     /// The target's plugin, and the settings of [`config`](Self::config).

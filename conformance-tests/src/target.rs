@@ -6,16 +6,21 @@ use std::{
     time::Duration,
 };
 
+use futures::future::LocalBoxFuture;
 use parking_lot::RwLock;
 use rollkeep::Config;
+use tokio::time::Instant;
 
 type Reroute = dyn Fn(SocketAddr) -> Config + Send + Sync;
+type StoreFaults =
+    dyn Fn(u64, Instant) -> LocalBoxFuture<'static, anyhow::Result<()>> + Send + Sync;
 
 /// The store that the suite runs against.
 #[derive(Clone)]
 pub struct Target {
     pub(crate) config: Config,
     pub(crate) route: Option<(SocketAddr, Arc<Reroute>)>,
+    pub(crate) store_faults: Option<Arc<StoreFaults>>,
     /// The shortest session timeout that the store gives, once a case has asked it.
     pub(crate) granted_timeout: Arc<OnceLock<Duration>>,
     /// Cases share this, except one that stalls the store.
@@ -30,6 +35,7 @@ impl Target {
         Self {
             config: config.into(),
             route: None,
+            store_faults: None,
             granted_timeout: Arc::default(),
             turns: Arc::default(),
             held: Vec::new(),
@@ -48,6 +54,17 @@ impl Target {
         config_via: impl Fn(SocketAddr) -> C + Send + Sync + 'static,
     ) -> Self {
         Self { route: Some((address, Arc::new(move |via| config_via(via).into()))), ..self }
+    }
+
+    /// Makes the store itself fail in each round of the history case. `inject` gets a seed and the
+    /// end of the round, and must leave the store working. Not part of the API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_store_faults<F: Future<Output = anyhow::Result<()>> + 'static>(
+        self,
+        inject: impl Fn(u64, Instant) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self { store_faults: Some(Arc::new(move |seed, end| Box::pin(inject(seed, end)))), ..self }
     }
 
     /// Keeps a value, such as a temporary folder or a server, for as long as the target is used.

@@ -10,6 +10,8 @@ use crate::{Kind, Need, Sandbox, find_program};
 pub const FULL_JIT: &str = "-XX:TieredStopAtLevel=4";
 /// Debian's Curator jar, which names the others that it needs.
 const CURATOR: &str = "/usr/share/java/curator-recipes.jar";
+/// Debian's jar of Curator's service discovery. Only the classes that use it need it.
+pub const CURATOR_DISCOVERY: &str = "/usr/share/java/curator-x-discovery.jar";
 const LOGGER: &str = "/usr/share/java/slf4j-simple.jar";
 
 /// The class path of the ZooKeeper release under test.
@@ -41,7 +43,8 @@ pub fn curator_needs() -> [Need; 2] {
 
 /// Compiles a class with every lint on, and gives the class path that runs it.
 pub fn compile_for_curator(sandbox: &Sandbox, class: &str, source: &str) -> Result<Vec<PathBuf>> {
-    let class_path = vec![sandbox.path(""), PathBuf::from(CURATOR), PathBuf::from(LOGGER)];
+    let mut class_path = vec![sandbox.path("")];
+    class_path.extend([CURATOR, CURATOR_DISCOVERY, LOGGER].map(PathBuf::from));
     let source = sandbox.write(&format!("{class}.java"), source)?;
     let mut javac = sandbox.command(find_program("javac")?);
     // The manifests of Debian's jars name optional ones that may not be installed.

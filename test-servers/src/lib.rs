@@ -29,7 +29,9 @@ mod wait;
 pub use libtest_mimic::Trial;
 
 pub use certificates::{Authority, Identity};
-pub use java::{FULL_JIT, compile_for_curator, curator_needs, java, zookeeper_jars};
+pub use java::{
+    CURATOR_DISCOVERY, FULL_JIT, compile_for_curator, curator_needs, java, zookeeper_jars,
+};
 pub use kind::Kind;
 pub use launch::zookeeper_status;
 pub use need::{Need, find_program, python, run, run_at_once, trial};

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail};
 use fastrand::Rng;
 use futures::{
     FutureExt, StreamExt,
-    future::{join_all, try_join_all, try_join3},
+    future::{join_all, try_join_all, try_join4},
 };
 use rollkeep::{Client, ConnectionState, Event, Key, Scope, api::Setting};
 use tokio::time::Instant;
@@ -91,7 +91,9 @@ async fn work(
         writers.extend((0..WORKERS_PER_CLIENT).map(|_| worker().use_registers(end)));
         lockers.push(worker().use_lock(end));
     }
-    try_join3(join_all(nemeses).map(Ok), try_join_all(writers), try_join_all(lockers)).await?;
+    let (link_faults, store_faults) =
+        (join_all(nemeses).map(Ok), cx.inject_store_faults(rng.u64(..), end));
+    try_join4(link_faults, store_faults, try_join_all(writers), try_join_all(lockers)).await?;
     Ok(())
 }
 
