@@ -24,6 +24,7 @@
 //! The serving gateway keeps the whole tree in memory, and answers reads from there. It shows a
 //! write to no client before the store has committed it.
 
+mod address_counts;
 #[cfg(feature = "copy")]
 pub mod copy;
 mod journal;

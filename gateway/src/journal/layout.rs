@@ -39,9 +39,16 @@ pub(crate) struct EntryNumber(pub(super) u64);
 pub(crate) struct JournalEntry {
     /// The tree's zxid after these changes.
     pub(crate) zxid: Zxid,
-    /// When it was written, in milliseconds since the Unix epoch.
-    pub(crate) time: i64,
+    pub(crate) times: EntryTimes,
     pub(crate) changes: Vec<Change>,
+}
+
+/// What the next gateway needs to know to time the sessions, in milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EntryTimes {
+    pub(crate) written: i64,
+    /// The end of the extra time that sessions were given after the last outage.
+    pub(crate) extra_time_ends: i64,
 }
 
 /// A checkpoint. Its buckets were written one after another while the tree changed, so they are

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use super::{
     Buckets, Checkpointer, Committed, Journal, cost_of,
     layout::{
-        self, Blob, CHECKPOINT, EntryNumber, Head, JOURNAL, JournalEntry, Manifest, Owner, damaged,
+        self, Blob, CHECKPOINT, EntryNumber, EntryTimes, Head, JOURNAL, JournalEntry, Manifest,
+        Owner, damaged,
     },
 };
 use crate::tree::{Change, Tree};
@@ -23,8 +24,8 @@ pub(crate) struct Loaded {
     pub(crate) buckets: Buckets,
     pub(crate) journal: Journal,
     pub(crate) checkpointer: Checkpointer,
-    /// When the newest entry was written, in milliseconds since the Unix epoch.
-    pub(crate) last_write: Option<i64>,
+    /// Those of the newest entry, if there is one.
+    pub(crate) times: Option<EntryTimes>,
 }
 
 /// Only the holder of the leadership may load, since nothing may be deleted meanwhile.
@@ -42,7 +43,7 @@ pub(crate) async fn load(client: &Client, fence: &Fence) -> Result<Loaded> {
 
     let mut heads = list_journal(client, watermark).await?;
     let mut committed = Committed { entry: watermark, version: None, zxid: tree.zxid(), cost: 0 };
-    let mut last_write = None;
+    let mut times = None;
     // The watermark's own entry is not replayed, but must be there: it may be the newest.
     let first = watermark.max(EntryNumber(1));
     let last = heads.last_key_value().map_or(newest, |(&number, _)| number.max(newest));
@@ -59,7 +60,7 @@ pub(crate) async fn load(client: &Client, fence: &Fence) -> Result<Loaded> {
             committed.cost += cost_of(bytes);
         }
         (committed.entry, committed.version) = (number, Some(head.version));
-        last_write = Some(entry.time);
+        times = Some(entry.times);
         // The client's heartbeats may share this thread.
         tokio::task::consume_budget().await;
     }
@@ -70,7 +71,7 @@ pub(crate) async fn load(client: &Client, fence: &Fence) -> Result<Loaded> {
         buckets,
         journal: Journal::new(client, fence, committed),
         checkpointer: Checkpointer::new(client, fence, head.map(|head| head.version)),
-        last_write,
+        times,
     })
 }
 

@@ -21,7 +21,7 @@ pub(crate) use self::offline::StoppedStore;
 pub(crate) use self::{
     buckets::Buckets,
     checkpoint::{Checkpointer, TreeHolder},
-    layout::{JournalEntry, LEADER},
+    layout::{EntryTimes, JournalEntry, LEADER},
     load::{Loaded, load},
 };
 use self::{

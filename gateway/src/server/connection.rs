@@ -29,6 +29,9 @@ use crate::{
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a client has to read its last frames.
 const CLOSE_TIME: Duration = Duration::from_secs(5);
+/// How long one connection may keep a thread before others get a turn. The heartbeats that keep the
+/// leadership are among those others.
+const TURN_TIME: Duration = Duration::from_millis(1);
 /// A real first frame has 44 or 45 bytes.
 const MAX_CONNECT_BYTES: usize = 1024;
 /// Most connections are idle, so they get a small buffer until they send more.
@@ -68,7 +71,7 @@ impl Handshake {
         timeout_at(deadline, stream.read_exact(&mut first)).await??;
         let statistics = || self.term().map(|term| term.service.lock().statistics());
         if let Some(answer) = four_letter_words::answer(&first, &self.settings, statistics) {
-            return finish(stream, answer.as_bytes()).await;
+            return close(stream, answer.as_bytes()).await;
         }
         let length = usize::try_from(u32::from_be_bytes(first)).unwrap_or(usize::MAX);
         if length > MAX_CONNECT_BYTES {
@@ -90,7 +93,7 @@ impl Handshake {
         let written = timeout(CLOSE_TIME, stream.write_all(&last));
         term.ended.run_until_cancelled(written).await.transpose()?.transpose()?;
         drop((counted, term));
-        finish(stream, &[]).await
+        close(stream, &[]).await
     }
 
     fn term(&self) -> Option<Arc<Term>> {
@@ -119,6 +122,7 @@ impl Connected<'_> {
         let mut is_flushed = true;
         loop {
             let mut flow = self.term.service.lock().collect(self.id, &mut output);
+            let mut turn_start = Instant::now();
             while flow == Flow::Read
                 && let Some(frame) = frames.decode(&mut input)?
             {
@@ -127,9 +131,15 @@ impl Connected<'_> {
                 if input.is_empty() {
                     input = BytesMut::with_capacity(SMALL_READ_BYTES);
                 }
-                let mut service = self.term.service.lock();
-                service.handle(self.id, xid, request, arrival);
-                flow = service.collect(self.id, &mut output);
+                flow = {
+                    let mut service = self.term.service.lock();
+                    service.handle(self.id, xid, request, arrival);
+                    service.collect(self.id, &mut output)
+                };
+                if turn_start.elapsed() > TURN_TIME {
+                    tokio::task::yield_now().await;
+                    turn_start = Instant::now();
+                }
             }
             // This comes after the frames were made, so they were made while no other gateway
             // served.
@@ -186,7 +196,7 @@ async fn write_some(
 
 /// Writes the last bytes and closes. It reads until the client hangs up, because closing a socket
 /// with unread input resets it, and the client could then lose those bytes.
-async fn finish(mut stream: impl AsyncRead + AsyncWrite + Unpin, last: &[u8]) -> io::Result<()> {
+async fn close(mut stream: impl AsyncRead + AsyncWrite + Unpin, last: &[u8]) -> io::Result<()> {
     timeout(CLOSE_TIME, async {
         stream.write_all(last).await?;
         stream.shutdown().await?;

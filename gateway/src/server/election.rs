@@ -15,13 +15,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::term::{SharedLeadership, Term};
 use crate::{
     journal::{self, Checkpointer, Journal, LEADER, Loaded},
-    service::{Service, unix_millis},
+    service::Service,
     settings::Settings,
 };
 
-/// The most time that sessions get after an outage, on top of their timeout. kazoo doubles its
-/// pause between attempts to connect, up to about this long.
-const MAX_EXTRA_TIME: Duration = Duration::from_secs(60);
 /// How long a stop waits for the last answers, and then for the resignation.
 const LAST_ANSWERS_TIME: Duration = Duration::from_millis(500);
 const RESIGN_TIME: Duration = Duration::from_secs(2);
@@ -36,6 +33,10 @@ pub(super) struct Candidate<'a> {
     pub(super) current: &'a watch::Sender<Option<Arc<Term>>>,
     pub(super) stop: CancellationToken,
     pub(super) is_restore_pending: bool,
+    /// The current or last term. It is freed after the resignation, since that takes time.
+    pub(super) term: Option<Arc<Term>>,
+    /// The latest time at which a gateway is known to have served.
+    pub(super) last_served: Option<Instant>,
 }
 
 impl Candidate<'_> {
@@ -43,7 +44,11 @@ impl Candidate<'_> {
     pub(super) async fn run(mut self) -> Result<()> {
         metrics::gauge!("rollkeep_gateway_serving").set(0);
         while !self.stop.is_cancelled() {
-            let Err(error) = self.stand_by_and_serve().await else { continue };
+            let result = self.stand_by_and_serve().await;
+            if let Some(term) = self.term.take() {
+                self.last_served = Some(term.last_served());
+            }
+            let Err(error) = result else { continue };
             if is_fatal(&error) {
                 return Err(error);
             }
@@ -55,11 +60,12 @@ impl Candidate<'_> {
 
     async fn stand_by_and_serve(&mut self) -> Result<()> {
         let Some(won) = self.stop.run_until_cancelled(self.campaign()).await else { return Ok(()) };
-        let (leadership, outage_start) = won?;
+        let (leadership, other_served) = won?;
+        self.last_served = self.last_served.max(other_served);
         let (fence, lost) = (leadership.fence().clone(), leadership.lost());
         let shared = Arc::new(RwLock::new(Some(leadership)));
         let result = tokio::select! {
-            result = self.serve(&shared, &fence, outage_start) => result,
+            result = self.serve(&shared, &fence) => result,
             () = lost => Err(leadership_lost()),
         };
         let leadership = shared.write().take();
@@ -90,19 +96,14 @@ impl Candidate<'_> {
         Ok((leadership, outage_start.filter(|&earliest| was_connected && earliest > start)))
     }
 
-    async fn serve(
-        &mut self,
-        leadership: &Arc<SharedLeadership>,
-        fence: &Fence,
-        outage_start: Option<Instant>,
-    ) -> Result<()> {
+    async fn serve(&mut self, leadership: &Arc<SharedLeadership>, fence: &Fence) -> Result<()> {
         let stop = self.stop.clone();
-        let Some(taken) = stop.run_until_cancelled(self.take_over(fence, outage_start)).await
-        else {
+        let Some(taken) = stop.run_until_cancelled(self.take_over(fence)).await else {
             return Ok(());
         };
         let (service, journal, checkpointer) = taken?;
         let term = Arc::new(Term::new(service, leadership.clone()));
+        self.term = Some(term.clone());
         let (committed, last_entry) = (journal.committed(), CancellationToken::new());
         let mut commits = AbortOnDropHandle::new(tokio::spawn({
             let (term, last_entry) = (term.clone(), last_entry.clone());
@@ -138,29 +139,22 @@ impl Candidate<'_> {
     }
 
     /// Loads the tree and commits one entry. That commit proves that no entry was missed.
-    async fn take_over(
-        &mut self,
-        fence: &Fence,
-        outage_start: Option<Instant>,
-    ) -> Result<(Service, Journal, Checkpointer)> {
+    async fn take_over(&mut self, fence: &Fence) -> Result<(Service, Journal, Checkpointer)> {
         let start = Instant::now();
-        let Loaded { tree, buckets, mut journal, checkpointer, last_write } =
+        let Loaded { tree, buckets, mut journal, checkpointer, times } =
             journal::load(self.client, fence).await?;
         let mut service = Service::new(self.settings.clone(), tree, buckets);
         if self.is_restore_pending {
             tracing::info!("the store was restored: ending every session and raising the zxid");
             service.start_after_restore();
         }
+        service.grant_extra_time(self.last_served.map(|time| time.elapsed()), times);
         let entry = service.take_entry();
         journal.append(&entry).await?;
         service.commit(entry.zxid);
         self.is_restore_pending = false;
 
-        // Each of these is at least as long as the outage.
-        let since_last_write = last_write
-            .map(|time| Duration::from_millis((unix_millis() - time).try_into().unwrap_or(0)));
-        let bounds = [since_last_write, outage_start.map(|start| start.elapsed())];
-        service.start_timers(bounds.into_iter().flatten().fold(MAX_EXTRA_TIME, Duration::min));
+        service.start_timers();
         let now = service.statistics();
         tracing::info!(
             "serving on {}: this gateway won the election, and loaded {} nodes and {} sessions in \

@@ -1,6 +1,6 @@
 //! Accepts connections, within the bounds on their number.
 
-use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection::Handshake, term::Term};
-use crate::settings::Settings;
+use crate::{address_counts::AddressCounts, settings::Settings};
 
 /// The pause after `accept` fails, as it does when the process has no file descriptor left.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -66,48 +66,33 @@ pub(super) async fn accept(
     }
 }
 
-#[derive(Debug, Default)]
-struct Counts {
-    total: usize,
-    by_address: HashMap<IpAddr, usize>,
-}
-
 /// Counts one connection until it is dropped.
 struct Slot {
-    counts: Arc<Mutex<Counts>>,
+    counts: Arc<Mutex<AddressCounts>>,
     address: IpAddr,
 }
 
 impl Slot {
     /// Fails with the name of the setting that leaves no room.
     fn take(
-        counts: &Arc<Mutex<Counts>>,
+        counts: &Arc<Mutex<AddressCounts>>,
         address: IpAddr,
         settings: &Settings,
     ) -> Result<Self, &'static str> {
         let mut locked = counts.lock();
-        if locked.total >= settings.max_connections {
+        if locked.total() >= settings.max_connections {
             return Err("max-connections");
         }
-        let from_address = locked.by_address.entry(address).or_default();
-        if *from_address >= settings.max_connections_per_address {
+        if locked.of(address) >= settings.max_connections_per_address {
             return Err("max-connections-per-address");
         }
-        *from_address += 1;
-        locked.total += 1;
+        locked.add(address);
         Ok(Self { counts: counts.clone(), address })
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut counts = self.counts.lock();
-        counts.total -= 1;
-        if let Some(from_address) = counts.by_address.get_mut(&self.address) {
-            *from_address -= 1;
-            if *from_address == 0 {
-                counts.by_address.remove(&self.address);
-            }
-        }
+        self.counts.lock().remove(self.address);
     }
 }

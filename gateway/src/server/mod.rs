@@ -8,14 +8,14 @@ mod statistics;
 mod term;
 mod tls;
 
-use std::{fmt, future::pending, io, net::SocketAddr, pin::pin, sync::Arc};
+use std::{convert::Infallible, fmt, future::pending, io, net::SocketAddr, pin::pin, sync::Arc};
 
 use rollkeep::{Client, Error, ErrorKind, Result};
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::watch,
 };
-use tokio_rustls::TlsAcceptor;
+
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{election::Candidate, term::Term};
@@ -30,8 +30,7 @@ const BACKLOG: u32 = 4096;
 /// stand by and close each connection. See the [crate's documentation](crate) for an example.
 pub struct Gateway {
     settings: Arc<Settings>,
-    listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    accepting: AbortOnDropHandle<Infallible>,
     current: watch::Sender<Option<Arc<Term>>>,
 }
 
@@ -40,8 +39,8 @@ pub struct Gateway {
 pub struct Status(watch::Receiver<Option<Arc<Term>>>);
 
 impl Gateway {
-    /// Checks the settings, reads the TLS files and opens the port. Connections wait until
-    /// [`run`](Self::run) is called.
+    /// Checks the settings, reads the TLS files and opens the port. Until
+    /// [`run`](Self::run) is called, the gateway closes each connection, as a standby does.
     ///
     /// Fails as [`Config`](ErrorKind::Config) if any of that cannot be done.
     pub async fn bind(settings: Settings) -> Result<Self> {
@@ -52,7 +51,9 @@ impl Gateway {
                 .with_source(cause)
         })?;
         let settings = Arc::new(settings.listen(address));
-        Ok(Self { settings, listener, tls, current: watch::Sender::new(None) })
+        let current = watch::Sender::new(None);
+        let accept = listener::accept(listener, tls, settings.clone(), current.subscribe());
+        Ok(Self { settings, accepting: AbortOnDropHandle::new(tokio::spawn(accept)), current })
     }
 
     /// The address that it listens on.
@@ -79,9 +80,7 @@ impl Gateway {
     /// Dropping the call closes every connection at once, and hands over in the background. No
     /// acknowledged write is lost.
     pub async fn run(self, client: &Client, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { settings, listener, tls, current } = self;
-        let accept = listener::accept(listener, tls, settings.clone(), current.subscribe());
-        let accepting = AbortOnDropHandle::new(tokio::spawn(accept));
+        let Self { settings, accepting, current } = self;
         let stopping = CancellationToken::new();
         let candidate = Candidate {
             client,
@@ -89,6 +88,8 @@ impl Gateway {
             settings,
             current: &current,
             stop: stopping.clone(),
+            term: None,
+            last_served: None,
         };
         let mut running = pin!(candidate.run());
         let result = tokio::select! {

@@ -30,6 +30,7 @@ pub(super) struct Term {
     pub(super) ended: CancellationToken,
     /// Counts the connections, so that a stop can wait for them.
     pub(super) connections: TaskTracker,
+    last_served: Mutex<Instant>,
 }
 
 /// The leadership, until it is taken out to be resigned. From then on nothing is answered.
@@ -38,13 +39,24 @@ pub(super) type SharedLeadership = RwLock<Option<Leadership>>;
 impl Term {
     pub(super) fn new(service: Service, leadership: Arc<SharedLeadership>) -> Self {
         let (ended, connections) = Default::default();
-        Self { service: Mutex::new(service), leadership, ended, connections }
+        Self {
+            service: Mutex::new(service),
+            leadership,
+            ended,
+            connections,
+            last_served: Mutex::new(Instant::now()),
+        }
     }
 
     /// Whether no other gateway can have begun to serve. This checks the clock, so it is right even
     /// straight after the process was frozen.
     pub(super) fn is_leader(&self) -> bool {
         self.leadership.read().as_ref().is_some_and(Leadership::is_held)
+    }
+
+    /// The latest time at which this term is known to have held the leadership.
+    pub(super) fn last_served(&self) -> Instant {
+        *self.last_served.lock()
     }
 
     /// Commits changes as they come. All that arrive during one commit share the next.
@@ -107,6 +119,9 @@ impl Term {
             let now = Instant::now();
             service.expire_sessions((now - ticked).saturating_sub(2 * TICK));
             ticked = now;
+            if self.is_leader() {
+                *self.last_served.lock() = now;
+            }
             if now - swept >= sweep_interval {
                 service.sweep();
                 swept = now;

@@ -51,7 +51,10 @@ pub(super) struct Connections {
 pub(super) struct Connection {
     pub(super) session: Option<ZkSessionId>,
     pub(super) identities: Identities,
-    pub(super) last_answer: Instant,
+    pub(super) opened: Instant,
+    /// When the client was last given an answer, or took part of a backlog that kept its pings from
+    /// being read. There is none before the answer to its first frame.
+    last_answer: Option<Instant>,
     /// The store's zxid when the connection last had nothing held back.
     pub(super) settled_zxid: Zxid,
     state: State,
@@ -116,7 +119,8 @@ impl Connections {
         let connection = Connection {
             session,
             identities,
-            last_answer: Instant::now(),
+            opened: Instant::now(),
+            last_answer: None,
             settled_zxid: self.committed,
             state: State::Open,
             wake,
@@ -205,16 +209,20 @@ impl Connections {
     /// Appends the frames that may be sent to `output`, which holds what is still to be written.
     pub(super) fn collect(&mut self, id: ConnectionId, output: &mut BytesMut) -> Flow {
         let Some(connection) = self.open.get_mut(&id) else { return Flow::Abort };
+        let unsent_limit = UNSENT_BYTES.min(self.settings.max_unsent_bytes / 2 + 1);
+        if output.len() < connection.taken_bytes && connection.unsent_bytes() >= unsent_limit {
+            connection.last_answer = Some(Instant::now());
+        }
         output.extend_from_slice(&mem::take(&mut connection.ready));
         connection.taken_bytes = output.len();
-        let is_full = connection.unanswered >= self.settings.max_unanswered_requests
+        let must_wait = connection.last_answer.is_none()
+            || connection.unanswered >= self.settings.max_unanswered_requests
             || connection.unanswered_bytes >= UNANSWERED_BYTES
-            || connection.unsent_bytes()
-                >= UNSENT_BYTES.min(self.settings.max_unsent_bytes / 2 + 1);
+            || connection.unsent_bytes() >= unsent_limit;
         match connection.state {
             State::Aborted => Flow::Abort,
             State::Finishing if !connection.has_held_frames() => Flow::Finish,
-            State::Open if !is_full => Flow::Read,
+            State::Open if !must_wait => Flow::Read,
             State::Open | State::Finishing => Flow::Pause,
         }
     }
@@ -252,8 +260,9 @@ impl Connection {
         self.held_bytes > 0
     }
 
-    pub(super) fn awaits_an_answer(&self) -> bool {
-        self.unanswered > 0
+    /// The time from which its session's timeout counts.
+    pub(super) fn silent_since(&self, now: Instant) -> Instant {
+        self.last_answer.filter(|_| self.unanswered == 0).unwrap_or(now)
     }
 
     fn unsent_bytes(&self) -> usize {
@@ -276,8 +285,7 @@ impl Connection {
             self.ready.extend_from_slice(&bytes);
         }
         let Some(request) = answers else { return traffic.events += 1 };
-        self.last_answer = Instant::now();
-        let wait = self.last_answer.duration_since(request.time);
+        let wait = self.last_answer.insert(Instant::now()).duration_since(request.time);
         traffic.replies += 1;
         traffic.total_wait += wait;
         traffic.max_wait = traffic.max_wait.max(wait);

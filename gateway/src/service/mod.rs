@@ -22,7 +22,8 @@ use tokio::sync::Notify;
 pub(crate) use self::connections::{Arrival, Flow, Traffic};
 use self::{connections::Connections, sessions::SessionTimer};
 use crate::{
-    journal::{Buckets, JournalEntry, TreeHolder},
+    address_counts::AddressCounts,
+    journal::{Buckets, EntryTimes, JournalEntry, TreeHolder},
     settings::Settings,
     tree::{Change, Effects, NodeKey, Tree},
     watches::{ConnectionId, Watches},
@@ -38,6 +39,9 @@ pub(crate) struct Service {
     watches: Watches,
     connections: Connections,
     timers: HashMap<ZkSessionId, SessionTimer>,
+    sessions_by_address: AddressCounts,
+    /// In milliseconds since the Unix epoch.
+    extra_time_ends: i64,
     /// The changes for the next journal entry.
     waiting: Vec<Change>,
     /// Notified when `waiting` gets its first change.
@@ -72,6 +76,8 @@ impl Service {
             buckets,
             watches: Watches::default(),
             timers: HashMap::new(),
+            sessions_by_address: AddressCounts::default(),
+            extra_time_ends: 0,
             waiting: Vec::new(),
             has_changes: Arc::default(),
             uncommitted: HashMap::new(),
@@ -88,7 +94,8 @@ impl Service {
     /// Takes all the changes that have not been given to the journal.
     pub(crate) fn take_entry(&mut self) -> JournalEntry {
         let changes = mem::take(&mut self.waiting);
-        JournalEntry { zxid: self.tree.zxid(), time: unix_millis(), changes }
+        let times = EntryTimes { written: unix_millis(), extra_time_ends: self.extra_time_ends };
+        JournalEntry { zxid: self.tree.zxid(), times, changes }
     }
 
     /// Records that the store has committed everything up to this zxid.
@@ -170,7 +177,7 @@ impl TreeHolder for Service {
     }
 }
 
-pub(crate) fn unix_millis() -> i64 {
+fn unix_millis() -> i64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
     i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX)
 }

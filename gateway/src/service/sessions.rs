@@ -5,13 +5,22 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Arrival, Service};
+use super::{Arrival, Service, authentication, unix_millis};
 use crate::{
+    journal::EntryTimes,
     random,
     tree::{Identities, ZkSession},
     watches::ConnectionId,
     wire::{self, Connect, Password, ZkSessionId},
 };
+
+/// The most time that sessions get after an outage, on top of their timeout. kazoo doubles its
+/// pause between attempts to connect, up to about this long.
+const MAX_EXTRA_TIME: Duration = Duration::from_secs(60);
+/// How long a connection may stay without being admitted.
+const AUTHENTICATION_TIME: Duration = Duration::from_secs(10);
+/// A session outlives its connection, so there may be this many for each allowed connection.
+const SESSIONS_PER_CONNECTION: usize = 10;
 
 #[derive(Debug)]
 pub(super) struct SessionTimer {
@@ -19,15 +28,45 @@ pub(super) struct SessionTimer {
     /// The session lasts at least until then. Answers on its connection extend that.
     deadline: Instant,
     connection: Option<ConnectionId>,
+    /// The address that it counts against. A loaded session has none.
+    opened_by: Option<IpAddr>,
 }
 
 impl Service {
-    /// Gives every stored session its whole timeout and this much more.
-    pub(crate) fn start_timers(&mut self, extra: Duration) {
-        let start = Instant::now() + extra;
+    /// Decides how much extra time the stored sessions get. `outage` is at least as long as the time
+    /// in which no gateway served, if that is known. `newest` is from the newest journal entry.
+    pub(crate) fn grant_extra_time(
+        &mut self,
+        outage: Option<Duration>,
+        newest: Option<EntryTimes>,
+    ) {
+        let Some(newest) = newest else { return };
+        let now = unix_millis();
+        let span = |from: i64, to: i64| {
+            Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0))
+        };
+        let outage = span(newest.written, now).min(outage.unwrap_or(Duration::MAX));
+        // Clients may still be in the long pauses that an earlier outage caused.
+        let extra =
+            outage.saturating_add(span(newest.written, newest.extra_time_ends)).min(MAX_EXTRA_TIME);
+        self.extra_time_ends = now.saturating_add(extra.as_millis().try_into().unwrap_or(0));
+    }
+
+    /// Gives every stored session its whole timeout, counted from the end of the extra time.
+    pub(crate) fn start_timers(&mut self) {
+        let extra =
+            Duration::from_millis((self.extra_time_ends - unix_millis()).try_into().unwrap_or(0));
+        let start = Instant::now() + extra.min(MAX_EXTRA_TIME);
         for (&id, &ZkSession { timeout, .. }) in self.tree.sessions() {
-            self.timers
-                .insert(id, SessionTimer { timeout, deadline: start + timeout, connection: None });
+            self.timers.insert(
+                id,
+                SessionTimer {
+                    timeout,
+                    deadline: start + timeout,
+                    connection: None,
+                    opened_by: None,
+                },
+            );
         }
     }
 
@@ -40,17 +79,18 @@ impl Service {
     ) -> ConnectionId {
         let id = self.next_connection;
         self.next_connection.0 += 1;
-        if self.is_stopping {
+        if self.is_stopping || (request.session.is_none() && !self.has_room_for_a_session(address))
+        {
             return id;
         }
         let now = Instant::now();
         let granted = match request.session {
             Some(session) => self.resume(session, request),
-            None => Some(self.open_session(request.timeout_millis)),
+            None => Some(self.open_session(request.timeout_millis, address)),
         };
-        if let Some((session, ZkSession { timeout, .. })) = granted {
-            let timer = SessionTimer { timeout, deadline: now + timeout, connection: Some(id) };
-            if let Some(old) = self.timers.insert(session, timer).and_then(|old| old.connection) {
+        if let Some(timer) = granted.and_then(|(session, _)| self.timers.get_mut(&session)) {
+            timer.deadline = now + timer.timeout;
+            if let Some(old) = timer.connection.replace(id) {
                 self.connections.abort(old);
             }
         }
@@ -73,8 +113,7 @@ impl Service {
         if let Some(timer) = connection.session.and_then(|session| self.timers.get_mut(&session))
             && timer.connection.take_if(|current| *current == id).is_some()
         {
-            let since =
-                if connection.awaits_an_answer() { Instant::now() } else { connection.last_answer };
+            let since = connection.silent_since(Instant::now());
             timer.deadline = timer.deadline.max(since + timer.timeout);
         }
     }
@@ -83,12 +122,15 @@ impl Service {
     /// to run. That time does not count, since the clients' pings may still be unread.
     pub(crate) fn expire_sessions(&mut self, paused: Duration) {
         let now = Instant::now();
-        let mut expired = Vec::new();
+        let (mut expired, mut not_admitted) = (Vec::new(), Vec::new());
         for (&session, timer) in &mut self.timers {
             if let Some(connection) = timer.connection.and_then(|id| self.connections.get(id)) {
-                let since =
-                    if connection.awaits_an_answer() { now } else { connection.last_answer };
-                timer.deadline = timer.deadline.max(since + timer.timeout);
+                timer.deadline = timer.deadline.max(connection.silent_since(now) + timer.timeout);
+                if !authentication::is_admitted(&self.settings, &connection.identities)
+                    && now > connection.opened + AUTHENTICATION_TIME
+                {
+                    not_admitted.extend(timer.connection);
+                }
             }
             if !paused.is_zero() {
                 timer.deadline =
@@ -98,6 +140,7 @@ impl Service {
                 expired.push(session);
             }
         }
+        not_admitted.into_iter().for_each(|id| self.connections.abort(id));
         for session in expired {
             tracing::info!("session {session} has expired");
             metrics::counter!("rollkeep_gateway_sessions_expired_total").increment(1);
@@ -106,7 +149,9 @@ impl Service {
     }
 
     pub(super) fn end_session(&mut self, session: ZkSessionId) {
-        self.timers.remove(&session);
+        if let Some(address) = self.timers.remove(&session).and_then(|timer| timer.opened_by) {
+            self.sessions_by_address.remove(address);
+        }
         let effects = self.tree.end_session(session);
         self.record(effects);
     }
@@ -118,7 +163,20 @@ impl Service {
         self.end_session(session);
     }
 
-    fn open_session(&mut self, asked_millis: i32) -> (ZkSessionId, ZkSession) {
+    fn has_room_for_a_session(&self, address: IpAddr) -> bool {
+        let limit = |connections: usize| connections.saturating_mul(SESSIONS_PER_CONNECTION);
+        let has_room = self.timers.len() < limit(self.settings.max_connections)
+            && self.sessions_by_address.of(address)
+                < limit(self.settings.max_connections_per_address);
+        if !has_room {
+            tracing::debug!("refusing a session from {address}, because there are too many");
+            metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => "sessions")
+                .increment(1);
+        }
+        has_room
+    }
+
+    fn open_session(&mut self, asked_millis: i32, address: IpAddr) -> (ZkSessionId, ZkSession) {
         let asked = Duration::from_millis(asked_millis.try_into().unwrap_or(0));
         let timeout =
             asked.clamp(self.settings.min_session_timeout, self.settings.max_session_timeout);
@@ -130,6 +188,12 @@ impl Service {
                 break id;
             }
         };
+        let deadline = Instant::now() + timeout;
+        self.timers.insert(
+            id,
+            SessionTimer { timeout, deadline, connection: None, opened_by: Some(address) },
+        );
+        self.sessions_by_address.add(address);
         let effects = self.tree.open_session(id, session);
         self.record(effects);
         (id, session)

@@ -7,9 +7,9 @@ use tokio::time::{Instant, advance};
 
 use super::{Arrival, Flow, Service};
 use crate::{
-    journal::Buckets,
+    journal::{Buckets, EntryTimes},
     settings::Settings,
-    tree::{Acl, Tree},
+    tree::{Account, Acl, Tree},
     watches::ConnectionId,
     wire::{
         Connect, Create, CreateForm, ErrorCode, Lifetime, Permissions, Read, Request, Write,
@@ -112,6 +112,76 @@ async fn expired_is_said_only_after_the_commit() {
     commit(&mut service);
     assert_eq!(service.collect(id, &mut output), Flow::Finish);
     assert_eq!(output[8..20], [0; 12], "the timeout and the id");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_keeps_its_session_while_it_reads_a_backlog() {
+    let mut service = new_service();
+    let id = connect(&mut service);
+    send(&mut service, id, 1, Request::Sync { path: "x".repeat(2 << 20) });
+    let mut output = BytesMut::new();
+    for _ in 0..3 {
+        assert_eq!(service.collect(id, &mut output), Flow::Pause);
+        assert_eq!(sessions_after(&mut service, TIMEOUT).await, 1);
+        output.advance(1000);
+    }
+    assert_eq!(sessions_after(&mut service, MOMENT).await, 0);
+}
+
+#[tokio::test]
+async fn nothing_is_read_before_the_first_frame_is_answered() {
+    let mut service = new_service();
+    let id = connect_later(&mut service, None);
+    assert_eq!(service.collect(id, &mut BytesMut::new()), Flow::Pause);
+    commit(&mut service);
+    assert_eq!(service.collect(id, &mut BytesMut::new()), Flow::Read);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_takeover_keeps_the_extra_time_of_the_first() {
+    let mut first = new_service();
+    connect(&mut first);
+    let long_ago = EntryTimes { written: 0, extra_time_ends: 0 };
+    first.grant_extra_time(Some(5 * TIMEOUT), Some(long_ago));
+    let times = first.take_entry().times;
+
+    let mut second = Service::new(first.settings, first.tree, first.buckets);
+    second.grant_extra_time(Some(Duration::ZERO), Some(times));
+    second.start_timers();
+    assert_eq!(sessions_after(&mut second, 5 * TIMEOUT + TIMEOUT / 2).await, 1);
+    assert_eq!(sessions_after(&mut second, TIMEOUT).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_with_no_account_can_hold_neither_a_connection_nor_many_sessions() {
+    let settings = Settings::new().account(Account::new("a", "b")).max_connections_per_address(1);
+    let mut service = Service::new(Arc::new(settings), Tree::new(), Buckets::new());
+    let ids = [(); 10].map(|()| connect(&mut service));
+    let refused = connect_later(&mut service, None);
+    assert_eq!(service.collect(refused, &mut BytesMut::new()), Flow::Abort);
+
+    advance(TIMEOUT).await;
+    send(&mut service, ids[0], 1, Request::Auth { scheme: "ip".into(), secret: Vec::new() });
+    assert_eq!(sessions_after(&mut service, MOMENT).await, 1);
+    assert_eq!(service.collect(ids[0], &mut BytesMut::new()), Flow::Abort);
+    connect(&mut service);
+}
+
+#[tokio::test]
+async fn an_acl_has_at_most_256_entries() {
+    let mut service = new_service();
+    let id = connect(&mut service);
+    for (entries, error) in [(257, ErrorCode::InvalidAcl as i32), (256, 0)] {
+        let acl = (0..entries).flat_map(|bits| Acl::world(Permissions(bits)).0).collect();
+        send(
+            &mut service,
+            id,
+            1,
+            Request::Write(Write::SetAcl { path: "/".into(), acl, version: -1 }),
+        );
+        commit(&mut service);
+        assert_eq!(received(&mut service, id)[0].2, error);
+    }
 }
 
 fn new_service() -> Service {

@@ -12,7 +12,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rollkeep::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{AclEntry, ErrorCode, MAX_REQUEST_BYTES, Permissions};
+use crate::wire::{AclEntry, ErrorCode, Permissions};
+
+/// Every operation on a node searches its ACL, and one multi can have 50,000 operations.
+const MAX_ENTRIES: usize = 256;
 
 /// An account of ZooKeeper's `digest` scheme: a user's name and a hash of the password.
 ///
@@ -109,15 +112,20 @@ impl Acl {
     }
 
     /// Checks a list that a client wants to set. Drops repeated entries, and replaces an `auth`
-    /// entry with one entry for each of the client's accounts.
-    pub(super) fn resolve(asked: &[AclEntry], caller: &Identities) -> Result<Self, ErrorCode> {
+    /// entry with one entry for each of the client's accounts. The bytes that this adds are taken
+    /// from `room`.
+    pub(super) fn resolve(
+        asked: &[AclEntry],
+        caller: &Identities,
+        room: &mut usize,
+    ) -> Result<Self, ErrorCode> {
         let mut seen = HashSet::new();
         let mut entries = Vec::new();
-        let mut added_bytes = 0;
+
         for entry in asked.iter().filter(|entry| seen.insert(*entry)) {
             if entry.scheme == "auth" && !caller.accounts.is_empty() {
                 for Account(id) in &caller.accounts {
-                    added_bytes += id.len();
+                    *room = room.checked_sub(id.len()).ok_or(ErrorCode::InvalidAcl)?;
                     let (permissions, scheme) = (entry.permissions, "digest".into());
                     entries.push(AclEntry { permissions, scheme, id: id.clone() });
                 }
@@ -126,7 +134,7 @@ impl Acl {
             } else {
                 return Err(ErrorCode::InvalidAcl);
             }
-            if added_bytes > MAX_REQUEST_BYTES {
+            if entries.len() > MAX_ENTRIES {
                 return Err(ErrorCode::InvalidAcl);
             }
         }
@@ -174,10 +182,15 @@ pub(crate) fn is_supported(entry: &AclEntry) -> bool {
 /// Reads `10.0.0.0/8` or a single address. As in ZooKeeper 3.9.3, only IPv4 is valid, and numbers
 /// may have leading zeros.
 fn network(id: &str) -> Option<(Ipv4Addr, u32)> {
+    if id.len() > "255.255.255.255/032".len() {
+        return None;
+    }
     let (address, bits) = id.split_once('/').unwrap_or((id, "32"));
-    let octets: Vec<u8> = address.split('.').map(|it| it.parse().ok()).collect::<Option<_>>()?;
-    let address = Ipv4Addr::from(<[u8; 4]>::try_from(octets).ok()?);
-    Some((address, bits.parse().ok().filter(|&bits| bits <= 32)?))
+    let mut numbers = address.split('.');
+    let mut octet = || numbers.next()?.parse().ok();
+    let address = Ipv4Addr::new(octet()?, octet()?, octet()?, octet()?);
+    let bits = bits.parse().ok().filter(|&bits| bits <= 32)?;
+    numbers.next().is_none().then_some((address, bits))
 }
 
 fn before_colon(text: &str) -> &str {

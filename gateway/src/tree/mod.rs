@@ -73,7 +73,7 @@ impl Tree {
                 let message = format!("{path:?} is not a valid ZooKeeper path");
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
-            tree.replace(NodeKey::of(&path), Some(Box::new(node)));
+            tree.apply(Change::Created { key: NodeKey::of(&path), node: Box::new(node) });
         }
         let counts = tree.count_children();
         for (key, node) in &mut tree.nodes {
@@ -129,12 +129,16 @@ impl Tree {
     /// later change deletes.
     pub(crate) fn apply(&mut self, change: Change) -> Option<Box<Node>> {
         match change {
-            Change::Created { key, node } => self.replace(key, Some(node)),
+            Change::Created { key, mut node } => {
+                node.acl = self.share(node.acl);
+                self.replace(key, Some(node))
+            }
             Change::Deleted { key } => self.replace(key, None),
             Change::DataSet { key, data, version, mzxid, mtime } => {
                 self.update(key, |old| Node { data, version, mzxid, mtime, ..old })
             }
             Change::AclSet { key, acl, aversion } => {
+                let acl = self.share(acl);
                 self.update(key, |old| Node { acl, aversion, ..old })
             }
             Change::ChildrenChanged { key, creates, children, pzxid } => {
@@ -195,10 +199,7 @@ impl Tree {
         let size = |node: &Node| key.len() + node.data_length();
         let (new_kind, new_size) = new.as_deref().map(|node| (node.kind, size(node))).unzip();
         let old = match new {
-            Some(mut node) => {
-                node.acl = self.share(node.acl);
-                self.nodes.insert(key.clone(), node)
-            }
+            Some(node) => self.nodes.insert(key.clone(), node),
             None => self.nodes.remove(&key),
         };
         let (old_kind, old_size) = old.as_deref().map(|node| (node.kind, size(node))).unzip();

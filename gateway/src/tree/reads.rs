@@ -1,6 +1,6 @@
 //! Answers the requests that change nothing.
 
-use super::{Identities, Node, NodeKey, Tree};
+use super::{Identities, Node, NodeKey, Tree, path::ROOT};
 use crate::wire::{ErrorCode, Permissions, Read, Response, ZkSessionId};
 
 impl Tree {
@@ -23,6 +23,9 @@ impl Tree {
             }
             Read::DescendantCount { path } => {
                 readable(path)?;
+                if path == ROOT {
+                    return Ok(Response::Count(self.nodes.len() - 1));
+                }
                 let ranges = [NodeKey::children_of(path), NodeKey::deeper_descendants_of(path)];
                 Response::Count(ranges.map(|keys| self.nodes.range(keys).count()).iter().sum())
             }

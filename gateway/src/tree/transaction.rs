@@ -12,6 +12,9 @@ use crate::wire::{
 /// The version that matches every version.
 const ANY_VERSION: i32 = -1;
 
+/// How much one transaction may grow when `auth` entries are replaced with the caller's accounts.
+const AUTH_BYTES: usize = 8 << 20;
+
 /// What one transaction did. If it has any change, the tree's zxid is now that transaction's.
 #[derive(Debug, Default)]
 #[must_use = "changes must be stored, and events sent"]
@@ -54,13 +57,13 @@ impl Tree {
                 }
             }
         }
-        (results, transaction.finish())
+        (results, transaction.keep())
     }
 
     pub(crate) fn open_session(&mut self, id: ZkSessionId, session: ZkSession) -> Effects {
         let mut transaction = Transaction::new(self);
         transaction.apply(Change::SessionOpened { id, session });
-        transaction.finish()
+        transaction.keep()
     }
 
     /// Ends a session and deletes its ephemeral nodes.
@@ -69,7 +72,7 @@ impl Tree {
         let mut transaction = Transaction::new(self);
         paths.into_iter().for_each(|path| transaction.remove(path));
         transaction.apply(Change::SessionEnded { id });
-        transaction.finish()
+        transaction.keep()
     }
 
     /// Deletes the containers that have become empty, and the TTL nodes whose time has passed.
@@ -78,7 +81,7 @@ impl Tree {
         let paths: Vec<_> = self.expiring.iter().filter(is_due).map(NodeKey::path).collect();
         let mut transaction = Transaction::new(self);
         paths.into_iter().for_each(|path| transaction.remove(path));
-        transaction.finish()
+        transaction.keep()
     }
 }
 
@@ -89,14 +92,22 @@ struct Transaction<'a> {
     effects: Effects,
     /// For each change, the node as it was before.
     before: Vec<Option<Box<Node>>>,
+    /// What is left of [`AUTH_BYTES`].
+    auth_room: usize,
 }
 
 impl<'a> Transaction<'a> {
     fn new(tree: &'a mut Tree) -> Self {
-        Self { zxid: tree.zxid.next(), tree, effects: Effects::default(), before: Vec::new() }
+        Self {
+            zxid: tree.zxid.next(),
+            tree,
+            effects: Effects::default(),
+            before: Vec::new(),
+            auth_room: AUTH_BYTES,
+        }
     }
 
-    fn finish(self) -> Effects {
+    fn keep(self) -> Effects {
         if !self.effects.changes.is_empty() {
             self.tree.zxid = self.zxid;
         }
@@ -144,7 +155,7 @@ impl<'a> Transaction<'a> {
             }
             Write::SetAcl { path, acl, version } => {
                 valid(&path)?;
-                let acl = Arc::new(Acl::resolve(&acl, caller)?);
+                let acl = Arc::new(Acl::resolve(&acl, caller, &mut self.auth_room)?);
                 let node = self.tree.permitted(caller, &path, Permissions::ADMIN)?;
                 let aversion = next_version(node.aversion, version)?;
                 self.apply(Change::AclSet { key: NodeKey::of(&path), acl, aversion });
@@ -172,7 +183,7 @@ impl<'a> Transaction<'a> {
             Lifetime::Ttl { millis } => NodeKind::Ttl { millis },
         };
         let parent_path = parent_of(&path)?;
-        let acl = Acl::resolve(&acl, caller)?;
+        let acl = Acl::resolve(&acl, caller, &mut self.auth_room)?;
         let parent = self.tree.permitted(caller, parent_path, Permissions::CREATE)?;
         // A quota that was stored but not enforced would mislead the operator.
         if parent_path == path::QUOTA {
@@ -240,9 +251,5 @@ fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
     if expected != ANY_VERSION && expected != current {
         return Err(ErrorCode::BadVersion);
     }
-    // A version that counts all the way round skips the one that could not be checked.
-    Ok(match current.wrapping_add(1) {
-        ANY_VERSION => 0,
-        next => next,
-    })
+    Ok(current.wrapping_add(1))
 }

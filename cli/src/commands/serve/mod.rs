@@ -46,7 +46,7 @@ pub struct Serve {
     /// How much journal is written between two checkpoints [default: 2097152]
     #[arg(long, value_name = "BYTES")]
     checkpoint_after: Option<NonZeroUsize>,
-    /// The store was restored from a backup: end every session, and lift the zxid
+    /// The store was restored from a backup: end every session, and raise the zxid
     #[arg(long)]
     restored: bool,
 

@@ -9,7 +9,9 @@ use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 use parking_lot::Mutex;
 use rollkeep::{Client, Config, LockGuard, Result};
 
-use super::{Buckets, Checkpointer, Journal, JournalEntry, LEADER, Loaded, TreeHolder, load};
+use super::{
+    Buckets, Checkpointer, EntryTimes, Journal, JournalEntry, LEADER, Loaded, TreeHolder, load,
+};
 use crate::{
     random,
     tree::{Acl, Change, Effects, Identities, Node, NodeKey, Tree, ZkSession},
@@ -72,7 +74,8 @@ impl State {
     }
 
     fn take_entry(&mut self) -> JournalEntry {
-        JournalEntry { zxid: self.tree.zxid(), time: 7, changes: std::mem::take(&mut self.waiting) }
+        let times = EntryTimes { written: 7, extra_time_ends: 9 };
+        JournalEntry { zxid: self.tree.zxid(), times, changes: std::mem::take(&mut self.waiting) }
     }
 }
 
