@@ -15,6 +15,7 @@ trials![
     an_account_is_given_by_its_password_or_its_digest,
     a_request_without_an_account_is_refused_and_closes_the_connection,
     a_wrong_password_fails_and_closes_the_connection,
+    a_connection_that_never_logs_in_is_closed,
     a_resumed_session_must_log_in_again,
     a_login_does_not_reach_back_to_the_requests_before_it,
     only_the_super_account_passes_every_acl,
@@ -61,6 +62,14 @@ fn a_wrong_password_fails_and_closes_the_connection() -> Result<()> {
     let mut session = gateway.session()?;
     assert_eq!(session.code(log_in(ALICE.name, BOB.password))?, Code::AuthFailed);
     session.connection.expect_closed()
+}
+
+fn a_connection_that_never_logs_in_is_closed() -> Result<()> {
+    let gateway = Running::start(only_alice())?;
+    let mut alice = gateway.session()?;
+    alice.ok(ALICE.log_in())?;
+    gateway.session()?.connection.expect_closed()?;
+    alice.ok(Request::set("/", "x")).map(drop)
 }
 
 fn a_resumed_session_must_log_in_again() -> Result<()> {

@@ -17,6 +17,7 @@ const MIB: usize = 1 << 20;
 trials![
     connections_past_the_bound_are_closed_until_one_leaves,
     one_address_cannot_take_every_connection,
+    abandoned_sessions_are_bounded_for_each_address,
     a_connection_that_never_shakes_hands_loses_its_place,
     a_frame_with_an_impossible_length_closes_the_connection,
     requests_past_the_bound_wait_and_are_all_answered,
@@ -48,6 +49,27 @@ fn one_address_cannot_take_every_connection() -> Result<()> {
     expect_served(&mut bystander)?;
 
     drop(second);
+    until("the place is free", || is_admitted(&gateway, Ipv4Addr::LOCALHOST))
+}
+
+fn abandoned_sessions_are_bounded_for_each_address() -> Result<()> {
+    // There may be ten sessions for each allowed connection.
+    let gateway = Running::start(settings().max_connections_per_address(3))?;
+    let mut bystander = gateway.session()?;
+    let mut open_and_abandon = || {
+        let mut connection = gateway.connect()?;
+        let grant = connection.greet(&Hello::new(LONG))?;
+        connection.finish_writing()?;
+        connection.expect_closed()?;
+        expect_served(&mut bystander).map(|()| grant.is_some())
+    };
+    for _ in 1..30 {
+        until("a session is granted", &mut open_and_abandon)?;
+    }
+    assert!(!open_and_abandon()?);
+    assert!(is_admitted(&gateway, Ipv4Addr::new(127, 0, 0, 2))?);
+
+    bystander.ok(Request::Close)?;
     until("the place is free", || is_admitted(&gateway, Ipv4Addr::LOCALHOST))
 }
 

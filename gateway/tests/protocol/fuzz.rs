@@ -98,7 +98,10 @@ fn fuzz(
 ) -> Result<()> {
     seeded(|random| {
         let mut generator = Generator::new(random);
-        let mut gateway = Running::start(settings())?;
+        // Most steps leave a session behind, and the bounds on connections also bound those.
+        let unbounded =
+            settings().max_connections(usize::MAX).max_connections_per_address(usize::MAX);
+        let mut gateway = Running::start(unbounded)?;
         let mut bystander = gateway.session()?;
         // The generator does not know this user, so no request has the right to touch these nodes.
         let login = log_in("bystander", "password");
