@@ -3,6 +3,7 @@
 mod chart;
 mod database;
 mod footprint;
+mod gateway;
 mod growth;
 mod idle;
 mod load;
@@ -55,6 +56,8 @@ enum Part {
     Footprint,
     /// How long a live migration holds up writes
     Migration,
+    /// The gateway beside ZooKeeper: speed, a million nodes, and 10,000 idle sessions
+    Gateway,
 }
 
 /// The processes that the parts start.
@@ -68,6 +71,8 @@ enum Child {
     Rewriter { url: String },
     #[command(hide = true)]
     GrowthCase { case: growth::Case, url: String, count: usize },
+    #[command(hide = true)]
+    GatewayProcess { url: String },
 }
 
 #[tokio::main]
@@ -82,6 +87,7 @@ async fn main() -> Result<()> {
         Some(Child::GrowthCase { case, url, count }) => {
             return growth::serve(case, &url, count).await;
         }
+        Some(Child::GatewayProcess { url }) => return gateway::serve(&url).await,
         None => {}
     }
     if parts.is_empty() {
@@ -98,6 +104,7 @@ async fn main() -> Result<()> {
             Part::Load => load::run(&options).await,
             Part::Footprint => footprint::run(&options).await,
             Part::Migration => migration::run(&options).await,
+            Part::Gateway => gateway::run(&options).await,
         }?;
     }
     Ok(())

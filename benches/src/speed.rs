@@ -40,7 +40,7 @@ pub struct Row {
     rounds: Vec<f64>,
 }
 
-struct Subject {
+pub struct Subject {
     name: String,
     workloads: &'static [Workload],
     start: Box<dyn Fn() -> Result<Peer>>,
@@ -162,7 +162,7 @@ async fn subjects_on(server: &Server, sandbox: &Sandbox) -> Result<Vec<Subject>>
 }
 
 impl Subject {
-    fn new(
+    pub fn new(
         name: String,
         workloads: &'static [Workload],
         start: impl Fn() -> Result<Peer> + 'static,
@@ -170,7 +170,7 @@ impl Subject {
         Self { name, workloads, start: Box::new(start), processes: Vec::new() }
     }
 
-    fn foreign(name: String, workloads: &'static [Workload], model: Command) -> Self {
+    pub fn foreign(name: String, workloads: &'static [Workload], model: Command) -> Self {
         Self::new(name, workloads, move || {
             let mut command = Command::new(model.get_program());
             command.args(model.get_args());
@@ -178,7 +178,12 @@ impl Subject {
         })
     }
 
-    async fn measure(&mut self, workload: Workload, top: &str, window: Duration) -> Result<Sample> {
+    pub async fn measure(
+        &mut self,
+        workload: Workload,
+        top: &str,
+        window: Duration,
+    ) -> Result<Sample> {
         // Here each of the writing sessions gets a process.
         let (count, workload) = match workload {
             Workload::Sessions => (workload.sessions(), Workload::Put),
@@ -202,12 +207,14 @@ impl Subject {
     }
 }
 
+/// A round's rate, or its median time in milliseconds.
+pub fn figure(workload: Workload, sample: &Sample) -> f64 {
+    if workload.measures_throughput() { sample.rate() } else { sample.milliseconds(0.5) }
+}
+
 impl Row {
     fn new(workload: Workload, subject: &str, samples: &[Sample]) -> Self {
-        let figure = |it: &Sample| {
-            if workload.measures_throughput() { it.rate() } else { it.milliseconds(0.5) }
-        };
-        let rounds: Vec<f64> = samples.iter().map(figure).collect();
+        let rounds: Vec<f64> = samples.iter().map(|it| figure(workload, it)).collect();
         Self {
             workload: workload.name(),
             subject: subject.to_owned(),

@@ -9,7 +9,7 @@ use serde_json::Value;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 
 /// A part, its stores, its report, and a figure that each of this many rows must have.
-const RUNS: [(&str, &str, &str, &str, usize); 13] = [
+const RUNS: [(&str, &str, &str, &str, usize); 14] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
     ("speed", "sqlite", "speed", "median", 8 + 8 + 4),
@@ -23,6 +23,7 @@ const RUNS: [(&str, &str, &str, &str, usize); 13] = [
     ("load", "mysql", "load", "database_mb", 2 * 3),
     ("footprint", "postgres", "growth", "tables_mb", 10),
     ("migration", "zookeeper,postgres", "migration", "median_s", 2),
+    ("gateway", "postgres,zookeeper", "gateway-speed", "speed_against_zookeeper", 5),
 ];
 
 fn main() -> std::process::ExitCode {
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
             ("speed", "zookeeper") => needs.extend(curator_needs()),
             ("speed", "etcd") => needs.push(Need::feature("etcd", cfg!(feature = "etcd"))),
             ("load", "postgres") => needs.push(Need::program("pgbouncer")),
+            ("gateway", _) => needs.push(Need::program("jcmd")),
             ("footprint", _) => {
                 needs.push(Need::file(
                     &Path::new(PROGRAM).with_file_name("rollkeep").to_string_lossy(),
