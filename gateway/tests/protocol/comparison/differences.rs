@@ -15,6 +15,7 @@
 //! - `exists` needs no READ.
 //! - A connection has one mode of watch on a path, and a new mode replaces it.
 //! - `checkWatches` also finds the watches of other connections.
+//! - `checkWatches` can throw on a watched path with no leading slash, as it looks for its parent.
 //! - The watch types "persistent" and "recursive" are unknown. "Data" and "children" include them.
 //! - An event has no zxid.
 //! - In a multi only the flags decide the type of a create's result, and bad flags are not malformed.
@@ -124,6 +125,13 @@ impl Release {
             (_, Body::Acl(real, _), Body::Acl(gateway, _)) => {
                 sort_expanded_entries(real);
                 sort_expanded_entries(gateway);
+            }
+            (Request::CheckWatches { path, .. }, ..)
+                if self == Self::V3_8
+                    && !path.starts_with('/')
+                    && (real.code, gateway.code) == (Code::MarshallingError, Code::Ok) =>
+            {
+                real.code = Code::Ok;
             }
             (Request::Multi(parts), _, Body::Results(results)) if self == Self::V3_8 => {
                 for (part, result) in parts.iter().zip(results) {
