@@ -68,9 +68,7 @@ pub async fn run(options: &Options) -> Result<()> {
                         options.window() * jvm_warm_up(workload)
                     }
                     0 => continue,
-                    // A turn in the crowd takes so long that a short window would see only its start.
-                    _ if workload == Workload::HandOff80 => options.window() * 2,
-                    _ => options.window(),
+                    _ => window(workload, options),
                 };
                 let sample = subject.measure(workload, &format!("/bench/{index}"), window).await;
                 let sample = sample.with_context(|| format!("{workload}, {}", subject.name))?;
@@ -98,9 +96,9 @@ fn compare_with_release(rows: &mut [Row], stores: &[Kind]) -> Result<()> {
     for kind in stores {
         let find = |name| rows.iter().position(|row| row.subject == format!("{name} on {kind}"));
         let (Some(now), Some(released)) = (find("Rollkeep"), find(RELEASED)) else { continue };
-        let ratio = rows[now].median / rows[released].median;
-        let is_rate = rows[now].workload.parse::<Workload>()?.measures_throughput();
-        rows[now].speed_against_release = Some(if is_rate { ratio } else { ratio.recip() });
+        let workload = rows[now].workload.parse()?;
+        rows[now].speed_against_release =
+            Some(times_as_fast(workload, rows[now].median, rows[released].median));
     }
     Ok(())
 }
@@ -207,6 +205,22 @@ impl Subject {
     }
 }
 
+/// How long a subject runs this workload in one round.
+pub fn window(workload: Workload, options: &Options) -> Duration {
+    // A turn in the crowd takes so long that a short window would see only its start.
+    options.window() * if workload == Workload::HandOff80 { 2 } else { 1 }
+}
+
+/// Compares two values of [`figure`]. Above 1, the first is the faster.
+pub fn times_as_fast(workload: Workload, figure: f64, other: f64) -> f64 {
+    if workload.measures_throughput() { figure / other } else { other / figure }
+}
+
+/// The unit of [`figure`].
+pub fn unit(workload: Workload) -> &'static str {
+    if workload.measures_throughput() { "per second" } else { "ms" }
+}
+
 /// A round's rate, or its median time in milliseconds.
 pub fn figure(workload: Workload, sample: &Sample) -> f64 {
     if workload.measures_throughput() { sample.rate() } else { sample.milliseconds(0.5) }
@@ -219,7 +233,7 @@ impl Row {
             workload: workload.name(),
             subject: subject.to_owned(),
             median: median(rounds.iter().copied()),
-            unit: if workload.measures_throughput() { "per second" } else { "ms" },
+            unit: unit(workload),
             lowest: rounds.iter().copied().fold(f64::INFINITY, f64::min),
             highest: rounds.iter().copied().fold(0.0, f64::max),
             p99_ms: median(samples.iter().map(|sample| sample.milliseconds(0.99))),

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    iter,
     sync::Arc,
 };
 
@@ -84,7 +83,7 @@ impl Watches {
         }
         if event != EventKind::ChildrenChanged {
             told.extend(data.take(path));
-            let up = iter::successors(Some(path), |&it| path::parent(it).filter(|&up| up != it));
+            let up = path::and_ancestors(path);
             told.extend(up.filter_map(|path| recursive.by_path.get(path)).flatten());
         }
         told

@@ -12,7 +12,7 @@ use crate::{
     options::Options,
     peer::Peer,
     report::{self, median},
-    speed::{Subject, figure},
+    speed::{Subject, figure, times_as_fast, unit, window},
 };
 
 const WORKLOADS: &[Workload] =
@@ -60,7 +60,7 @@ pub async fn run(databases: &[&Server], zookeeper: &Server, options: &Options) -
     for round in 1..=options.rounds() {
         eprintln!("gateway: round {round} of {}", options.rounds());
         for &workload in WORKLOADS {
-            let window = options.window() * if workload == Workload::HandOff80 { 2 } else { 1 };
+            let window = window(workload, options);
             let mut turns: Vec<_> = subjects.iter_mut().enumerate().collect();
             fastrand::shuffle(&mut turns);
             for (index, subject) in turns {
@@ -73,20 +73,18 @@ pub async fn run(databases: &[&Server], zookeeper: &Server, options: &Options) -
 
     let mut rows = Vec::new();
     for &workload in WORKLOADS {
-        let is_rate = workload.measures_throughput();
         for (number, server) in databases.iter().enumerate() {
             let [zookeeper, gateway, direct] = [0, 2 * number + 1, 2 * number + 2]
                 .map(|index| median(figures[&(workload, index)].iter().copied()));
-            let against = |other: f64| if is_rate { gateway / other } else { other / gateway };
             rows.push(Row {
                 workload: workload.name(),
                 store: server.kind().name(),
-                unit: if is_rate { "per second" } else { "ms" },
+                unit: unit(workload),
                 gateway,
                 zookeeper,
                 direct,
-                speed_against_zookeeper: against(zookeeper),
-                speed_against_direct: against(direct),
+                speed_against_zookeeper: times_as_fast(workload, gateway, zookeeper),
+                speed_against_direct: times_as_fast(workload, gateway, direct),
             });
         }
     }

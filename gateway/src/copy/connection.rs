@@ -66,10 +66,7 @@ impl ZooKeeper {
 
     /// The paths above the top node, from its parent up to the root.
     pub(super) fn ancestors(&self) -> impl Iterator<Item = &str> {
-        let upwards = std::iter::successors(Some(self.top.as_str()), |&below| {
-            path::parent(below).filter(|_| below != path::ROOT)
-        });
-        upwards.skip(1)
+        path::and_ancestors(&self.top).skip(1)
     }
 }
 

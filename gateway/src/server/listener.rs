@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection::Handshake, term::Term};
-use crate::{address_counts::AddressCounts, settings::Settings};
+use crate::{address_counts::AddressCounts, service::count_passed_bound, settings::Settings};
 
 /// The pause after `accept` fails, as it does when the process has no file descriptor left.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -58,8 +58,7 @@ pub(super) async fn accept(
                 });
             }
             Err(setting) => {
-                metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => setting)
-                    .increment(1);
+                count_passed_bound(setting);
                 warn(format!("refusing a connection from {address}, because it passes {setting}"));
             }
         }

@@ -18,7 +18,7 @@ use crate::{
     settings::Settings,
     tree::Identities,
     watches::ConnectionId,
-    wire::{ZkSessionId, Zxid},
+    wire::{self, EventKind, ZkSessionId, Zxid},
 };
 
 /// Reading from a connection pauses at these amounts.
@@ -189,6 +189,20 @@ impl Connections {
         self.held.push_back(HeldFrame { until, to, bytes, answers });
     }
 
+    /// Sends an event of the transaction `zxid`, as [`Self::send`] does.
+    pub(super) fn send_event(
+        &mut self,
+        to: ConnectionId,
+        until: Zxid,
+        zxid: Zxid,
+        kind: EventKind,
+        path: &str,
+    ) {
+        let mut frame = Vec::new();
+        wire::put_event(&mut frame, zxid, kind, path);
+        self.send(to, until, frame, None);
+    }
+
     /// Releases the frames that waited for this commit.
     pub(super) fn commit(&mut self, zxid: Zxid) {
         self.committed = zxid;
@@ -248,8 +262,7 @@ impl Connections {
         if let Some(connection) = self.get_open(id) {
             let address = connection.identities.address;
             tracing::warn!("closing a connection from {address}, because it passed {setting}");
-            metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => setting)
-                .increment(1);
+            count_passed_bound(setting);
             self.abort(id);
         }
     }
@@ -291,4 +304,9 @@ impl Connection {
         traffic.max_wait = traffic.max_wait.max(wait);
         traffic.min_wait = Some(traffic.min_wait.map_or(wait, |min| min.min(wait)));
     }
+}
+
+/// Counts a connection that was closed or refused at this bound.
+pub(crate) fn count_passed_bound(bound: &'static str) {
+    metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => bound).increment(1);
 }

@@ -19,7 +19,7 @@ use std::{
 use bytes::BytesMut;
 use tokio::sync::Notify;
 
-pub(crate) use self::connections::{Arrival, Flow, Traffic};
+pub(crate) use self::connections::{Arrival, Flow, Traffic, count_passed_bound};
 use self::{connections::Connections, sessions::SessionTimer};
 use crate::{
     address_counts::AddressCounts,
@@ -27,7 +27,7 @@ use crate::{
     settings::Settings,
     tree::{Change, Effects, NodeKey, Tree},
     watches::{ConnectionId, Watches},
-    wire::{self, Permissions, ZkSessionId, Zxid},
+    wire::{Permissions, ZkSessionId, Zxid},
 };
 
 #[derive(Debug)]
@@ -162,9 +162,7 @@ impl Service {
             for id in self.watches.trigger(event.kind, &event.path) {
                 let watcher = self.connections.get(id).map(|connection| &connection.identities);
                 if watcher.is_some_and(|watcher| event.acl.allows(watcher, Permissions::READ)) {
-                    let mut frame = Vec::new();
-                    wire::put_event(&mut frame, zxid, event.kind, &event.path);
-                    self.connections.send(id, zxid, frame, None);
+                    self.connections.send_event(id, zxid, zxid, event.kind, &event.path);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Arrival, Service, authentication, unix_millis};
+use super::{Arrival, Service, authentication, count_passed_bound, unix_millis};
 use crate::{
     journal::EntryTimes,
     random,
@@ -42,9 +42,7 @@ impl Service {
     ) {
         let Some(newest) = newest else { return };
         let now = unix_millis();
-        let span = |from: i64, to: i64| {
-            Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0))
-        };
+
         let outage = span(newest.written, now).min(outage.unwrap_or(Duration::MAX));
         // Clients may still be in the long pauses that an earlier outage caused.
         let extra =
@@ -54,8 +52,7 @@ impl Service {
 
     /// Gives every stored session its whole timeout, counted from the end of the extra time.
     pub(crate) fn start_timers(&mut self) {
-        let extra =
-            Duration::from_millis((self.extra_time_ends - unix_millis()).try_into().unwrap_or(0));
+        let extra = span(unix_millis(), self.extra_time_ends);
         let start = Instant::now() + extra.min(MAX_EXTRA_TIME);
         for (&id, &ZkSession { timeout, .. }) in self.tree.sessions() {
             self.timers.insert(
@@ -170,8 +167,7 @@ impl Service {
                 < limit(self.settings.max_connections_per_address);
         if !has_room {
             tracing::debug!("refusing a session from {address}, because there are too many");
-            metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => "sessions")
-                .increment(1);
+            count_passed_bound("sessions");
         }
         has_room
     }
@@ -213,4 +209,9 @@ impl Service {
         }
         Some((id, session))
     }
+}
+
+/// The time between two moments, given in milliseconds. It is zero if `to` is the earlier one.
+fn span(from: i64, to: i64) -> Duration {
+    Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0))
 }

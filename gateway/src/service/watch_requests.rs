@@ -3,7 +3,7 @@
 use super::Service;
 use crate::{
     watches::ConnectionId,
-    wire::{self, ErrorCode, EventKind, Response, SetWatches, WatchKind, WatchRequest, Zxid},
+    wire::{ErrorCode, EventKind, Response, SetWatches, WatchKind, WatchRequest, Zxid},
 };
 
 /// The bytes of paths that a connection may use for each watch that it is allowed.
@@ -74,8 +74,6 @@ impl Service {
         kind: WatchKind,
     ) {
         let Some(event) = missed else { return self.add_watch(id, path, kind) };
-        let mut frame = Vec::new();
-        wire::put_event(&mut frame, Zxid::NONE, event, path);
-        self.connections.send(id, self.tree.zxid(), frame, None);
+        self.connections.send_event(id, self.tree.zxid(), Zxid::NONE, event, path);
     }
 }

@@ -62,6 +62,11 @@ pub(crate) fn parent(path: &str) -> Option<&str> {
     path.rsplit_once('/').map(|(parent, _)| if parent.is_empty() { ROOT } else { parent })
 }
 
+/// The path, then its parent, and so on up to the root.
+pub(crate) fn and_ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |&below| parent(below).filter(|_| below != ROOT))
+}
+
 /// Whether the node is one of those that always exist.
 pub(crate) fn is_built_in(path: &str) -> bool {
     [ROOT, SYSTEM, CONFIG, QUOTA].contains(&path)
