@@ -146,9 +146,13 @@ impl Wire {
     pub(super) async fn unless_cut<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.link.until(|state| Some(state.cuts) != self.cuts) => None,
+            () = self.link.until(|state| self.is_cut(state)) => None,
             done = work => Some(done),
         }
+    }
+
+    fn is_cut(&self, state: &State) -> bool {
+        Some(state.cuts) != self.cuts
     }
 
     /// Carries a message to the store.
@@ -217,6 +221,8 @@ impl Wire {
     }
 
     async fn carry(&self, losing: &[Fault]) -> Fate {
+        // Another thread may cut the link after `unless_cut` has looked, while the work is polled.
+        self.link.until(|state| !self.is_cut(state)).await;
         let fault = self.link.0.borrow().fault;
         match fault {
             Some(Fault::Delay(delay)) => sleep(delay).await,
@@ -224,5 +230,22 @@ impl Wire {
             _ => {}
         }
         if self.is_silent() { Fate::Lost } else { Fate::Arrives }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reply_does_not_pass_a_cut_that_is_made_while_it_is_carried() {
+        let link = FaultSwitch::default();
+        let wire = link.connect();
+        let carry_reply = async {
+            link.set(Fault::Cut);
+            link.heal();
+            wire.reply().await
+        };
+        assert_eq!(wire.unless_cut(carry_reply).await, None);
     }
 }
