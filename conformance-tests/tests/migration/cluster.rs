@@ -42,7 +42,7 @@ pub struct Record {
     last_token: Option<FencingToken>,
     acknowledged: u64,
     unknown: u64,
-    /// Every event of every node's view of the group, after the first members.
+    /// Every change in every node's view of the group, after the first members.
     pub group_events: Vec<String>,
     violations: Vec<String>,
 }
@@ -75,7 +75,10 @@ impl Cluster {
                 if let GroupEvent::Left { peer, departure: Departure::Crash, .. } = &event {
                     record.violations.push(format!("{} was seen to crash", peer.name));
                 }
-                record.group_events.push(format!("{event:?}"));
+                // A view that catches up after the move reports `Synced` again.
+                if !matches!(event, GroupEvent::Synced) {
+                    record.group_events.push(format!("{event:?}"));
+                }
             }
             Ok(())
         });
