@@ -62,7 +62,8 @@ impl From<Error> for CliError {
             | ErrorKind::Config
             | ErrorKind::Denied
             | ErrorKind::Moved
-            | ErrorKind::TreeRule => Self::usage(error),
+            | ErrorKind::TreeRule
+            | ErrorKind::Unsupported => Self::usage(error),
             _ => Self::failed(error),
         }
     }

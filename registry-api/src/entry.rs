@@ -1,7 +1,8 @@
 use std::{fmt, num::ParseIntError, str::FromStr};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -44,6 +45,9 @@ impl FromStr for Version {
 }
 
 /// A key and what is stored under it.
+///
+/// It serializes with the fields `key`, `value`, `version`, `created` and `owner`. A value that is
+/// not UTF-8 is in the field `value_base64` instead of `value`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
@@ -55,7 +59,8 @@ pub struct Entry {
     pub version: Version,
     /// The version of the write that created the key. A change of owner may renew it.
     pub created: Version,
-    /// The session that the key ends with; `None` for a persistent key.
+    /// The session that the key ends with; `None` for a persistent key, and [`SessionId::TTL`] for
+    /// a key with a time to live.
     pub owner: Option<SessionId>,
 }
 
@@ -77,9 +82,14 @@ impl Entry {
         Self { owner, ..self }
     }
 
-    /// Whether the key ends with a session.
+    /// Whether the key is removed by itself: with a session, or after its time to live.
     pub fn is_ephemeral(&self) -> bool {
         self.owner.is_some()
+    }
+
+    /// Whether the key is removed after a time to live.
+    pub fn has_ttl(&self) -> bool {
+        self.owner == Some(SessionId::TTL)
     }
 
     /// The value as text. Fails with [`Decode`](ErrorKind::Decode) unless it is UTF-8.
@@ -101,5 +111,56 @@ impl Entry {
         Error::new(ErrorKind::Decode, format!("the value is not {expected}"))
             .with_key(self.key.clone())
             .with_source(cause)
+    }
+}
+
+impl Serialize for Entry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Entry", 5)?;
+        fields.serialize_field("key", &self.key)?;
+        match str::from_utf8(&self.value) {
+            Ok(text) => fields.serialize_field("value", text)?,
+            Err(_) => {
+                fields.serialize_field("value_base64", &BASE64_STANDARD.encode(&self.value))?
+            }
+        }
+        fields.serialize_field("version", &self.version)?;
+        fields.serialize_field("created", &self.created)?;
+        fields.serialize_field("owner", &self.owner)?;
+        fields.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{json, to_value};
+
+    use super::*;
+    use crate::Event;
+
+    fn entry(value: &'static [u8]) -> Entry {
+        Entry::new(Key::parse("/a").unwrap(), value, Version::new(7)).with_created(Version::new(3))
+    }
+
+    #[test]
+    fn an_entry_serializes_text_as_text_and_other_bytes_as_base64() {
+        let owned = entry(b"up").with_owner(Some(SessionId::new(255)));
+        assert_eq!(
+            to_value(owned).unwrap(),
+            json!({"key": "/a", "value": "up", "version": 7, "created": 3, "owner": "00000000000000ff"})
+        );
+        assert_eq!(
+            to_value(entry(b"\xff")).unwrap(),
+            json!({"key": "/a", "value_base64": "/w==", "version": 7, "created": 3, "owner": null})
+        );
+    }
+
+    #[test]
+    fn an_event_serializes_with_its_kind() {
+        assert_eq!(
+            to_value(Event::removed(entry(b""), true)).unwrap(),
+            json!({"event": "removed", "entry": entry(b""), "resync": true})
+        );
+        assert_eq!(to_value(Event::Synced).unwrap(), json!({"event": "synced"}));
     }
 }

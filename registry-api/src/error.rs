@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Closed,
     /// The store refused for a reason of its own, such as a full disk.
     Store,
+    /// The store, or its back end, does not offer what was asked for.
+    Unsupported,
 }
 
 /// A failure, with its kind and what is known of where it happened.
@@ -123,6 +125,23 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether making the same call again is safe, and may succeed once the store can be reached.
+    ///
+    /// It is false for [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), because that write may have
+    /// been applied. Repeat such a write only if applying it twice does no harm.
+    ///
+    /// ```
+    /// use rollkeep_api::{Error, ErrorKind};
+    ///
+    /// let is_retryable = |kind| Error::new(kind, "it failed").is_retryable();
+    /// assert!(is_retryable(ErrorKind::Unavailable));
+    /// assert!(!is_retryable(ErrorKind::OutcomeUnknown));
+    /// assert!(!is_retryable(ErrorKind::Denied));
+    /// ```
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::SessionExpired)
     }
 
     /// The call that failed, such as `put`.

@@ -1,5 +1,7 @@
 //! What every store can hold. The client refuses anything larger before it is sent.
 
+use std::time::Duration;
+
 /// The longest key, in bytes, not counting the namespace.
 pub const KEY_BYTES: usize = 1024;
 /// The most segments in a key, not counting the namespace.
@@ -20,3 +22,7 @@ pub const TRANSACTION_BYTES: usize = 768 * 1024;
 pub const TRANSACTION_SIZE: usize = 120;
 /// The longest name that a back end may give a lock's ticket, in bytes.
 pub const TICKET_NAME_BYTES: usize = 80;
+/// The shortest time to live.
+pub const SHORTEST_TTL: Duration = Duration::from_secs(1);
+/// The longest time to live.
+pub const LONGEST_TTL: Duration = Duration::from_secs(365 * 24 * 60 * 60);

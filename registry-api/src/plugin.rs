@@ -96,6 +96,15 @@ pub trait Plugin: Send + Sync + 'static {
     async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         self.open(settings).await
     }
+
+    /// Like [`open`](Self::open), for a client that only reads and watches, and never commits.
+    ///
+    /// Override it if `open` writes to the store. The result should work with an account that may
+    /// only read, on a store that is full, and on one that was never set up, which it shows as
+    /// empty. Its heartbeat only has to show that the store answers.
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        self.open(settings).await
+    }
 }
 
 impl fmt::Debug for dyn Plugin {

@@ -1,6 +1,7 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
@@ -9,9 +10,10 @@ use futures::{
 use crate::{
     commit::{Commit, Condition, Outcome, Write},
     entry::Entry,
-    error::Result,
+    error::{Error, ErrorKind, Result},
+    history::{HistoryPages, Since},
     key::Key,
-    session::Session,
+    session::{Session, SessionAges, SessionId},
     ticket::{Ticket, TicketKind},
     watch::{Changes, Watch},
 };
@@ -125,6 +127,68 @@ pub trait Registry: Send + Sync + 'static {
     async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
         self.watch(watch).await
     }
+
+    /// Stores a key that the store removes after `ttl`, if the conditions hold.
+    ///
+    /// It is judged like a commit with one [`Write::PutEphemeral`], and the key's owner is then
+    /// reported as [`SessionId::TTL`]. The key outlives this session, and is never removed before
+    /// its time. Storing it again replaces both its value and its time to live, and watches report
+    /// only a put. A back end that implements this declares
+    /// [`with_ttl`](crate::Capabilities::with_ttl).
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        let _ = (key, value, ttl, conditions);
+        Err(unsupported("this back end has no keys with a time to live"))
+    }
+
+    /// How long a key has left to live; `None` if it is absent or has no time to live.
+    ///
+    /// Implement it together with [`put_with_ttl`](Self::put_with_ttl).
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        let _ = key;
+        Ok(None)
+    }
+
+    /// The ages of each of these sessions, in the same order. The client asks for at most 100.
+    async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
+        Ok(vec![SessionAges::default(); sessions.len()])
+    }
+
+    /// The time since each of these keys was created, in the same order. The client asks for at
+    /// most 100. An age is `None` if the key is absent or the store cannot tell.
+    async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
+        Ok(vec![None; keys.len()])
+    }
+
+    /// Ends another session as if it had expired, removing its ephemeral keys at once. It is no
+    /// error if that session has already ended, so the call is safe to repeat.
+    ///
+    /// A back end that implements this declares
+    /// [`with_ending_other_sessions`](crate::Capabilities::with_ending_other_sessions). On the
+    /// others, the client deletes the session's keys one by one.
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        let _ = session;
+        Err(unsupported("this back end cannot end another client's session"))
+    }
+
+    /// The changes that the watch covers and that the store still remembers, from `since` to the
+    /// time of the call.
+    ///
+    /// A back end that implements this declares [`with_history`](crate::Capabilities::with_history).
+    /// If it keeps no times, it refuses [`Since::Ago`] as [`Unsupported`](ErrorKind::Unsupported).
+    fn history<'a>(&'a self, watch: &'a Watch, since: Since) -> HistoryPages<'a> {
+        let _ = (watch, since);
+        stream::iter([Err(unsupported("this back end keeps no history of changes"))]).boxed()
+    }
+}
+
+fn unsupported(message: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// How much of a subtree a listing needs.

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub struct SessionId(u64);
 
 impl SessionId {
+    /// The owner of every key that has a time to live. No real session has this id.
+    pub const TTL: Self = Self(u64::MAX);
+
     /// The id with this number, which no other session of the store has or had.
     pub const fn new(number: u64) -> Self {
         Self(number)
@@ -67,5 +70,23 @@ impl Session {
     /// A session with this id and timeout.
     pub const fn new(id: SessionId, timeout: Duration) -> Self {
         Self { id, timeout }
+    }
+}
+
+/// How old a session and its last heartbeat are, by the store's clock. A field is `None` if the
+/// store cannot tell.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionAges {
+    /// The time since the session was opened.
+    pub session: Option<Duration>,
+    /// The time since the store last renewed the session.
+    pub heartbeat: Option<Duration>,
+}
+
+impl SessionAges {
+    /// The ages of a session and of its last heartbeat.
+    pub const fn new(session: Option<Duration>, heartbeat: Option<Duration>) -> Self {
+        Self { session, heartbeat }
     }
 }

@@ -78,7 +78,10 @@ pub type Changes = BoxStream<'static, Result<Change>>;
 ///
 /// Both the list and each event may grow, so match with `_` and `..`. To test a handler, make events
 /// with [`added`](Self::added), [`updated`](Self::updated) and [`removed`](Self::removed).
-#[derive(Debug, Clone, PartialEq, Eq)]
+///
+/// It serializes as `{"event": "added", "entry": {…}, "resync": false}`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
     /// The key was there when the subscription began, or has appeared.
