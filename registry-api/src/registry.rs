@@ -9,7 +9,7 @@ use futures::{
 
 use crate::{
     commit::{Commit, Condition, Outcome, Write},
-    entry::Entry,
+    entry::{Entry, Version},
     error::{Error, ErrorKind, Result},
     history::{HistoryPages, Since},
     key::Key,
@@ -151,6 +151,16 @@ pub trait Registry: Send + Sync + 'static {
     /// Implement it together with [`put_with_ttl`](Self::put_with_ttl).
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
         let _ = key;
+        Ok(None)
+    }
+
+    /// A version at least as high as every version that a key in the namespace has had, also a key
+    /// that has since been deleted. `None` if the store cannot tell without a write.
+    ///
+    /// A read-only client needs it for an export. After `None`, that client stores one ephemeral
+    /// key to find out, so implement this together with
+    /// [`open_read_only`](crate::Plugin::open_read_only).
+    async fn latest_version(&self) -> Result<Option<Version>> {
         Ok(None)
     }
 
