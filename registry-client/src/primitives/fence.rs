@@ -1,16 +1,20 @@
-//! Makes a write depend on still holding a lock or a membership.
+//! Makes a write depend on still holding a lock, a membership or a partition.
 
 use std::{fmt, str::FromStr};
 
-use rollkeep_api::{Condition, Error, ErrorKind, Result};
+use rollkeep_api::{Condition, Error, ErrorKind, Key, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::{input, session::Lease};
 
 /// The prefix in the text of a fence that holds only for the session that owns its key.
 const SESSION_BOUND: &str = "session:";
+/// The prefix in the text of a fence with two keys. An extra `/` separates them, which is
+/// unambiguous because no key contains `//`. The text of a fence with one key starts with `/`.
+const TWO_KEYS: &str = "both:";
 
-/// Makes a [`Transaction`](crate::Transaction::fenced) depend on a lock or a membership.
+/// Makes a [`Transaction`](crate::Transaction::fenced) depend on a lock, a membership or a
+/// partition.
 ///
 /// The store checks the fence in the same atomic step as the writes. So a holder that has lost its
 /// lock cannot write, even after a pause or with a wrong clock. A fence does not keep its lock
@@ -34,6 +38,8 @@ const SESSION_BOUND: &str = "session:";
 pub struct Fence {
     condition: Condition,
     holder: Holder,
+    /// Another fence that must hold too, such as that of the member that owns a partition.
+    outer: Option<Box<Fence>>,
 }
 
 /// What this process knows of the fence's holder, without asking the store.
@@ -41,7 +47,7 @@ pub struct Fence {
 pub(crate) enum Holder {
     /// Nothing, as for a fence that was handed over.
     Unknown,
-    /// A lock, which is held while the lease lasts.
+    /// A lock or a partition, which is held while the lease lasts.
     Lock(Lease),
     /// A member of a group. The token is cancelled when its registration is lost.
     Member(CancellationToken),
@@ -49,7 +55,19 @@ pub(crate) enum Holder {
 
 impl Fence {
     pub(crate) fn new(condition: Condition, holder: Holder) -> Self {
-        Self { condition, holder }
+        Self { condition, holder, outer: None }
+    }
+
+    /// A fence that holds while both this one holds and `key` exists. This one must have a single
+    /// condition, that a key exists.
+    pub(crate) fn and_exists(&self, key: Key, holder: Holder) -> Self {
+        Self { condition: Condition::Exists(key), holder, outer: Some(Box::new(self.clone())) }
+    }
+
+    /// One fence for each condition that a transaction must check. [`Self::condition`],
+    /// [`Self::check`] and [`Self::refused`] are each about one such part.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        self.outer.as_deref().into_iter().chain([self])
     }
 
     pub(crate) fn condition(&self) -> &Condition {
@@ -80,6 +98,9 @@ impl Fence {
 
 impl fmt::Display for Fence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(outer) = &self.outer {
+            return write!(f, "{TWO_KEYS}{}/{}", outer.condition.key(), self.condition.key());
+        }
         let mark = if matches!(self.condition, Condition::Owned(_)) { SESSION_BOUND } else { "" };
         write!(f, "{mark}{}", self.condition.key())
     }
@@ -93,6 +114,40 @@ impl FromStr for Fence {
             let message = "this fence holds only in its own session, and cannot be handed over";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        Ok(Self::new(Condition::Exists(input::key(text)?), Holder::Unknown))
+        let exists =
+            |key| input::key(key).map(|it| Self::new(Condition::Exists(it), Holder::Unknown));
+        let Some(keys) = text.strip_prefix(TWO_KEYS) else { return exists(text) };
+        let (outer, inner) = keys
+            .split_once("//")
+            .ok_or_else(|| input::invalid("the fence's text is incomplete"))?;
+        Ok(exists(outer)?.and_exists(input::key(inner)?, Holder::Unknown))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Processes of different releases hand these texts to each other, so they never change.
+    #[test]
+    fn a_fence_is_read_from_its_text() {
+        let texts = [
+            ("/locks/both:/a", vec!["/locks/both:/a"]),
+            ("both:/g/members/a b//g/owned/a b/7-1", vec!["/g/members/a b", "/g/owned/a b/7-1"]),
+        ];
+        for (text, keys) in texts {
+            let fence: Fence = text.parse().unwrap();
+            let conditions = fence.parts().map(|part| part.condition().clone());
+            let expected = keys.iter().map(|key| Condition::Exists(Key::parse(key).unwrap()));
+            assert!(conditions.eq(expected), "{fence:?}");
+            assert_eq!(fence.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_text_that_lacks_its_second_key_is_refused() {
+        for text in ["both:", "both:/a", "both:/a//", "both://b"] {
+            assert_eq!(text.parse::<Fence>().unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
     }
 }
