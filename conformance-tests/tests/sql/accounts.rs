@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// The clause that sets a password.
-fn identified(site: &Site, password: &str) -> String {
+pub fn identified(site: &Site, password: &str) -> String {
     match site.is_postgres() {
         true => format!("PASSWORD '{password}'"),
         false => format!("IDENTIFIED BY '{password}'"),

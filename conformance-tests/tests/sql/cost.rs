@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use rollkeep::{Client, Config, Transaction};
+use rollkeep::{Client, Config, Transaction, Version, api::Since};
 use rollkeep_test_servers::{Kind, Setup, Trial, USER};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     POSTGRES, SERVERS,
     checks::{follow, until, works},
-    site::Site,
+    history,
+    site::{Site, read_only_session},
     wake_up,
 };
 
@@ -61,13 +62,13 @@ async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
          FROM registry_data_change_event",
     )
     .await?;
-    site.sql(match site.is_postgres() {
+    let analyze = match site.is_postgres() {
         true => "ANALYZE",
         false => {
             "ANALYZE TABLE registry_data, registry_data_change_event, registry_client_heartbeat"
         }
-    })
-    .await?;
+    };
+    site.sql(analyze).await?;
 
     let before = rows_read(&site).await?;
     works(site.config()).await?;
@@ -84,6 +85,26 @@ async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
     client.close().await?;
     let counted = rows_read(&site).await? - before - read;
     ensure!(listed > MOST_READ && counted >= listed, "{counted} of {listed} rows were counted");
+
+    // A history reads the log about once, however many pages it has.
+    let (before, reader) = (rows_read(&site).await?, read_only_session(site.config()).await?);
+    let pages = history::pages(&*reader, "/bulk", Since::Version(Version::new(1))).await?;
+    reader.close().await?;
+    let read = rows_read(&site).await? - before;
+    ensure!(pages.len() >= 20 && read <= 2 * ROWS, "{read} rows for {} pages", pages.len());
+
+    // The look for overdue sessions does not read the rows of keys with a time to live.
+    site.sql(
+        "INSERT INTO registry_client_heartbeat \
+         SELECT -1 - log_position, 'time to live', 0, 1, 1, 9900000000000 + log_position \
+         FROM registry_data_change_event",
+    )
+    .await?;
+    site.sql(analyze).await?;
+    let before = rows_read(&site).await?;
+    read_only_session(site.config()).await?.close().await?;
+    let read = rows_read(&site).await? - before;
+    ensure!(read <= MOST_READ, "{read} rows were read beside {ROWS} keys with a time to live");
     Ok(())
 }
 

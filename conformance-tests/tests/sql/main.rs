@@ -9,13 +9,16 @@ mod emptied;
 mod expiry;
 mod failover;
 mod full_server;
+mod history;
 mod locations;
 mod log;
 mod logins;
 mod notifications;
 mod outages;
 mod pooler;
+mod read_only;
 mod routines;
+mod sessions;
 mod settings;
 mod sharing;
 mod single_statement;
@@ -26,6 +29,7 @@ mod stale_copies;
 mod stalls;
 mod tables;
 mod tls;
+mod ttl;
 mod upgrade;
 mod wake_up;
 mod warnings;
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
         emptied::tests(),
         failover::tests(),
         full_server::tests(),
+        history::tests(),
         locations::tests(),
         log::tests(),
         logins::tests(),
@@ -63,7 +68,9 @@ fn main() -> ExitCode {
         outages::tests(),
         pooler::tests(),
         expiry::tests(),
+        read_only::tests(),
         routines::tests(),
+        sessions::tests(),
         settings::tests(),
         sharing::tests(),
         single_statement::tests(),
@@ -73,6 +80,7 @@ fn main() -> ExitCode {
         stalls::tests(),
         tables::tests(),
         tls::tests(),
+        ttl::tests(),
         upgrade::tests(),
         wake_up::tests(),
     ];

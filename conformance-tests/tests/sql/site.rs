@@ -129,6 +129,12 @@ pub async fn session(config: Config) -> Result<Box<dyn Registry>> {
     Ok(resolved.plugin().open(resolved.settings()).await?)
 }
 
+/// The same, opened only for reading.
+pub async fn read_only_session(config: Config) -> Result<Box<dyn Registry>> {
+    let resolved = config.resolve()?;
+    Ok(resolved.plugin().open_read_only(resolved.settings()).await?)
+}
+
 pub enum Admin {
     Postgres(PgConnection),
     MySql(MySqlConnection),

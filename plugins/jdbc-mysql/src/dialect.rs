@@ -82,6 +82,8 @@ pub(crate) const DIALECT: Dialect = Dialect {
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
     uptime: Some("SHOW GLOBAL STATUS LIKE 'Uptime'"),
     read_only: Some(concat!("SELECT 1 FROM DUAL WHERE ", is_read_only!())),
+    may_be_stale: None,
+    lacks_tables: None,
     read_only_has_exceptions: true,
     has_accounts: true,
     prelude: &[],

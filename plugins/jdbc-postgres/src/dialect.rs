@@ -5,6 +5,15 @@ use rollkeep_jdbc::{Check, Dialect, WakeUpMode};
 pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 pub(crate) const COMMIT_DURABLY: &str = "SET LOCAL synchronous_commit = on";
 
+const IS_STANDBY: &str = "SELECT 1 WHERE pg_is_in_recovery()";
+/// A failover may leave the old primary running, and make it or its database read-only. A setting
+/// of the account or the connection does not mean that.
+const IS_DEMOTED: &str = "SELECT 1 WHERE CASE \
+    WHEN pg_is_in_recovery() THEN true \
+    WHEN current_setting('transaction_read_only') = 'off' THEN false \
+    ELSE EXISTS (SELECT FROM pg_settings WHERE name = 'default_transaction_read_only' \
+                   AND source IN ('configuration file', 'command line', 'global', 'database')) END";
+
 pub(crate) const DIALECT: Dialect = Dialect {
     schema: include_str!("schema.sql"),
     checks: &[Check {
@@ -23,6 +32,14 @@ pub(crate) const DIALECT: Dialect = Dialect {
     uptime: Some("SELECT 0, floor(date_part('epoch', now() - pg_postmaster_start_time()))::bigint"),
     // Every read runs this. Unlike a `SELECT`, it does not have to be planned.
     read_only: Some("SHOW transaction_read_only"),
+    may_be_stale: Some(|has_other_hosts| if has_other_hosts { IS_DEMOTED } else { IS_STANDBY }),
+    // It fails if the schema that the settings name does not exist.
+    lacks_tables: Some(
+        "SELECT 1 FROM parse_ident('{t}meta') AS parts \
+         WHERE to_regclass('{t}meta') IS NULL AND to_regclass('{t}data') IS NULL \
+           AND CASE cardinality(parts) WHEN 1 THEN true \
+                 ELSE has_schema_privilege(parts[1], 'USAGE') END",
+    ),
     read_only_has_exceptions: false,
     has_accounts: true,
     prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED"],

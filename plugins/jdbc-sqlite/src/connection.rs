@@ -25,8 +25,9 @@ const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// The first read opens the side files, and makes them for a new database.
 const FIRST_READ: &str = "SELECT 1 FROM sqlite_schema LIMIT 1";
-const SET_UP: [&str; 4] = [
-    "PRAGMA journal_mode = WAL",
+/// This changes the file, so a read-only session leaves it out.
+const USE_WAL: &str = "PRAGMA journal_mode = WAL";
+const SET_UP: [&str; 3] = [
     "PRAGMA synchronous = FULL",
     // A long reader makes the log grow. This is twice the size at which SQLite starts it again.
     "PRAGMA journal_size_limit = 8388608",
@@ -57,6 +58,15 @@ impl Turn {
 /// read-only connection does neither, because it cannot lock the database.
 pub(crate) type LastToClose = Arc<Mutex<Option<FileConnection>>>;
 
+/// What a connection may do to the database file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OpenMode {
+    Read,
+    Write,
+    /// Write to it, and create it if it is missing.
+    Create,
+}
+
 /// A connection that waits for the write lock, and writes to no file that was removed.
 pub(crate) struct FileConnection {
     inner: SqlxConnection<SqliteWire>,
@@ -71,11 +81,15 @@ impl FileConnection {
     pub async fn open(
         files: Arc<Files>,
         turn: Arc<Turn>,
-        creates: bool,
+        mode: OpenMode,
         last: LastToClose,
     ) -> Result<Self, Failure> {
-        let options = SqliteConnectOptions::new().create_if_missing(creates);
-        Self::open_with(options, &SET_UP, files, turn, Some(last)).await
+        let options = SqliteConnectOptions::new()
+            .create_if_missing(mode == OpenMode::Create)
+            .read_only(mode == OpenMode::Read);
+        let set_up: Vec<_> =
+            (!files.only_reads).then_some(USE_WAL).into_iter().chain(SET_UP).collect();
+        Self::open_with(options, &set_up, files, turn, Some(last)).await
     }
 
     pub async fn open_read_only(files: Arc<Files>) -> Result<Self, Failure> {
@@ -109,6 +123,13 @@ impl FileConnection {
             connection.run(&[statement.to_owned()], &mut Vec::new()).await?;
         }
         Ok(connection)
+    }
+
+    /// Whether the database was in WAL mode when this connection last read it.
+    pub async fn has_side_files(&mut self) -> Result<bool, Failure> {
+        let mut results = Vec::new();
+        self.run(&["PRAGMA journal_mode".to_owned()], &mut results).await?;
+        Ok(results.iter().flat_map(|it| &it.rows).any(|row| row.text(0) == Some("wal")))
     }
 
     /// Moves the whole log into the database, and empties it.
@@ -146,8 +167,13 @@ impl Connection for FileConnection {
         }
         let deadline = Instant::now() + LOCK_TIMEOUT;
         let result = loop {
-            // Looking at the files would slow reads down. They rely on the next heartbeat.
-            if only_reads { self.files.last_check() } else { self.files.check() }?;
+            // Looking at the files would slow reads down. They rely on the next heartbeat,
+            // except in a read-only session, whose heartbeat is a read too.
+            if only_reads && !self.files.only_reads {
+                self.files.last_check()
+            } else {
+                self.files.check()
+            }?;
             match self.inner.run(script, results).await {
                 Err(Failure { fault: Fault::Busy, .. })
                     if results.is_empty() && Instant::now() < deadline => {}

@@ -17,6 +17,8 @@ pub(crate) const DIALECT: Dialect = Dialect {
     now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
     uptime: None,
     read_only: None,
+    may_be_stale: None,
+    lacks_tables: None,
     read_only_has_exceptions: false,
     has_accounts: false,
     prelude: &[],

@@ -27,6 +27,8 @@ static REMOVED: Mutex<BTreeMap<PathBuf, Instant>> = Mutex::new(BTreeMap::new());
 /// The files that one session uses.
 pub(crate) struct Files {
     pub path: PathBuf,
+    /// Whether the session only reads, apart from expiring other sessions.
+    pub only_reads: bool,
     session_timeout: Duration,
     /// The names of the side files, and what the three names led to when the session opened.
     opened: OnceLock<(SideFiles, Identity)>,
@@ -37,12 +39,11 @@ pub(crate) struct Files {
 /// Counts as one of a session's connections until it is dropped.
 pub(crate) struct OpenConnection(Arc<Files>);
 
-struct SideFiles {
-    log: PathBuf,
+pub(crate) struct SideFiles {
+    pub log: PathBuf,
     index: PathBuf,
 }
 
-#[derive(PartialEq, Eq)]
 struct Identity {
     database: Option<FileId>,
     log: Option<FileId>,
@@ -50,12 +51,13 @@ struct Identity {
 }
 
 /// A device and an inode. No other file can get them while this one is open.
-type FileId = (u64, u64);
+pub(crate) type FileId = (u64, u64);
 
 impl Files {
-    pub fn new(path: PathBuf, session_timeout: Duration) -> Arc<Self> {
+    pub fn new(path: PathBuf, only_reads: bool, session_timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             path,
+            only_reads,
             session_timeout,
             opened: OnceLock::new(),
             are_replaced: AtomicBool::new(false),
@@ -80,7 +82,7 @@ impl Files {
         let is_stale = |other: Arc<Self>| {
             let is_open = other.connections.load(Ordering::Acquire) > 0;
             let opened = other.opened.get().filter(|_| is_open);
-            opened.is_some_and(|(_, it)| it.database == now.database && *it != now)
+            opened.is_some_and(|(_, it)| it.database == now.database && it.is_replaced_by(&now))
         };
         if SESSIONS.lock().iter().filter_map(Weak::upgrade).any(is_stale) {
             let cause = "this process still has side files open that were removed or replaced";
@@ -90,10 +92,14 @@ impl Files {
     }
 
     /// Notes which files a connection has just opened. It must stay open from now on, because the
-    /// last connection to close removes the side files.
-    pub fn note_opened(self: &Arc<Self>) {
+    /// last connection to close removes the side files. A read-only session may find a database
+    /// that is not in WAL mode, and then has no side files open.
+    pub fn note_opened(self: &Arc<Self>, has_side_files: bool) {
         let side_files = SideFiles::of(&self.path);
-        let identity = Identity::of(&self.path, &side_files);
+        let mut identity = Identity::of(&self.path, &side_files);
+        if !has_side_files {
+            (identity.log, identity.index) = (None, None);
+        }
         let _ = self.opened.set((side_files, identity));
         let mut sessions = SESSIONS.lock();
         sessions.retain(|files| files.strong_count() > 0);
@@ -114,7 +120,7 @@ impl Files {
         let has_changed = self
             .opened
             .get()
-            .is_some_and(|(side, opened)| Identity::of(&self.path, side) != *opened);
+            .is_some_and(|(side, opened)| opened.is_replaced_by(&Identity::of(&self.path, side)));
         if has_changed && !self.are_replaced.swap(true, Ordering::Relaxed) {
             REMOVED.lock().insert(self.path.clone(), Instant::now() + self.session_timeout);
             tracing::warn!(
@@ -155,7 +161,7 @@ impl Drop for OpenConnection {
 
 impl SideFiles {
     /// SQLite puts them beside the file that a symbolic link leads to.
-    fn of(database: &Path) -> Self {
+    pub fn of(database: &Path) -> Self {
         let real = fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
         let with_suffix = |suffix| {
             let mut name = real.clone().into_os_string();
@@ -170,16 +176,22 @@ impl Identity {
     fn of(database: &Path, SideFiles { log, index }: &SideFiles) -> Self {
         Self { database: file_id(database), log: file_id(log), index: file_id(index) }
     }
+
+    /// Whether one of these files is gone or is another file now.
+    fn is_replaced_by(&self, now: &Self) -> bool {
+        let pairs = [(self.database, now.database), (self.log, now.log), (self.index, now.index)];
+        pairs.iter().any(|(before, now)| before.is_some() && before != now)
+    }
 }
 
 #[cfg(unix)]
-fn file_id(path: &Path) -> Option<FileId> {
+pub(crate) fn file_id(path: &Path) -> Option<FileId> {
     use std::os::unix::fs::MetadataExt;
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Windows lets nobody remove or replace a file that SQLite has open.
 #[cfg(not(unix))]
-fn file_id(path: &Path) -> Option<FileId> {
+pub(crate) fn file_id(path: &Path) -> Option<FileId> {
     path.exists().then_some((0, 0))
 }

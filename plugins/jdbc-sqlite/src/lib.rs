@@ -6,6 +6,7 @@ mod connection;
 mod database;
 mod dialect;
 mod files;
+mod idle_file;
 mod location;
 mod single_statement;
 mod wire;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use rollkeep_api::{Error, ErrorKind, Result, Setting, Settings, StoreUrl};
 
 const A_FILE: &str = "a file, as in sqlite:registry.db; for a store in memory, use memory:";
-const NEEDS_WRITES: &str = "every client writes its session to the database, even one that only \
-                            reads keys. To read the file without writing, use sqlite3 -readonly";
+const NEEDS_WRITES: &str = "this client writes its session to the database. Only a read-only \
+                            client, such as rollkeep get or ls, can use this URL";
 const IN_MEMORY: &str = "for a store in memory, use the URL memory:";
 
 pub(crate) struct FileLocation {
@@ -17,23 +17,31 @@ pub(crate) struct FileLocation {
     pub path: PathBuf,
     /// Whether the file is made if it does not exist.
     pub creates: bool,
+    /// Whether the URL forbids every write.
+    pub is_read_only: bool,
     /// Whether the URL asks for SQLite's shared cache, which is not used.
     pub asks_for_shared_cache: bool,
 }
 
 impl FileLocation {
-    pub fn read(settings: &Settings, url: &StoreUrl) -> Result<Self> {
+    /// Refuses a URL that forbids writes, unless the session only reads.
+    pub fn read(settings: &Settings, url: &StoreUrl, only_reads: bool) -> Result<Self> {
         let path = path(settings, url)?;
-        let mut location = Self { path, creates: true, asks_for_shared_cache: false };
-        let refusal = |subject: &str, reason| {
-            Error::new(ErrorKind::Config, format!("{subject} cannot be honoured: {reason}"))
+        let mut location =
+            Self { path, creates: true, is_read_only: false, asks_for_shared_cache: false };
+        let mut apply = |subject: &str, name: &str, value: &str| {
+            let reason = match location.apply(name, value) {
+                Ok(()) if only_reads || !location.is_read_only => return Ok(()),
+                Ok(()) => NEEDS_WRITES,
+                Err(reason) => reason,
+            };
+            Err(Error::new(ErrorKind::Config, format!("{subject} cannot be honoured: {reason}")))
         };
         for (subject, name, value) in settings.driver_properties() {
-            location.apply(name, value).map_err(|reason| refusal(subject, reason))?;
+            apply(subject, name, value)?;
         }
         for (name, value) in url.parameters() {
-            let subject = format!("the URL parameter {name:?}");
-            location.apply(name, value).map_err(|reason| refusal(&subject, reason))?;
+            apply(&format!("the URL parameter {name:?}"), name, value)?;
         }
         Ok(location)
     }
@@ -47,10 +55,10 @@ impl FileLocation {
             ("openmode", flags) => return self.apply_open_flags(flags),
             ("mode", "rwc") => {}
             ("mode", "rw") => self.creates = false,
-            ("mode", "ro") => return Err(NEEDS_WRITES),
+            ("mode", "ro") => self.is_read_only = true,
             ("mode", "memory") | ("vfs", "memdb") => return Err(IN_MEMORY),
             ("mode", _) => return Err("write mode=rw or mode=rwc"),
-            ("immutable" | "queryonly" | "readonly", _) if !is_off => return Err(NEEDS_WRITES),
+            ("immutable" | "queryonly" | "readonly", _) if !is_off => self.is_read_only = true,
             ("nolock", _) if !is_off => return Err("the processes that share the file need locks"),
             ("psow", _) if is_off => return Err("the driver always uses powersafe overwrite"),
             ("vfs", vfs) if vfs != if cfg!(windows) { "win32" } else { "unix" } => {
@@ -80,9 +88,7 @@ impl FileLocation {
         if has(MEMORY) {
             return Err(IN_MEMORY);
         }
-        if has(READ_ONLY) || !has(READ_WRITE) {
-            return Err(NEEDS_WRITES);
-        }
+        self.is_read_only |= has(READ_ONLY) || !has(READ_WRITE);
         self.creates &= has(CREATE);
         self.asks_for_shared_cache |= has(SHARED_CACHE);
         Ok(())

@@ -14,15 +14,16 @@
 //! | module | job |
 //! |---|---|
 //! | `plugin`, `session` | the `Plugin` and the `Registry`, which assemble the parts below |
-//! | `liveness` | opens a session, sends heartbeats, and expires the sessions of others |
+//! | `liveness` | opens a session, sends heartbeats, and expires other sessions and keys with a time to live |
 //! | `write` | the commit queue, group commit, and the write in a single statement |
-//! | `changes` | the change log, its reader, watches and wake-ups |
-//! | `listing` | reads keys |
+//! | `changes` | the change log, its reader, watches, wake-ups and history |
+//! | `listing`, `ages` | reads keys; reads the ages of keys and sessions |
 //! | `context` | the state that the parts of one session share |
 //! | `connect` | addresses, connections, the pool, and what errors mean |
 //! | `settings` | the configuration keys |
 //! | `sql` | dialects and table names |
 
+mod ages;
 mod changes;
 mod connect;
 mod context;

@@ -109,7 +109,8 @@ impl Walk {
     }
 }
 
-async fn read(context: &SessionContext, query: String) -> Result<StatementResult> {
+/// Runs one query on the server that has the latest writes.
+pub(crate) async fn read(context: &SessionContext, query: String) -> Result<StatementResult> {
     context.ensure_live()?;
     let [result] = exactly(context.pool.query(vec![query], Freshness::Latest).await?)?;
     Ok(result)

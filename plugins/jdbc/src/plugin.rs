@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use rollkeep_api::{
-    Error, ErrorKind, Plugin, Registry, Result, Setting, Settings, StoreUrl, async_trait,
-    link_plugin,
+    Capabilities, Error, ErrorKind, Plugin, Registry, Result, Setting, Settings, StoreUrl,
+    async_trait, link_plugin,
 };
 
 use crate::{
     connect::database::Database,
-    liveness::former_location::{self, LocationPair},
+    liveness::{
+        expiry::TTL_SLACK,
+        former_location::{self, LocationPair},
+    },
     session::SqlSession,
     settings::{self, CONFIRM_LOCATION, Options},
     sql::{dialect::Dialect, schema::TableNames},
@@ -28,6 +31,13 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Checks the settings and returns the database that they name, without connecting.
     fn database(&self, settings: &Settings) -> Result<Arc<dyn Database>>;
+
+    /// Like [`database`](Self::database), for a session that only reads. Connecting to it creates
+    /// nothing. If there is nothing to connect to until another client creates it, connecting fails
+    /// with [`Fault::NoTable`](crate::Fault::NoTable).
+    fn read_only_database(&self, settings: &Settings) -> Result<Arc<dyn Database>> {
+        self.database(settings)
+    }
 
     /// The quoted name of the schema in `current-schema`.
     fn schema(_settings: &Settings) -> Result<Option<String>> {
@@ -81,6 +91,10 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
         D::SCHEMES
     }
 
+    fn capabilities(&self) -> Capabilities {
+        capabilities()
+    }
+
     fn settings(&self) -> Vec<Setting> {
         settings::table()
     }
@@ -90,7 +104,10 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
         Options::read(settings, D::DIALECT)?;
         settings.flag(&CONFIRM_LOCATION)?;
         D::schema_in_use(settings)?;
-        self.0.database(settings)?;
+        if self.0.read_only_database(settings)?.has_pool() && settings.flag(&Setting::OWN_THREAD)? {
+            let expected = "false, because the pool's connections need the application's runtime";
+            return Err(settings.invalid(&Setting::OWN_THREAD, expected));
+        }
         self.0.prepare(settings)
     }
 
@@ -102,16 +119,33 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        if let Some(locations) = self.0.locations(settings)? {
-            let options = Options::read(settings, D::DIALECT)?;
-            former_location::check(&locations, D::DIALECT, settings, &options).await?;
-        }
+        self.check_location(settings, &Options::read(settings, D::DIALECT)?).await?;
         self.reopen(settings).await
     }
 
     async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         let options = Options::read(settings, D::DIALECT)?;
-        let database = self.0.database(settings)?;
+        Self::open_session(self.0.database(settings)?, settings, options).await
+    }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        let options = Options { is_read_only: true, ..Options::read(settings, D::DIALECT)? };
+        self.check_location(settings, &options).await?;
+        Self::open_session(self.0.read_only_database(settings)?, settings, options).await
+    }
+}
+
+impl<D: Driver> SqlPlugin<D> {
+    async fn check_location(&self, settings: &Settings, options: &Options) -> Result<()> {
+        let Some(locations) = self.0.locations(settings)? else { return Ok(()) };
+        former_location::check(&locations, D::DIALECT, settings, options).await
+    }
+
+    async fn open_session(
+        database: Arc<dyn Database>,
+        settings: &Settings,
+        options: Options,
+    ) -> Result<Box<dyn Registry>> {
         let schema = match D::schema_in_use(settings)? {
             None => database.schema().await?,
             named => named,
@@ -132,6 +166,10 @@ impl Plugin for JdbcPlugin {
         "jdbc"
     }
 
+    fn capabilities(&self) -> Capabilities {
+        capabilities()
+    }
+
     fn settings(&self) -> Vec<Setting> {
         settings::table()
     }
@@ -144,6 +182,10 @@ impl Plugin for JdbcPlugin {
         let message = "jdbc is no database itself: open the back end that it delegates to";
         Err(Error::new(ErrorKind::Config, message))
     }
+}
+
+fn capabilities() -> Capabilities {
+    Capabilities::default().with_ttl(TTL_SLACK).with_history().with_ending_other_sessions()
 }
 
 fn required_url(settings: &Settings) -> Result<StoreUrl> {

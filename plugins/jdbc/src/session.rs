@@ -6,16 +6,23 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use async_stream::try_stream;
+use futures::{StreamExt, future::join_all, stream::BoxStream};
 use rollkeep_api::{
-    Changes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Pages, Registry, Result,
-    Session, Watch, async_trait,
+    Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Key, Outcome,
+    Pages, Registry, Result, Session, SessionAges, SessionId, Since, Version, Watch, Write,
+    async_trait,
 };
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::{
+    sync::{self, Notify, SetOnce, mpsc, oneshot},
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
+    ages,
     changes::{
+        history, log,
         reader::{self, ReaderHandle},
         trim, wake_up, watch,
     },
@@ -34,13 +41,14 @@ use crate::{
     },
     listing::{self, Walk},
     liveness::{
-        expiry::{self, When},
+        expiry,
         heartbeat::Heartbeat,
         opening::OpenAttempt,
+        session_end::{When, end_session},
         setup,
     },
     settings::Options,
-    sql::{dialect::Dialect, schema::TableNames},
+    sql::{dialect::Dialect, schema::TableNames, ttl_row::is_ttl_row},
     write::{
         queue::{self, QueuedCommit},
         transaction::random_id,
@@ -48,8 +56,11 @@ use crate::{
 };
 
 const QUEUE_LENGTH: usize = 1024;
-/// The longest that opening waits for overdue sessions to be ended.
-const FIRST_EXPIRY_WAIT: Duration = Duration::from_millis(500);
+/// The longest that opening waits for one pass that removes overdue sessions and keys.
+const EXPIRY_PASS_WAIT: Duration = Duration::from_millis(500);
+/// The same for a read-only session. It is often closed after one read, so it should have finished,
+/// or have warned, by then.
+const READ_ONLY_EXPIRY_PASS_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct SqlSession {
     context: Arc<SessionContext>,
@@ -71,19 +82,26 @@ impl SqlSession {
         let context = Arc::new(SessionContext {
             dialect,
             names: TableNames::new(schema, options.prefix.clone()),
-            pool: Pool::new(Dialer::new(database, dialect), dialect, &options),
+            pool: Pool::new(Dialer::new(database, dialect, &options), dialect, &options),
             contact: Contact::new(options.heartbeat_interval),
             cluster_size: ClusterSize::default(),
             options,
             id: (random_id() % SESSION_ID_LIMIT).max(1),
+            is_set_up: SetOnce::new(),
             ended: CancellationToken::new(),
             wake_up: WakeUp::default(),
             log_grew: Notify::new(),
+            ttl_stored: Notify::new(),
             lacks_single_statement: OnceLock::new(),
             restore: RestoreDetector::default(),
         });
-        let started =
-            async { Heartbeat::start(&context, setup::ensure(&context).await?).await }.await;
+        let is_read_only = context.options.is_read_only;
+        let started = match is_read_only {
+            true => Heartbeat::start_read_only(&context).await,
+            false => {
+                async { Heartbeat::start(&context, setup::ensure(&context).await?).await }.await
+            }
+        };
         let has_waited = opening.end(&started, context.options.heartbeat_interval);
         let heartbeat = Arc::new(started?);
         if has_waited {
@@ -94,19 +112,72 @@ impl SqlSession {
         let (reader, read_log) = reader::start(context.clone());
         let reader = Arc::new(reader);
         let session = Self { context, heartbeat, commit_queue, reader, tasks: TaskTracker::new() };
-        session.spawn(|context| queue::run(context, commits));
+        if !is_read_only {
+            session.spawn(|context| queue::run(context, commits));
+            session.spawn(trim::run);
+        }
         session.spawn(|_| read_log);
         session.spawn(wake_up::listen);
         session.spawn(async |context| context.pool.maintain().await);
-        let (caught_up, first_expiry) = oneshot::channel();
-        session.spawn(|context| expiry::run(context, session.heartbeat.clone(), caught_up));
-        session.spawn(trim::run);
+        let (progress, expiry_progress) = sync::watch::channel(());
+        session.spawn(|context| expiry::run(context, session.heartbeat.clone(), progress));
         session.spawn(wake_up::ring_after_commits);
         session.tasks.close();
-        // Wait for the first expiry pass. Otherwise a client that runs a single command would see
-        // members that died long ago.
-        let _ = tokio::time::timeout(FIRST_EXPIRY_WAIT, first_expiry).await;
+        session.wait_for_first_expiry(expiry_progress).await;
         Ok(session)
+    }
+
+    /// Without this wait, a client that runs a single command would see members that died long ago,
+    /// and keys whose time is up. It ends early if a pass is held up.
+    async fn wait_for_first_expiry(&self, mut progress: sync::watch::Receiver<()>) {
+        let options = &self.context.options;
+        let for_pass =
+            if options.is_read_only { READ_ONLY_EXPIRY_PASS_WAIT } else { EXPIRY_PASS_WAIT };
+        let for_all = (options.connection_timeout / 2).min(options.session_timeout / 4);
+        let caught_up =
+            async { while let Ok(Ok(())) = timeout(for_pass, progress.changed()).await {} };
+        let _ = timeout(for_all.max(EXPIRY_PASS_WAIT), caught_up).await;
+    }
+
+    /// Runs `read`, or returns `empty` if the store was never set up.
+    async fn read_or<T>(&self, empty: T, read: impl Future<Output = Result<T>>) -> Result<T> {
+        if setup::is_done(&self.context).await? { read.await } else { Ok(empty) }
+    }
+
+    /// Gives `pages`, or no page if the store was never set up.
+    fn pages_or_none<'a, T: Send + 'a>(
+        &'a self,
+        pages: BoxStream<'a, Result<T>>,
+    ) -> BoxStream<'a, Result<T>> {
+        if self.context.is_set_up.initialized() {
+            return pages;
+        }
+        try_stream! {
+            if setup::is_done(&self.context).await? {
+                for await page in pages {
+                    yield page?;
+                }
+            }
+        }
+        .boxed()
+    }
+
+    fn ensure_may_write(&self) -> Result<()> {
+        if self.context.options.is_read_only {
+            return Err(Error::new(ErrorKind::Denied, "the session is read-only"));
+        }
+        self.context.ensure_live()
+    }
+
+    async fn write(&self, commit: Commit, ttl: Option<Duration>) -> Result<Outcome> {
+        self.ensure_may_write()?;
+        let (reply, outcome) = oneshot::channel();
+        self.commit_queue
+            .send(QueuedCommit { commit, ttl, reply })
+            .await
+            .map_err(|_| self.context.expire())?;
+        let cut_short = || Error::new(ErrorKind::OutcomeUnknown, "the session ended mid-commit");
+        outcome.await.map_err(|_| cut_short())?
     }
 
     fn spawn<Task: Future<Output = ()> + Send + 'static>(
@@ -132,7 +203,7 @@ impl SqlSession {
                 connection.close().await;
             }
         };
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, close_all).await;
+        let _ = timeout(CLOSE_TIMEOUT, close_all).await;
     }
 }
 
@@ -162,35 +233,74 @@ impl Registry for SqlSession {
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {
-        listing::get(&self.context, key).await
+        self.read_or(None, listing::get(&self.context, key)).await
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        listing::list(&self.context, Walk::new(under.clone(), depth))
+        self.pages_or_none(listing::list(&self.context, Walk::new(under.clone(), depth)))
     }
 
     fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
         let walk = Walk::new(lock.clone(), Depth::Children);
-        listing::list(&self.context, walk.created_until(last.created))
+        self.pages_or_none(listing::list(&self.context, walk.created_until(last.created)))
     }
 
     async fn children(&self, under: &Key) -> Result<BTreeSet<String>> {
-        listing::children(&self.context, under).await
+        self.read_or(BTreeSet::new(), listing::children(&self.context, under)).await
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
-        self.context.ensure_live()?;
-        let (reply, outcome) = oneshot::channel();
-        self.commit_queue
-            .send(QueuedCommit { commit, reply })
-            .await
-            .map_err(|_| self.context.expire())?;
-        let cut_short = || Error::new(ErrorKind::OutcomeUnknown, "the session ended mid-commit");
-        outcome.await.map_err(|_| cut_short())?
+        self.write(commit, None).await
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        watch::start(self.context.clone(), self.reader.clone(), watch).await
+        let (context, reader) = (self.context.clone(), self.reader.clone());
+        match setup::is_done(&context).await? {
+            true => watch::start(context, reader, watch).await,
+            false => Ok(watch::start_empty(context, reader, watch)),
+        }
+    }
+
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        let commit = Commit::new(conditions, [Write::PutEphemeral(key.clone(), value)]);
+        let outcome = self.write(commit, Some(ttl)).await?;
+        self.context.ttl_stored.notify_one();
+        Ok(outcome)
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        self.read_or(None, ages::time_to_live(&self.context, key)).await
+    }
+
+    async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
+        let unknown = vec![SessionAges::default(); sessions.len()];
+        self.read_or(unknown, ages::of_sessions(&self.context, sessions)).await
+    }
+
+    async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
+        self.read_or(vec![None; keys.len()], ages::of_keys(&self.context, keys)).await
+    }
+
+    async fn latest_version(&self) -> Result<Option<Version>> {
+        self.read_or(Version::new(0), log::latest_version(&self.context)).await.map(Some)
+    }
+
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        self.ensure_may_write()?;
+        match session.get().cast_signed() {
+            id if is_ttl_row(id) => Ok(()),
+            id => end_session(&self.context, id, When::Always).await,
+        }
+    }
+
+    fn history<'a>(&'a self, watch: &'a Watch, since: Since) -> HistoryPages<'a> {
+        self.pages_or_none(history::read(&self.context, watch, since))
     }
 
     async fn close(&self) -> Result<()> {
@@ -202,14 +312,20 @@ impl Registry for SqlSession {
         }
         context.ended.cancel();
         self.tasks.wait().await;
-        let end_session = async || {
-            let _ = tokio::time::timeout(CLOSE_TIMEOUT, context.pool.save_abandoned()).await;
-            expiry::end_session(context, context.id, When::Always).await
+        if context.options.is_read_only {
+            // It may just have expired another session.
+            let _ = timeout(CLOSE_TIMEOUT, wake_up::ring_doorbell(context)).await;
+            self.close_connections().await;
+            return Ok(());
+        }
+        let end_own_session = async || {
+            let _ = timeout(CLOSE_TIMEOUT, context.pool.save_abandoned()).await;
+            end_session(context, context.id, When::Always).await
         };
-        let mut ended = end_session().await;
+        let mut ended = end_own_session().await;
         // The first attempt may have used an idle connection that the server closed long ago.
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            ended = end_session().await;
+            ended = end_own_session().await;
         }
         if ended.is_ok() {
             wake_up::ring_doorbell(context).await;

@@ -171,7 +171,10 @@ pub fn lock_wait(settings: &Settings) -> Result<Duration> {
 /// The settings that the engine acts on, checked.
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
+    /// Whether the session only reads. It then has no row in the heartbeat table.
+    pub is_read_only: bool,
     pub client_name: String,
+    pub connection_timeout: Duration,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub request_timeout: Duration,
@@ -201,6 +204,8 @@ impl Options {
         };
         let pool_size = settings.parse::<NonZeroU16>(&POOL_SIZE, "a whole number, 1 or more")?;
         Ok(Self {
+            is_read_only: false,
+            connection_timeout: settings.duration(&Setting::CONNECTION_TIMEOUT)?,
             client_name: settings.text(&Setting::CLIENT_NAME).unwrap_or_default().to_owned(),
             heartbeat_interval: settings.duration(&Setting::HEARTBEAT_INTERVAL)?,
             session_timeout: settings.duration(&Setting::SESSION_TIMEOUT)?,

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use rollkeep_api::{Change, Error, ErrorKind, Key};
+use rollkeep_api::{Change, Error, ErrorKind, Key, Result, Version};
 
 use crate::{
     changes::coverage::Coverage,
@@ -17,7 +17,7 @@ use crate::{
         rows::{self, Row, StatementResult, exactly},
     },
     context::session_context::SessionContext,
-    listing::PAGE_ROWS,
+    listing::{self, PAGE_ROWS},
 };
 
 pub(crate) const COLUMNS: &str = "log_position, data_key, data_value, revision, create_revision, \
@@ -34,6 +34,11 @@ const EVENT_BYTES: i64 = 128;
 pub(crate) struct Cursor {
     pub position: i64,
     pub commit_id: i64,
+}
+
+impl Cursor {
+    /// The row that set-up puts in the log. It is no change.
+    pub const START: Self = Self { position: 0, commit_id: 0 };
 }
 
 /// One event, as read.
@@ -78,6 +83,14 @@ pub(crate) fn no_revision_row(context: &SessionContext) -> Failure {
 pub(crate) async fn read_end(context: &SessionContext) -> Result<Cursor, Failure> {
     let [result] = exactly(context.pool.query(vec![end_query(context)], Freshness::Any).await?)?;
     end(context, &result)
+}
+
+/// The version of the latest commit.
+pub(crate) async fn latest_version(context: &SessionContext) -> Result<Version> {
+    let query = format!("SELECT revision FROM {} WHERE id = 1", context.names.meta);
+    let found = listing::read(context, query).await?;
+    let row = found.rows.first().ok_or_else(|| no_revision_row(context))?;
+    Ok(Version::new(row.number(0)?.cast_unsigned()))
 }
 
 /// Whether the log has the event of each of these cursors.

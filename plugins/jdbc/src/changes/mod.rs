@@ -2,9 +2,11 @@
 //!
 //! A [`watch`] reads a snapshot, and then registers with the session's [`reader`]. The reader
 //! fetches new events from the [`log`] after a [`wake_up`] or when its [`schedule`] says to poll,
-//! and [`watchers`] hands each watch the events that it covers. [`trim`] removes old events.
+//! and [`watchers`] hands each watch the events that it covers. [`trim`] removes old events,
+//! and [`history`] reads those that are left.
 
 pub(crate) mod coverage;
+pub(crate) mod history;
 pub(crate) mod log;
 pub(crate) mod queue_progress;
 pub(crate) mod reader;

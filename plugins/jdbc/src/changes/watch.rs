@@ -80,6 +80,27 @@ pub(crate) async fn start(
     Ok(changes.take_until(ended).boxed())
 }
 
+/// A watch on a store that was never set up. It is in sync at once, with no keys. When the tables
+/// exist, it follows the log from its start.
+pub(crate) fn start_empty(
+    context: Arc<SessionContext>,
+    reader: Arc<ReaderHandle>,
+    watch: Watch,
+) -> Changes {
+    let ended = context.ended.clone().cancelled_owned();
+    let changes = try_stream! {
+        yield Change::Synced;
+        context.is_set_up.wait().await;
+        let mut queue = reader.follow(watch, Cursor::START).await.ok_or_else(|| context.expire())?;
+        while let Some(page) = queue.next(&context).await {
+            for change in page?.into_iter().filter(|change| *change != Change::Synced) {
+                yield change;
+            }
+        }
+    };
+    changes.take_until(ended).boxed()
+}
+
 /// Runs a script, and also returns the end of the log just after it.
 async fn read(
     context: &SessionContext,

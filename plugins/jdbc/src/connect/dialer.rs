@@ -18,6 +18,7 @@ use crate::{
         failure::{Failure, Fault},
         rows::StatementResult,
     },
+    settings::Options,
     sql::dialect::Dialect,
 };
 
@@ -27,15 +28,19 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(crate) struct Dialer {
     pub database: Arc<dyn Database>,
-    dialect: &'static Dialect,
+    /// The query that detects a server which the session must not use. See [`says_read_only`].
+    pub read_only_query: Option<&'static str>,
     hosts: Vec<String>,
     /// The host that last took writes.
     writer: AtomicUsize,
 }
 
 impl Dialer {
-    pub fn new(database: Arc<dyn Database>, dialect: &'static Dialect) -> Self {
-        Self { hosts: database.hosts(), database, dialect, writer: AtomicUsize::new(0) }
+    pub fn new(database: Arc<dyn Database>, dialect: &Dialect, options: &Options) -> Self {
+        let hosts = database.hosts();
+        let for_readers = dialect.may_be_stale.filter(|_| options.is_read_only);
+        let read_only_query = for_readers.map(|query| query(hosts.len() > 1)).or(dialect.read_only);
+        Self { database, read_only_query, hosts, writer: AtomicUsize::new(0) }
     }
 
     pub fn writer(&self) -> usize {
@@ -73,7 +78,7 @@ impl Dialer {
     async fn try_host(&self, host: usize) -> Result<Box<dyn Connection>, Failure> {
         let mut connection = self.database.connect(host).await?;
         let mut results = Vec::new();
-        if let Some(query) = self.dialect.read_only {
+        if let Some(query) = self.read_only_query {
             connection.run(&[query.to_owned()], &mut results).await?;
         }
         if !results.iter().any(says_read_only) {

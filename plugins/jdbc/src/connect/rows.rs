@@ -1,8 +1,13 @@
 //! The results of statements, and how to read keys and entries from their rows.
 
+use std::time::Duration;
+
 use rollkeep_api::{Bytes, Entry, Key, SessionId, Version};
 
-use crate::connect::failure::{Failure, Fault};
+use crate::{
+    connect::failure::{Failure, Fault},
+    sql::ttl_row::is_ttl_row,
+};
 
 /// The result of one statement.
 #[derive(Debug, Default)]
@@ -41,10 +46,20 @@ impl Row {
         number.ok_or_else(|| Failure::new(Fault::Other, "a column that needs a number has none"))
     }
 
+    /// A column that must hold a number of milliseconds. A negative number counts as zero.
+    pub(crate) fn duration(&self, column: usize) -> Result<Duration, Failure> {
+        self.number(column).map(milliseconds)
+    }
+
     /// A column that holds a number or NULL.
     pub(crate) fn optional_number(&self, column: usize) -> Result<Option<i64>, Failure> {
         self.bytes(column).map(|_| self.number(column)).transpose()
     }
+}
+
+/// A negative number counts as zero.
+pub(crate) fn milliseconds(count: i64) -> Duration {
+    Duration::from_millis(count.try_into().unwrap_or_default())
 }
 
 /// The key in a row's first column; `None` for one that Rollkeep cannot have written.
@@ -54,6 +69,18 @@ pub(crate) fn key(row: &Row) -> Option<Key> {
 
 /// The entry in a row's first five columns, with a NULL value as empty.
 pub(crate) fn entry(row: &Row) -> Result<Option<Entry>, Failure> {
+    let reported = |id: SessionId| match is_ttl_row(id.get().cast_signed()) {
+        true => SessionId::TTL,
+        false => id,
+    };
+    Ok(stored_entry(row)?.map(|entry| {
+        let owner = entry.owner.map(reported);
+        entry.with_owner(owner)
+    }))
+}
+
+/// As [`entry`], but the owner of a key with a time to live is the id of its TTL row.
+pub(crate) fn stored_entry(row: &Row) -> Result<Option<Entry>, Failure> {
     let Some(key) = key(row) else { return Ok(None) };
     let version = |column| row.number(column).map(|it| Version::new(it.cast_unsigned()));
     let owner = row.optional_number(4)?.map(|id| SessionId::new(id.cast_unsigned()));

@@ -22,8 +22,14 @@ impl ClusterSize {
     pub fn column(heartbeats: &str) -> String {
         format!(
             "(SELECT CASE WHEN COUNT(*) < {SAMPLE} THEN COUNT(*) ELSE MAX(lowest.id) END \
-              FROM (SELECT id FROM {heartbeats} ORDER BY id LIMIT {SAMPLE}) lowest)"
+              FROM ({}) lowest)",
+            Self::sample("id", heartbeats)
         )
+    }
+
+    /// A query for one column of the sessions with the lowest ids. It leaves TTL rows out.
+    pub fn sample(column: &str, heartbeats: &str) -> String {
+        format!("SELECT {column} FROM {heartbeats} WHERE id > 0 ORDER BY id LIMIT {SAMPLE}")
     }
 
     pub fn note(&self, column: i64) {

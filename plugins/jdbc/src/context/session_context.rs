@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use rollkeep_api::{Error, ErrorKind, Key, Result, SessionId};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -24,8 +24,10 @@ pub(crate) struct SessionContext {
     pub names: TableNames,
     pub options: Options,
     pub pool: Pool,
-    /// This session's row in the heartbeat table.
+    /// This session's row in the heartbeat table. A read-only session has an id, but no row.
     pub id: i64,
+    /// Set once the tables are known to exist. Only a read-only session opens without them.
+    pub is_set_up: SetOnce<()>,
     /// Cancelled once the session is closed, or known to have expired.
     pub ended: CancellationToken,
     pub contact: Contact,
@@ -33,6 +35,8 @@ pub(crate) struct SessionContext {
     pub wake_up: WakeUp,
     /// Notified when this session's commits have added enough to the log that it should be trimmed.
     pub log_grew: Notify,
+    /// Notified when this session has stored a key with a time to live.
+    pub ttl_stored: Notify,
     /// Set once the server has refused [`Dialect::single_statement`].
     pub lacks_single_statement: OnceLock<()>,
     pub restore: RestoreDetector,

@@ -1,25 +1,28 @@
-//! Ends sessions. Every client ends the overdue sessions of other clients.
+//! The task that ends overdue sessions and removes expired keys. Every client runs it.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use rollkeep_api::Result;
-use tokio::{sync::oneshot, time::sleep};
+use rollkeep_api::{Error, ErrorKind, Result, limits::SHORTEST_TTL};
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    changes::log,
     connect::{
         failure::Failure,
         pool::Freshness,
-        rows::{self, exactly},
+        rows::{exactly, milliseconds},
     },
     context::{
-        cluster_size::ClusterSize,
         maintenance::{self, WRITE_WAIT},
         session_context::SessionContext,
-        signals::Hint,
     },
-    liveness::heartbeat::Heartbeat,
-    write::transaction::{LogAdvance, SqlTransaction},
+    liveness::{
+        deadlines::{Deadline, Deadlines},
+        heartbeat::Heartbeat,
+        read_only::WriteAccess,
+        session_end::{When, end_session},
+        setup,
+        ttl::TtlExpiry,
+    },
 };
 
 /// The longest time between two passes. It is the shortest possible session timeout, so a new
@@ -28,15 +31,128 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3);
 /// A random extra delay, so that clients that wake for the same deadline do not all do the work.
 const JITTER: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_millis(500);
-const SESSIONS_PER_QUERY: usize = 16;
-/// If a session has this many keys or more, its end wakes every reader.
-const HINTED_KEYS: usize = 64;
+/// How long a read-only session waits after its account was refused.
+const DENIED_RETRY: Duration = Duration::from_secs(30);
+/// How long after its time to live a key may stay while a client is connected. It allows for
+/// [`LONGEST_DELAY`], the jitter and the transaction.
+pub(crate) const TTL_SLACK: Duration = Duration::from_secs(4);
 
-/// Which sessions [`end_session`] ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum When {
-    Overdue,
-    Always,
+/// Removes what is overdue, waking at the earliest deadline.
+///
+/// It signals `progress` after each pass that leaves more to do, and drops it when it first has
+/// nothing to do.
+pub(crate) async fn run(
+    context: Arc<SessionContext>,
+    heartbeat: Arc<Heartbeat>,
+    progress: watch::Sender<()>,
+) {
+    let mut progress = Some(progress).filter(|_| context.is_set_up.initialized());
+    setup::wait(&context).await;
+    let mut expiry = Expiry {
+        context: &context,
+        heartbeat: &heartbeat,
+        seen: SeenOverdue::default(),
+        ttl: TtlExpiry::new(),
+        write_access: context.options.is_read_only.then(WriteAccess::default),
+        has_warned: false,
+    };
+    loop {
+        context.pool.await_idle(WRITE_WAIT).await;
+        let delay = match expiry.pass(progress.is_some()).await {
+            Ok(delay) => delay,
+            Err(error) => expiry.note_failure(&error).await,
+        };
+        if delay.is_zero() {
+            progress.iter().for_each(|progress| progress.send_replace(()));
+            continue;
+        }
+        drop(progress.take());
+        let own_key_may_be_due = async {
+            context.ttl_stored.notified().await;
+            sleep(SHORTEST_TTL).await;
+        };
+        tokio::select! {
+            () = sleep(delay + JITTER.mul_f64(fastrand::f64())) => {}
+            () = own_key_may_be_due => {}
+        }
+    }
+}
+
+struct Expiry<'a> {
+    context: &'a SessionContext,
+    heartbeat: &'a Heartbeat,
+    seen: SeenOverdue,
+    ttl: TtlExpiry,
+    /// Only a read-only session has this.
+    write_access: Option<WriteAccess>,
+    has_warned: bool,
+}
+
+impl Expiry<'_> {
+    /// Ends the overdue sessions, and then removes a batch of expired keys. Returns how long to wait
+    /// before the next pass.
+    async fn pass(&mut self, is_opening: bool) -> Result<Duration> {
+        let context = self.context;
+        let deadlines = Deadlines::read(context, LONGEST_DELAY).await?;
+        if let Some(access) = self.write_access.as_mut().filter(|_| deadlines.any_is_overdue()) {
+            access.check(context).await?;
+        }
+        let mut delay = self.end_overdue_sessions(&deadlines.sessions).await?;
+        if let Some(first) = &deadlines.first_ttl_row {
+            delay = delay.min(self.ttl.expire(context, first, is_opening).await?);
+        }
+        if deadlines.has_ttl_rows && !delay.is_zero() && !context.options.is_read_only {
+            self.ttl.clean_up(context).await?;
+        }
+        Ok(delay)
+    }
+
+    /// Returns how long to wait before the next pass.
+    ///
+    /// After an outage, clients must not all expire each other. So a session also gets its whole
+    /// timeout from when the server started, and from when this client could reach the database
+    /// again. A new client may not know of an outage: see [`has_peer`].
+    async fn end_overdue_sessions(&mut self, sessions: &[Deadline]) -> Result<Duration> {
+        let context = self.context;
+        let could_write =
+            self.write_access.as_ref().map_or(Duration::MAX, WriteAccess::unbroken_for);
+        let mut delay = LONGEST_DELAY;
+        for session in sessions {
+            let (id, timeout) = (session.id, milliseconds(session.timeout));
+            if !session.is_overdue() {
+                return Ok(delay.min(milliseconds(session.left + 1)));
+            }
+            self.seen.note(id, session.time);
+            let uptime = uptime(context).await?;
+            let Some(contact) = context.contact.unbroken_for() else { return Ok(RETRY) };
+            let mut grace = timeout.saturating_sub(contact.min(uptime).min(could_write));
+            let overdue = milliseconds(session.left.saturating_neg());
+            let newcomers_grace = timeout.saturating_sub(self.heartbeat.age().max(overdue));
+            let had_peer = self.seen.other_was_alive_at(id, session.time - session.timeout);
+            if newcomers_grace > grace && (had_peer || has_peer(context, id).await?) {
+                grace = newcomers_grace;
+            }
+            if grace.is_zero() {
+                end_session(context, id, When::Overdue).await?;
+            }
+            delay = delay.min(grace);
+        }
+        Ok(delay)
+    }
+
+    /// Reports a pass that failed, and returns how long to wait before the next.
+    async fn note_failure(&mut self, error: &Error) -> Duration {
+        let Some(access) = &mut self.write_access else {
+            maintenance::report("ending overdue sessions", error, &mut self.has_warned);
+            return RETRY;
+        };
+        access.note_failure(self.context, error).await;
+        match error.kind() {
+            ErrorKind::Denied => DENIED_RETRY,
+            ErrorKind::Unavailable => RETRY,
+            _ => LONGEST_DELAY,
+        }
+    }
 }
 
 /// The two overdue sessions with the latest deadlines that this client has seen, as deadline and id.
@@ -60,129 +176,6 @@ impl SeenOverdue {
     }
 }
 
-/// Ends the sessions that are overdue, waking at the earliest deadline. It drops `caught_up` when
-/// it first has nothing to do.
-pub(crate) async fn run(
-    context: Arc<SessionContext>,
-    heartbeat: Arc<Heartbeat>,
-    caught_up: oneshot::Sender<()>,
-) {
-    let (mut caught_up, mut has_warned) = (Some(caught_up), false);
-    let mut seen = SeenOverdue::default();
-    loop {
-        context.pool.await_idle(WRITE_WAIT).await;
-        let pass = expire_overdue(&context, &heartbeat, &mut seen).await;
-        let delay = pass.unwrap_or_else(|error| {
-            maintenance::report("ending overdue sessions", &error, &mut has_warned);
-            RETRY
-        });
-        if !delay.is_zero() {
-            drop(caught_up.take());
-            sleep(delay + JITTER.mul_f64(fastrand::f64())).await;
-        }
-    }
-}
-
-/// Deletes a session's row and, in the same transaction, its keys.
-///
-/// A heartbeat locks that row too. So either it renews the session first, and the row is no longer
-/// overdue here, or it finds no row.
-pub(crate) async fn end_session(context: &SessionContext, id: i64, when: When) -> Result<()> {
-    let SessionContext { dialect, names, .. } = context;
-    let overdue = match when {
-        When::Overdue => format!("AND expire_time < {}", dialect.now),
-        When::Always => String::new(),
-    };
-    let owned = format!("FROM {} WHERE client_id = {id}", names.data);
-    let reads = vec![
-        format!("DELETE FROM {} WHERE id = {id} {overdue}", names.heartbeats),
-        format!("SELECT COUNT(*) {owned}"),
-        format!("SELECT {} {owned} LIMIT {HINTED_KEYS}", context.output("data_key")),
-    ];
-    let (transaction, results) = SqlTransaction::begin(context, reads).await?;
-    let [deleted, count, keys] = exactly(results)?;
-    if deleted.changed == 0 {
-        transaction.roll_back().await;
-        return Ok(());
-    }
-    let count = count.rows.first().map_or(Ok(0), |row| row.number(0))?;
-    if count == 0 {
-        return transaction.commit(Vec::new(), None).await;
-    }
-
-    let (start, width, revision) = (transaction.position, log::width(0), transaction.revision + 1);
-    let writes = vec![
-        format!(
-            "INSERT INTO {} ({}) \
-             SELECT {start} + {width} * ROW_NUMBER() OVER (ORDER BY create_revision), data_key, \
-               NULL, {revision}, 0, NULL, {} {owned}",
-            names.events,
-            log::COLUMNS,
-            transaction.log_origin()
-        ),
-        format!("DELETE {owned}"),
-    ];
-    let hint = match keys.rows.len() {
-        HINTED_KEYS => Hint::Anywhere,
-        _ => Hint::about(&keys.rows.iter().filter_map(rows::key).collect::<Vec<_>>()),
-    };
-    let advance = LogAdvance { revision, position: start + width * count, hint };
-    transaction.commit(writes, Some(advance)).await
-}
-
-/// Ends the overdue sessions, and returns how long to wait before the next pass.
-///
-/// After an outage, clients must not all expire each other. So a session also gets its whole
-/// timeout from when the server started, and from when this client could reach the database again.
-/// A new client may not know of an outage: see [`has_peer`].
-async fn expire_overdue(
-    context: &SessionContext,
-    heartbeat: &Heartbeat,
-    seen: &mut SeenOverdue,
-) -> Result<Duration> {
-    let query = format!(
-        "SELECT id, session_timeout, expire_time - {now}, \
-           (SELECT l.session_timeout FROM {table} l ORDER BY l.expire_time DESC LIMIT 1), \
-           expire_time, {size} \
-         FROM {table} WHERE id <> {id} ORDER BY expire_time LIMIT {SESSIONS_PER_QUERY}",
-        now = context.dialect.now,
-        size = ClusterSize::column(&context.names.heartbeats),
-        table = context.names.heartbeats,
-        id = context.id
-    );
-    let sessions = context.pool.query_without_limit(query).await?;
-    match sessions.rows.first() {
-        Some(row) => {
-            context.restore.note_others_timeout(milliseconds(row.number(3)?));
-            context.cluster_size.note(row.number(5)?);
-        }
-        None => context.cluster_size.note(1),
-    }
-    let mut delay = LONGEST_DELAY;
-    for row in &sessions.rows {
-        let (id, timeout, left) = (row.number(0)?, milliseconds(row.number(1)?), row.number(2)?);
-        if left >= 0 {
-            return Ok(delay.min(milliseconds(left + 1)));
-        }
-        let deadline = row.number(4)?;
-        seen.note(id, deadline);
-        let uptime = uptime(context).await?;
-        let Some(contact) = context.contact.unbroken_for() else { return Ok(RETRY) };
-        let mut grace = timeout.saturating_sub(contact.min(uptime));
-        let overdue = milliseconds(left.saturating_neg());
-        let newcomers_grace = timeout.saturating_sub(heartbeat.age().max(overdue));
-        let had_peer = seen.other_was_alive_at(id, deadline - row.number(1)?);
-        if newcomers_grace > grace && (had_peer || has_peer(context, id).await?) {
-            grace = newcomers_grace;
-        }
-        if grace.is_zero() {
-            end_session(context, id, When::Overdue).await?;
-        }
-        delay = delay.min(grace);
-    }
-    Ok(delay)
-}
-
 /// Whether another session gives a new client a reason to wait before it ends an overdue one.
 ///
 /// A client that connected later cannot tell whether the overdue session died or the whole cluster
@@ -194,7 +187,7 @@ async fn expire_overdue(
 async fn has_peer(context: &SessionContext, overdue: i64) -> Result<bool, Failure> {
     let query = format!(
         "SELECT 1 FROM {table} s, {table} peer \
-         WHERE s.id = {overdue} AND peer.id NOT IN ({overdue}, {own}) \
+         WHERE s.id = {overdue} AND peer.id > 0 AND peer.id NOT IN ({overdue}, {own}) \
            AND (peer.expire_time + peer.session_timeout > {now} \
                 OR peer.expire_time >= s.expire_time - s.session_timeout) \
            AND (peer.expire_time - peer.session_timeout / 2 < {now} \
@@ -212,8 +205,4 @@ async fn uptime(context: &SessionContext) -> Result<Duration, Failure> {
     let Some(query) = context.dialect.uptime else { return Ok(Duration::MAX) };
     let [result] = exactly(context.pool.query(vec![query.to_owned()], Freshness::Any).await?)?;
     result.rows.first().map_or(Ok(Duration::MAX), |row| Ok(milliseconds(row.number(1)?) * 1000))
-}
-
-fn milliseconds(count: i64) -> Duration {
-    Duration::from_millis(count.try_into().unwrap_or_default())
 }

@@ -86,7 +86,7 @@ pub(crate) async fn check(
     let check = LocationCheck {
         locations,
         dialect,
-        prefix: &options.prefix,
+        options,
         clients: settings.namespace()?.enter(&Key::parse(CLIENTS)?),
         root: settings.namespace()?.root().clone(),
         // The other half of the timeout is for opening the session, or for reporting why that was
@@ -106,7 +106,7 @@ pub(crate) async fn check(
 struct LocationCheck<'a> {
     locations: &'a LocationPair,
     dialect: &'static Dialect,
-    prefix: &'a str,
+    options: &'a Options,
     root: Key,
     clients: Key,
     time_limit: Duration,
@@ -251,11 +251,11 @@ impl LocationCheck<'_> {
     }
 
     async fn dial(&self, location: &Location) -> Result<Box<dyn Connection>, Failure> {
-        Ok(Dialer::new(location.database.clone(), self.dialect).dial().await?.1)
+        Ok(Dialer::new(location.database.clone(), self.dialect, self.options).dial().await?.1)
     }
 
     fn names(&self, location: &Location) -> TableNames {
-        TableNames::new(location.schema.clone(), self.prefix.to_owned())
+        TableNames::new(location.schema.clone(), self.options.prefix.clone())
     }
 
     fn identity_query(&self, index: usize, names: &TableNames) -> String {

@@ -1,9 +1,11 @@
 //! Inserts the session's row, and renews it. A heartbeat goes before every request that waits for a
 //! connection, and opens another connection if all stay busy.
+//!
+//! A read-only session has no row. Its heartbeat only shows that the database answers.
 
 use std::time::Duration;
 
-use rollkeep_api::Result;
+use rollkeep_api::{ErrorKind, Result};
 use tokio::time::Instant;
 
 use crate::{
@@ -13,7 +15,7 @@ use crate::{
         rows::exactly,
     },
     context::session_context::SessionContext,
-    liveness::restore,
+    liveness::{restore, setup},
     sql::dialect::surround,
 };
 
@@ -23,7 +25,7 @@ const NAME_CHARACTERS: usize = 255;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Heartbeat {
-    /// When the session's row was inserted.
+    /// When the session was opened.
     opened: Instant,
 }
 
@@ -68,8 +70,24 @@ impl Heartbeat {
         Ok(Self { opened: Instant::now() })
     }
 
+    /// Checks that the database answers, and that its tables can be read if it has any.
+    pub async fn start_read_only(context: &SessionContext) -> Result<Self> {
+        setup::is_done(context).await?;
+        context.contact.note_opened();
+        Ok(Self { opened: Instant::now() })
+    }
+
     pub async fn beat(&self, context: &SessionContext) -> Result<()> {
         context.ensure_live()?;
+        if !context.is_set_up.initialized() {
+            let looked = setup::is_done(context).await;
+            if looked.as_ref().is_err_and(|error| error.kind() == ErrorKind::SessionExpired) {
+                context.ended.cancel();
+            }
+            looked?;
+            context.contact.note_success();
+            return Ok(());
+        }
         let had_connection = context.pool.has_connection();
         let mut renewed = attempt(context).await;
         // The server may have closed that connection long ago, so try again on a new one.
@@ -79,7 +97,7 @@ impl Heartbeat {
         match renewed {
             Ok(true) => Ok(()),
             Ok(false) => Err(context.expire_at(revision(context).await?)),
-            Err(failure) if failure.fault == Fault::NoTable => {
+            Err(failure) if failure.fault == Fault::NoTable && !context.options.is_read_only => {
                 // If the tables are set up after this, the next heartbeat ends the session.
                 revision(context).await?;
                 Err(failure.into())
@@ -100,13 +118,16 @@ impl Heartbeat {
     }
 }
 
-/// Sends one heartbeat. Returns whether the session's row still existed.
+/// Sends one heartbeat. Returns whether the session still exists.
 async fn attempt(context: &SessionContext) -> Result<bool, Failure> {
-    let SessionContext { contact, pool, .. } = context;
+    let SessionContext { contact, options, pool, .. } = context;
     let guard = FailureGuard { context, began: Instant::now() };
     let mut pooled = acquire(context).await?;
-    let script = vec![renewal(context)];
-    let results = match pool.query_on(&mut pooled.connection, script, Freshness::Commit).await {
+    let (statement, freshness) = match options.is_read_only {
+        true => ("SELECT 1".to_owned(), Freshness::Latest),
+        false => (renewal(context), Freshness::Commit),
+    };
+    let results = match pool.query_on(&mut pooled.connection, vec![statement], freshness).await {
         // The server has answered, and may have no other connection to give.
         Err(failure) if failure.fault == Fault::Busy => {
             pooled.release().await;
@@ -126,7 +147,7 @@ async fn attempt(context: &SessionContext) -> Result<bool, Failure> {
     }
     pooled.release().await;
     pool.note_heartbeat();
-    Ok(renewed.changed > 0)
+    Ok(options.is_read_only || renewed.changed > 0)
 }
 
 /// Most requests end long before a new connection could be opened, so a heartbeat waits a little for

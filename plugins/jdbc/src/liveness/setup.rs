@@ -1,6 +1,8 @@
-//! Checks the tables when a session opens, and creates them on first use.
+//! Checks the tables when a session opens, and creates them on first use. A read-only session waits
+//! for another client to create them.
 
 use rollkeep_api::{Error, ErrorKind, Result};
+use tokio::time::sleep;
 
 use crate::{
     connect::{
@@ -10,7 +12,10 @@ use crate::{
     },
     context::session_context::SessionContext,
     liveness::routine,
-    sql::schema::{self, TableNames},
+    sql::{
+        dialect::WakeUpMode,
+        schema::{self, TableNames},
+    },
 };
 
 /// How much of the registry exists in a database.
@@ -29,22 +34,67 @@ pub(crate) enum Content {
 /// connection that it opened.
 pub(crate) async fn ensure(context: &SessionContext) -> Result<HostConnection> {
     let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
-    let mut found = version(context, &mut connection).await?;
-    if found.is_none() && has_rows(context, &mut connection, &context.names.data).await? {
-        // Another client may have set the tables up meanwhile.
-        found =
-            Some(version(context, &mut connection).await?.ok_or_else(|| half_restored(context))?);
+    if check(context, &mut connection).await? {
+        try_rights(context, &mut connection).await.map_err(Failure::at_start)?;
+    } else if context.options.initialize_schema {
+        create(context, &mut connection).await?;
+    } else {
+        return Err(missing(context, ErrorKind::Config, "initialize-schema is off"));
     }
-    match found {
-        Some(version) => {
-            schema::check_version(version)?;
-            inspect(context, &mut connection).await?;
-            try_rights(context, &mut connection).await.map_err(Failure::at_start)?;
-        }
-        None if context.options.initialize_schema => create(context, &mut connection).await?,
-        None => return Err(missing(context, ErrorKind::Config, "initialize-schema is off")),
-    }
+    let _ = context.is_set_up.set(());
     Ok(routine::ensure(context, connection).await?)
+}
+
+/// Whether the store has been set up. It asks the database until the answer is yes, and writes
+/// nothing.
+pub(crate) async fn is_done(context: &SessionContext) -> Result<bool> {
+    context.ensure_live()?;
+    if context.is_set_up.initialized() {
+        return Ok(true);
+    }
+    let mut pooled = match context.pool.acquire().await {
+        // SQLite's file does not exist yet.
+        Err(failure) if failure.fault == Fault::NoTable => return Ok(false),
+        pooled => pooled.map_err(Failure::at_start)?,
+    };
+    let connection = &mut pooled.connection;
+    let lacks_tables = match context.dialect.lacks_tables {
+        Some(query) => {
+            first_number(context, connection, context.names.fill(query)).await?.is_some()
+        }
+        None => false,
+    };
+    let is_done = !lacks_tables && check(context, connection).await?;
+    pooled.release().await;
+    if is_done {
+        let _ = context.is_set_up.set(());
+    }
+    Ok(is_done)
+}
+
+/// Completes when the store has been set up. Heartbeats and reads report any error.
+pub(crate) async fn wait(context: &SessionContext) {
+    let interval = match context.options.wake_up {
+        WakeUpMode::Poll(interval) => interval,
+        WakeUpMode::Listen => context.options.poll_interval,
+    };
+    while !context.is_set_up.initialized() {
+        sleep(interval).await;
+        let _ = is_done(context).await;
+    }
+}
+
+/// Returns whether the tables are set up. Fails if they are, but this release cannot use them.
+async fn check(context: &SessionContext, connection: &mut HostConnection) -> Result<bool> {
+    let mut found = version(context, connection).await?;
+    if found.is_none() && has_rows(context, connection, &context.names.data).await? {
+        // Another client may have set the tables up meanwhile.
+        found = Some(version(context, connection).await?.ok_or_else(|| half_restored(context))?);
+    }
+    let Some(version) = found else { return Ok(false) };
+    schema::check_version(version)?;
+    inspect(context, connection).await?;
+    Ok(true)
 }
 
 pub(crate) async fn create(

@@ -25,6 +25,12 @@ pub struct Dialect {
     pub uptime: Option<&'static str>,
     /// A query that gives no row, or the text `off`, if the server takes writes.
     pub read_only: Option<&'static str>,
+    /// Replaces [`Self::read_only`] for a session that only reads, where that query also reports
+    /// an account that may not write. The argument says whether the URL lists other hosts.
+    pub may_be_stale: Option<fn(bool) -> &'static str>,
+    /// A query that gives a row if the registry has no tables. It is needed where the server logs
+    /// every statement that fails.
+    pub lacks_tables: Option<&'static str>,
     /// Whether some accounts can write on a read-only server. If so, every write also runs
     /// [`Self::read_only`].
     pub read_only_has_exceptions: bool,

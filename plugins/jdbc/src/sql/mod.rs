@@ -3,3 +3,4 @@
 pub(crate) mod dialect;
 pub(crate) mod schema;
 pub(crate) mod single_write;
+pub(crate) mod ttl_row;

@@ -1,7 +1,7 @@
 //! The task that does all writes of a session. Commits that arrive while it is busy share its next
 //! transaction, so they wait for the revision row once and need one flush to disk.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use rollkeep_api::{Commit, Outcome, Result, Write};
@@ -19,6 +19,8 @@ const GROUP_OPERATIONS: usize = 512;
 
 pub(crate) struct QueuedCommit {
     pub commit: Commit,
+    /// The time to live of the key that the commit's one write stores.
+    pub ttl: Option<Duration>,
     pub reply: oneshot::Sender<Result<Outcome>>,
 }
 
@@ -56,7 +58,7 @@ pub(crate) async fn run(context: Arc<SessionContext>, mut queue: mpsc::Receiver<
 /// the requests whose caller has stopped waiting before their conditions were checked.
 async fn write(context: &SessionContext, requests: &mut Vec<QueuedCommit>) -> Result<Vec<Outcome>> {
     context.ensure_live()?;
-    if let [QueuedCommit { commit, reply }] = &mut requests[..]
+    if let [QueuedCommit { commit, ttl: None, reply }] = &mut requests[..]
         && let Some(outcome) = single_statement::try_commit(context, commit, reply.closed()).await?
     {
         return Ok(vec![outcome]);
@@ -78,7 +80,8 @@ async fn write(context: &SessionContext, requests: &mut Vec<QueuedCommit>) -> Re
         transaction.roll_back().await;
         return Err(context.expire_at(revision));
     };
-    let outcomes = requests.iter().map(|request| group.apply(&request.commit)).collect();
+    let outcomes =
+        requests.iter().map(|request| group.apply(&request.commit, request.ttl)).collect();
     if group.events.is_empty() {
         transaction.roll_back().await;
     } else {

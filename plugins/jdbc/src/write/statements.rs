@@ -11,7 +11,7 @@ use crate::{
         rows::{self, StatementResult, exactly},
     },
     context::{session_context::SessionContext, signals::Hint},
-    sql::dialect::surround,
+    sql::{dialect::surround, ttl_row},
     write::{
         group::{CommitGroup, PendingEvent, ReadSet},
         transaction::{LogAdvance, SqlTransaction},
@@ -71,18 +71,16 @@ pub(crate) fn parse_reads(
     let holds = |column| facts.rows.first().is_some_and(|row| row.bytes(column).is_some());
     let (mut entries, mut create_times) = (BTreeMap::new(), CreateTimes::new());
     for row in &rows.rows {
-        if let Some(entry) = rows::entry(row)? {
+        if let Some(entry) = rows::stored_entry(row)? {
             create_times.insert(entry.key.clone(), row.number(5)?);
             entries.insert(entry.key.clone(), entry);
         }
     }
     let parents = read_set.leaves.iter().zip(1..).filter(|(_, column)| holds(*column));
     let group = CommitGroup {
-        session: context.session_id(),
-        revision: transaction.revision.cast_unsigned(),
         entries,
         parents: parents.map(|(key, _)| key.clone()).collect(),
-        events: Vec::new(),
+        ..CommitGroup::new(context.session_id(), transaction.revision)
     };
     Ok(holds(0).then_some((group, create_times)))
 }
@@ -157,8 +155,20 @@ pub(crate) fn writes(
     if !deleted.is_empty() {
         script.push(format!("DELETE FROM {} WHERE data_key IN ({deleted})", names.data));
     }
+    script.extend(ttl_row_writes(context, group));
     let hint = Hint::about(last.into_keys());
     (script, LogAdvance { revision: group.revision.cast_signed(), position, hint })
+}
+
+/// A row whose time to live is renewed is deleted and inserted again. Whoever expires it must first
+/// lock the revision row, so they see either the old deadline with the old value, or the new one.
+fn ttl_row_writes(context: &SessionContext, group: &CommitGroup) -> Vec<String> {
+    let (heartbeats, rows) = (&context.names.heartbeats, &group.ttl_rows);
+    let kept: Vec<_> = rows.iter().filter_map(|(&id, &ttl)| Some((id, ttl?))).collect();
+    let delete = (!rows.is_empty()).then(|| ttl_row::delete(heartbeats, rows.keys().copied()));
+    let insert =
+        (!kept.is_empty()).then(|| ttl_row::insert(heartbeats, context.dialect.now, &kept));
+    delete.into_iter().chain(insert).collect()
 }
 
 fn owner(entry: &Entry) -> String {

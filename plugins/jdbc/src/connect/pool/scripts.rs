@@ -113,7 +113,7 @@ impl Pool {
         let begins = script.first().map(String::as_str) == self.dialect.begin.first().copied();
         let rolls_back = script.last().is_some_and(|last| last == "ROLLBACK");
         connection.may_be_in_transaction |= begins;
-        let read_only_query = self.dialect.read_only.filter(|_| must_check);
+        let read_only_query = self.dialer.read_only_query.filter(|_| must_check);
         script.extend(read_only_query.map(str::to_owned));
         let mut results = Vec::new();
         self.run(connection, script, freshness == Freshness::Commit, &mut results).await?;
