@@ -57,6 +57,8 @@ impl Setting {
             "master.registry-disconnect-strategy.max-waiting-time",
             "worker.registry-disconnect-strategy.max-waiting-time",
         ]);
+    /// Whether the client's tasks, and the back end's, run on a thread of their own. Unset is no.
+    pub const OWN_THREAD: Self = Self::new("own-thread");
 
     /// The settings of every back end.
     pub const COMMON: &'static [Self] = &[
@@ -72,6 +74,7 @@ impl Setting {
         Self::REQUEST_TIMEOUT,
         Self::DISCONNECT_STRATEGY,
         Self::MAX_WAITING_TIME,
+        Self::OWN_THREAD,
     ];
 
     /// The servers in use. A back end works this and the next two out in `prepare`, so that they

@@ -1,13 +1,14 @@
 //! The handle that applications hold: connecting, its state, and closing.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use rollkeep_api::{Key, Result, Session, Setting};
+use rollkeep_api::{Error, Key, Result, Session, Setting};
+use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    session::{self, Reconcilers, Role, SessionManager},
+    session::{self, Access, Attempt, Lease, Reconcilers, Role, SessionManager},
 };
 
 /// A session with a registry, kept alive and reopened in the background.
@@ -32,6 +33,19 @@ use crate::{
 /// The client's tasks run on the tokio runtime on which it connected, which needs its timers and
 /// its I/O enabled. If that runtime shuts down, or one of those tasks panics, the client becomes
 /// [`Closed`](ConnectionState::Closed), and its calls fail with the reason.
+///
+/// With the setting `own-thread=true`, the tasks run on a thread that the client starts, and that
+/// ends with the client. Blocking code in the application then cannot stop the heartbeats, and the
+/// client works with any executor:
+///
+/// ```
+/// use futures::executor::block_on;
+///
+/// let client = block_on(rollkeep::Client::connect("memory:?own-thread=true"))?;
+/// block_on(client.put("/greeting", "hello"))?;
+/// block_on(client.close())?;
+/// # Ok::<(), rollkeep::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(crate) manager: Arc<SessionManager>,
@@ -55,14 +69,46 @@ impl Client {
     /// # }
     /// ```
     ///
-    /// # Panics
+    /// Outside a tokio runtime it fails as [`Config`](crate::ErrorKind::Config), unless
+    /// `own-thread` is set.
     ///
-    /// Outside a tokio runtime.
+    /// # Cancel safety
+    ///
+    /// Dropping the call closes the session that it may have opened.
     pub fn connect(
         config: impl Into<Config>,
     ) -> impl Future<Output = Result<Self>> + Send + 'static {
         let config = config.into();
         async move { Self::open(config.resolve()?, Role::Application).await }
+    }
+
+    /// Like [`connect`](Self::connect), for a client that only reads and subscribes.
+    ///
+    /// It needs no right to write, and it also works while a migration has frozen the namespace.
+    /// It is not among the [`clients`](Self::clients), and a migration does not wait for it. Every
+    /// write, lock and registration fails at once as [`Denied`](crate::ErrorKind::Denied).
+    ///
+    /// When the namespace has moved, the client follows `registry.next`. Without that setting it
+    /// ends, and its calls and subscriptions fail as [`Moved`](crate::ErrorKind::Moved).
+    ///
+    /// ```
+    /// # use rollkeep::{Client, ErrorKind};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// let reader = Client::connect_read_only("memory:").await?;
+    /// assert_eq!(reader.get("/greeting").await?, None);
+    /// assert_eq!(reader.put("/greeting", "hello").await.unwrap_err().kind(), ErrorKind::Denied);
+    /// reader.close().await
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call closes the connections that it may have opened.
+    pub fn connect_read_only(
+        config: impl Into<Config>,
+    ) -> impl Future<Output = Result<Self>> + Send + 'static {
+        let config = config.into();
+        async move { Self::open(config.resolve()?, Role::ReadOnly).await }
     }
 
     /// Connects as the client that moves a namespace, which may write while others are frozen.
@@ -75,7 +121,7 @@ impl Client {
             tracing::warn!("{warning}");
         }
         let reconcilers = Arc::<Reconcilers>::default();
-        let manager = session::start(config, role, reconcilers.clone());
+        let manager = session::start(config, role, reconcilers.clone())?;
         let close_on_drop = Arc::new(manager.closing.clone().drop_guard());
         let first_session = match manager.link().await {
             Ok(link) => link.registry().session(),
@@ -110,8 +156,13 @@ impl Client {
         &self.manager.options().client_name
     }
 
+    /// Whether the client was made by [`connect_read_only`](Self::connect_read_only).
+    pub fn is_read_only(&self) -> bool {
+        self.manager.is_read_only()
+    }
+
     /// The latest session, which owns this client's ephemeral keys, with the timeout that the store
-    /// granted.
+    /// granted. The store may have no record of a read-only client's session.
     pub fn session(&self) -> Session {
         self.manager.session().unwrap_or(self.first_session)
     }
@@ -149,6 +200,30 @@ impl Client {
         StateChanges::new(&self.manager)
     }
 
+    /// Completes once the client has ended, and returns the error with which its calls then fail.
+    ///
+    /// A client ends when it is closed or dropped, or when it gives up on the store. In that last
+    /// case the error says why. The future does not keep the client open.
+    ///
+    /// ```
+    /// # async fn serve() {}
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// let client = rollkeep::Client::connect("memory:?disconnect-strategy.strategy=stop").await?;
+    /// tokio::select! {
+    ///     () = serve() => client.close().await,
+    ///     reason = client.closed() => Err(reason),
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits. A new one completes at once if the client has already ended.
+    pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
+        let manager = self.manager.clone();
+        async move { manager.await_closed().await }
+    }
+
     /// Ends the session for every clone, removing its ephemeral keys and locks at once.
     ///
     /// An error means that the store did not answer, and keeps the keys until the session expires.
@@ -167,6 +242,46 @@ impl Client {
     /// Runs work in a task that ends with the client. If the work panics, the client ends.
     pub(crate) fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
         self.manager.spawn(work);
+    }
+
+    /// Waits until the time is over or the client has ended.
+    ///
+    /// Code that the application polls must use this and the next calls in place of tokio's timers,
+    /// because with `own-thread` it may be polled outside any runtime.
+    pub(crate) async fn sleep(&self, duration: Duration) {
+        self.manager.sleep(duration).await;
+    }
+
+    /// Waits until the deadline has passed or the client has ended.
+    pub(crate) async fn sleep_until(&self, deadline: Instant) {
+        self.manager.sleep_until(deadline).await;
+    }
+
+    /// The result of `work`; `None` if the time is over or the client has ended first.
+    pub(crate) async fn timeout<F: Future>(&self, limit: Duration, work: F) -> Option<F::Output> {
+        unless_first(self.sleep(limit), work).await
+    }
+
+    /// The result of `work`; `None` if the deadline has passed or the client has ended first.
+    pub(crate) async fn timeout_at<F: Future>(&self, end: Instant, work: F) -> Option<F::Output> {
+        unless_first(self.sleep_until(end), work).await
+    }
+
+    /// A lease that ends with the current link, and can also be ended alone. An ephemeral key that
+    /// is stored after this call stays in the store while the lease is live, unless it is deleted.
+    pub(crate) async fn lease(&self) -> Result<Lease> {
+        let child = |attempt: Attempt| async move { Ok(attempt.link.lease.child()) };
+        self.manager.retry_in_task(Access::Read, child).await
+    }
+
+    /// Completes when a lease of this client has run out or was ended. It needs no runtime.
+    pub(crate) fn await_lapse(&self, lease: Lease) -> impl Future<Output = ()> + Send + use<> {
+        self.manager.await_lapse(lease)
+    }
+
+    /// Fails as `Denied` if the client is read-only.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.manager.check_writable()
     }
 
     /// A handle for a background task. Unlike a clone, it does not keep the client open.
@@ -192,6 +307,15 @@ impl Client {
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         self.manager.observe(operation, key, call).await
+    }
+}
+
+/// The result of `work`, unless `timer` completes first.
+async fn unless_first<F: Future>(timer: impl Future<Output = ()>, work: F) -> Option<F::Output> {
+    tokio::select! {
+        biased;
+        output = work => Some(output),
+        () = timer => None,
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::{io::Cursor, time::Duration};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
     future::{LocalBoxFuture, try_join_all},
     stream,
 };
 use rollkeep::{
-    Client, ConnectionState, Scope, Transaction, Version, api::Setting, export::Import,
+    Client, ConnectionState, Key, Scope, Since, Transaction, Version, api::Setting, export::Import,
+    once::Start,
 };
 
 use super::remote::{Remote, Route};
@@ -43,6 +44,11 @@ pub(super) fn cases() -> Vec<Case> {
 
 /// More copies of each call than a client has connections.
 const COPIES: usize = 6;
+
+/// One key for each copy of a call.
+fn keys(directory: &str) -> Vec<String> {
+    (0..COPIES).map(|copy| format!("/{directory}/{copy}")).collect()
+}
 
 /// Futures that were polled once, and are neither polled again nor dropped.
 struct Kept<'a> {
@@ -79,7 +85,6 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     let route = Route::new(&cx).await?.with(&Setting::SESSION_TIMEOUT, 3 * cx.timeout());
     let mut remote = route.with(&Setting::REQUEST_TIMEOUT, WAIT_LIMIT).connect().await?;
     let client = &remote.client.clone();
-    let keys = |name: &str| (0..COPIES).map(|copy| format!("/{name}/{copy}")).collect::<Vec<_>>();
     let names = |name: &str| (0..COPIES).map(|copy| format!("{name}{copy}")).collect::<Vec<_>>();
     let register = |name| try_join_all(keys(name).into_iter().map(|key| client.register(key, "")));
     let (updated, withdrawn) = (register("updated").await?, register("withdrawn").await?);
@@ -103,6 +108,8 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     let mut kept = Kept { client, futures: Vec::new() };
     kept.add("get", keys("k"), |key| client.get(key)).await?;
     kept.add("get_json", keys("k"), |key| client.get_json::<u32>(key)).await?;
+    let versioned = |key| client.get_json_with_version::<u32>(key);
+    kept.add("get_json_with_version", keys("k"), versioned).await?;
     kept.add("exists", keys("k"), |key| client.exists(key)).await?;
     kept.add("children", keys("k"), |key| client.children(key)).await?;
     kept.add("list", keys("k"), |key| client.list(key)).await?;
@@ -144,16 +151,13 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     kept.add("failovers", 0..COPIES, |_| crashed.failovers(Duration::ZERO)).await?;
     kept.add("next failover", survivors, async |mut queue| queue.next().await).await?;
     kept.add("complete", 0..COPIES, |_| failover.complete(Transaction::new())).await?;
-    let import = async |key| {
-        let lines: Vec<_> = client.export(key).try_collect().await?;
-        let import = Import::from_reader(Cursor::new(lines.join(&b'\n'))).await?;
-        Ok::<_, rollkeep::Error>(import.overwrite().run(client))
-    };
-    let imports = try_join_all(keys("k").into_iter().map(import)).await?;
-    kept.add("import", imports, StreamExt::count).await?;
+    keep_calls_of_recipes(&mut kept).await?;
+    keep_calls_of_operators(&mut kept, &cx).await?;
     let (leaver, config) = (cx.client().await?, cx.config());
     kept.add("close", [leaver], async |leaver| leaver.close().await).await?;
+    kept.add("connect_read_only", [config.clone()], Client::connect_read_only).await?;
     kept.add("connect", [config], Client::connect).await?;
+    kept.add("closed", 0..COPIES, |_| client.closed()).await?;
 
     remote.fail(Fault::Cut);
     remote.reports(ConnectionState::Disconnected).await?;
@@ -167,6 +171,65 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
         },
     )?;
     remote.settle().await
+}
+
+/// Keeps the calls of live values, of jobs that run once per period, and of partitions.
+async fn keep_calls_of_recipes(kept: &mut Kept<'_>) -> Result<()> {
+    const PERIOD: Duration = Duration::from_secs(3600);
+    let client = kept.client;
+    let live_value = |key| client.live_value(key, 0);
+    let values = try_join_all(keys("live").into_iter().map(live_value)).await?;
+    kept.add("live_value", keys("live"), live_value).await?;
+    kept.add("changed", values, |mut value| async move { value.changed().await }).await?;
+
+    let try_start = |key| async move { client.once(key, PERIOD).try_start().await };
+    let runs = async |name| {
+        let starts = try_join_all(keys(name).into_iter().map(try_start)).await?;
+        let run = |start| match start {
+            Start::Run(run) => Ok(run),
+            other => Err(anyhow!("a job that nobody has run is {other:?}")),
+        };
+        starts.into_iter().map(run).collect::<Result<Vec<_>>>()
+    };
+    let (completed, abandoned) = (runs("completed").await?, runs("abandoned").await?);
+    kept.add("try_start", keys("started"), try_start).await?;
+    kept.add("run's complete", completed, |run| run.complete()).await?;
+    kept.add("run's release", abandoned, |run| run.release()).await?;
+
+    let join = |key| async move { client.partitions(key, 1)?.join().await };
+    let mut members = try_join_all(keys("owned").into_iter().map(join)).await?;
+    let gained = try_join_all(members.iter_mut().map(|member| member.next()));
+    let partitions = soon("a partition for each member", gained).await??;
+    let leaving = members.split_off(COPIES / 2);
+    kept.add("join of partitions", keys("shared"), join).await?;
+    kept.add("partition's release", partitions, |partition| partition.release()).await?;
+    kept.add("next partition", members, |mut member| async move { member.next().await }).await?;
+    kept.add("leave of partitions", leaving, |member| member.leave()).await
+}
+
+/// Keeps the calls that operators' tools make. A store may refuse some of them as unsupported.
+async fn keep_calls_of_operators(kept: &mut Kept<'_>, cx: &Context) -> Result<()> {
+    let client = kept.client;
+    let put = |key| client.put_with_ttl(key, "", WAIT_LIMIT);
+    kept.add("put_with_ttl", keys("expiring"), put).await?;
+    kept.add("time_to_live", keys("expiring"), |key| client.time_to_live(key)).await?;
+    let key_ages = |key: String| async move { client.key_ages(&[Key::parse(&key)?]).await };
+    kept.add("key_ages", keys("k"), key_ages).await?;
+    let sessions = [cx.client().await?.session().id; COPIES];
+    let session_ages = |session| async move { client.session_ages(&[session]).await };
+    kept.add("session_ages", sessions, session_ages).await?;
+    kept.add("evict", sessions, |session| client.evict(session)).await?;
+    let since = Since::Version(client.put("/k", "").await?);
+    kept.add("history", keys("k"), |key| client.history(key, Scope::Tree, since).count()).await?;
+
+    let import = async |key| {
+        let lines: Vec<_> = client.export(key).try_collect().await?;
+        Import::from_reader(Cursor::new(lines.join(&b'\n'))).await.map(Import::overwrite)
+    };
+    let imports = try_join_all(keys("k").into_iter().map(import)).await?;
+    let dry_run = |import: Import| async move { import.dry_run(client).await };
+    kept.add("dry_run", imports.clone(), dry_run).await?;
+    kept.add("import", imports, |import| import.run(client).count()).await
 }
 
 async fn buffered_reads_do_not_block_a_write(cx: Context) -> Result<()> {

@@ -3,6 +3,7 @@
 mod callers;
 mod large;
 mod locks;
+mod own_thread;
 pub(crate) mod remote;
 mod sessions;
 mod subscriptions;
@@ -17,6 +18,7 @@ pub(crate) fn cases() -> Vec<Case> {
         locks::cases(),
         writes::cases(),
         callers::cases(),
+        own_thread::cases(),
         large::cases(),
     ]
     .concat()

@@ -22,6 +22,7 @@ pub(crate) const REQUESTS_PER_WRITE: usize = 5;
 pub(crate) struct Route {
     pub(crate) link: FaultSwitch,
     config: Config,
+    is_read_only: bool,
     proxy: Option<Proxy>,
     cx: Context,
 }
@@ -35,8 +36,8 @@ impl Route {
         };
         let link = proxy.as_ref().map(|proxy| proxy.link().clone()).unwrap_or_default();
         let config = proxy.as_ref().and_then(|proxy| cx.config_via(proxy.address()));
-        let route =
-            Self { link, config: config.unwrap_or_else(|| cx.config()), proxy, cx: cx.clone() };
+        let config = config.unwrap_or_else(|| cx.config());
+        let route = Self { link, config, is_read_only: false, proxy, cx: cx.clone() };
         Ok(route.with(&Setting::REQUEST_TIMEOUT, cx.timeout()))
     }
 
@@ -46,6 +47,10 @@ impl Route {
 
     pub(crate) fn set(self, setting: &Setting, value: &str) -> Self {
         Self { config: self.config.set(setting.name, value), ..self }
+    }
+
+    pub(crate) fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
@@ -68,7 +73,10 @@ impl Route {
 
     /// A client that its caller closes, for a case that makes any number of them.
     pub(crate) async fn connect_briefly(self) -> Result<Remote> {
-        let client = Client::connect(self.config()?).await?;
+        let client = match self.is_read_only {
+            true => Client::connect_read_only(self.config()?).await?,
+            false => Client::connect(self.config()?).await?,
+        };
         Ok(Remote {
             changes: client.state_changes(),
             client,

@@ -11,7 +11,7 @@ use super::{
 };
 
 /// These settings describe the client and not the store, so the next store inherits their values.
-const INHERITED: [Setting; 7] = [
+const INHERITED: [Setting; 8] = [
     Setting::CLIENT_NAME,
     Setting::HEARTBEAT_INTERVAL,
     Setting::SESSION_TIMEOUT,
@@ -19,6 +19,7 @@ const INHERITED: [Setting; 7] = [
     Setting::REQUEST_TIMEOUT,
     Setting::DISCONNECT_STRATEGY,
     Setting::MAX_WAITING_TIME,
+    Setting::OWN_THREAD,
 ];
 
 /// Returns the section of the next store, if `next` is a URL or has a `url` or a `type` below it.

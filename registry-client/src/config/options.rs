@@ -20,6 +20,7 @@ pub(crate) struct Options {
     pub(crate) request_timeout: Duration,
     /// How long a disconnected client tries to reconnect. `None` means no limit, zero no attempt.
     pub(crate) max_waiting_time: Option<Duration>,
+    pub(crate) has_own_thread: bool,
 }
 
 impl Options {
@@ -34,6 +35,7 @@ impl Options {
             connection_timeout: nonzero_duration(settings, &Setting::CONNECTION_TIMEOUT)?,
             request_timeout: nonzero_duration(settings, &Setting::REQUEST_TIMEOUT)?,
             max_waiting_time: max_waiting_time(settings)?,
+            has_own_thread: settings.flag(&Setting::OWN_THREAD)?,
         })
     }
 }

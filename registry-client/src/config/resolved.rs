@@ -64,6 +64,10 @@ impl Resolved {
         let mut resolved = Self::for_one_store(&mut section, backends, defaults)?;
         if let Some(mut section) = next::section(section, &resolved.settings)? {
             let next = Self::for_one_store(&mut section, backends, defaults)?;
+            if next.options.has_own_thread != resolved.options.has_own_thread {
+                let expected = "the same as registry.own-thread, because a client keeps its thread";
+                return Err(next.settings.invalid(&Setting::OWN_THREAD, expected));
+            }
             let next = resolved.next.insert(next.into());
             resolved.warnings.extend_from_slice(&next.warnings);
         }

@@ -24,6 +24,10 @@ impl Client {
     /// assert_eq!(client.children("/settings").await?, ["mode"]);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn get(&self, key: impl IntoKey) -> Result<Option<Entry>> {
         self.read("get", key, |attempt, key| async move {
             if key.is_root() { Ok(None) } else { attempt.get(&key).await }
@@ -32,18 +36,56 @@ impl Client {
     }
 
     /// Reads a key's value as JSON.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn get_json<T: DeserializeOwned>(&self, key: impl IntoKey) -> Result<Option<T>> {
-        let value = self.get(key).await?.map(|entry| entry.json()).transpose();
-        self.context("get", None, value)
+        Ok(self.get_json_with_version(key).await?.map(|(value, _)| value))
+    }
+
+    /// Reads a key's value as JSON, together with the version that a conditional write needs.
+    ///
+    /// ```
+    /// # use rollkeep::Transaction;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = rollkeep::Client::connect("memory:").await?;
+    /// client.put_json("/count", &1).await?;
+    /// if let Some((count, version)) = client.get_json_with_version::<u32>("/count").await? {
+    ///     let unchanged = Transaction::new().if_version("/count", version);
+    ///     client.commit(unchanged.put_json("/count", &(count + 1))).await?;
+    /// }
+    /// assert_eq!(client.get_json("/count").await?, Some(2));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
+    pub async fn get_json_with_version<T: DeserializeOwned>(
+        &self,
+        key: impl IntoKey,
+    ) -> Result<Option<(T, Version)>> {
+        let decode = |entry: Entry| Ok((entry.json()?, entry.version));
+        let decoded = self.get(key).await?.map(decode).transpose();
+        self.context("get", None, decoded)
     }
 
     /// Whether the key has a value. Keys below it do not count.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn exists(&self, key: impl IntoKey) -> Result<bool> {
         Ok(self.get(key).await?.is_some())
     }
 
     /// The names directly below a key, sorted. A name is included if it has a value or any key
     /// below it.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn children(&self, key: impl IntoKey) -> Result<Vec<String>> {
         self.read("children", key, |attempt, key| async move { attempt.children(&key).await }).await
     }
@@ -52,6 +94,10 @@ impl Client {
     ///
     /// It is read in pages, so a key that changes meanwhile may be seen before or after the
     /// change. For a consistent view, [`subscribe`](Self::subscribe).
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn list(&self, key: impl IntoKey) -> Result<Vec<Entry>> {
         let list = |attempt: Attempt, key| async move { attempt.list(&key, Depth::All).await };
         let mut entries = self.read("list", key, list).await?;
@@ -62,6 +108,10 @@ impl Client {
     /// Like [`list`](Self::list), but in any order and without holding all entries in memory.
     ///
     /// A failure after the first entry is not retried, and ends the stream.
+    ///
+    /// # Cancel safety
+    ///
+    /// The stream can be dropped at any time. Dropping a call of `next` loses no entry.
     pub fn scan<K: IntoKey>(
         &self,
         key: K,
@@ -84,11 +134,21 @@ impl Client {
 
     /// Sets a value, and returns its version. An existing key keeps its owner; a new one is
     /// persistent.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the key may or may not be written. That never happens after a later
+    /// write of this client.
     pub async fn put(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
         self.commit_as("put", Transaction::new().put(key, value)).await
     }
 
     /// Sets a value, as JSON.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the key may or may not be written. That never happens after a later
+    /// write of this client.
     pub async fn put_json(
         &self,
         key: impl IntoKey,
@@ -98,6 +158,11 @@ impl Client {
     }
 
     /// Puts a new key. Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) if it exists.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the key may or may not be created. That never happens after a later
+    /// write of this client.
     pub async fn create(&self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Result<Version> {
         let key = self.context("create", None, key.into_key())?;
         self.commit_as("create", Transaction::new().if_absent(&key).put(key, value)).await
@@ -116,6 +181,11 @@ impl Client {
     /// assert_eq!(late.unwrap_err().kind(), ErrorKind::ConditionFailed);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the key may or may not be written. That never happens after a later
+    /// write of this client.
     pub async fn compare_and_set(
         &self,
         key: impl IntoKey,
@@ -129,6 +199,11 @@ impl Client {
 
     /// Removes a key, if it exists. Fails as [`TreeRule`](ErrorKind::TreeRule) if there are keys
     /// below it.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the key may or may not be removed. That never happens after a later
+    /// write of this client.
     pub async fn delete(&self, key: impl IntoKey) -> Result<()> {
         self.commit_as("delete", Transaction::new().delete(key)).await.map(drop)
     }
@@ -136,13 +211,18 @@ impl Client {
     /// Removes a key and all keys below it, and returns their number. The number can be too low if
     /// others added keys meanwhile.
     ///
-    /// It is not atomic: after an error, or if it is dropped, some keys may be gone.
+    /// It is not atomic: after an error, some keys may be gone.
     ///
     /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree contains another namespace
     /// that has a client, a raised revision or a migration.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, some of the keys may be gone. Call it again to remove the rest.
     pub async fn delete_tree(&self, key: impl IntoKey) -> Result<usize> {
         let key = self.context("delete-tree", None, input::path(key))?;
         let delete = async {
+            self.check_writable()?;
             for _ in 1..DELETE_PASSES {
                 match self.delete_present(&key).await {
                     Err(error) if error.kind() == ErrorKind::TreeRule => {}

@@ -45,6 +45,10 @@ impl Election {
     }
 
     /// The present leader, if there is any candidate.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn leader(&self) -> Result<Option<Contender>> {
         Ok(self.client.lock(self.key.clone()?).queue().await?.into_iter().next())
     }
@@ -53,6 +57,11 @@ impl Election {
     /// missed.
     ///
     /// Like a [`Subscription`](crate::Subscription), the stream outlasts lost connections.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call ends the watch that it may have opened. Dropping a call of the stream's
+    /// `next` loses no change.
     pub async fn observe(
         &self,
     ) -> Result<impl Stream<Item = Result<Option<Contender>>> + Send + Unpin + use<>> {
@@ -64,7 +73,7 @@ impl Election {
             // across keys.
             for await events in tickets.ready_chunks(1024) {
                 events.into_iter().try_for_each(|event| event.map(drop))?;
-                let Some(leader) = retry_until_available(|| election.leader()).await? else { continue };
+                let Some(leader) = retry_until_available(&election.client, || election.leader()).await? else { continue };
                 if reported.as_ref() != Some(&leader) {
                     reported = Some(leader.clone());
                     yield leader;
@@ -99,6 +108,10 @@ impl Leadership {
     }
 
     /// Completes once the leadership is lost or resigned.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits, and a loss is final. So a new future also reports an earlier loss.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.lost()
     }

@@ -22,6 +22,7 @@ use super::{
     reconcile::Reconcilers,
     record_keys::RecordKeys,
     request::{frozen, panicked},
+    runtime::ClientRuntime,
     state::StateChange,
     status::{Phase, Status},
 };
@@ -36,17 +37,22 @@ pub(crate) fn start(
     config: Resolved,
     role: Role,
     reconcilers: Arc<Reconcilers>,
-) -> Arc<SessionManager> {
-    let manager = SessionManager::new(config);
-    manager.tasks.spawn(run(Connector {
+) -> Result<Arc<SessionManager>> {
+    let runtime = match config.options().has_own_thread {
+        true => ClientRuntime::on_own_thread()?,
+        false => ClientRuntime::of_caller()?,
+    };
+    let manager = SessionManager::new(config, role, runtime.clone());
+    let connector = Connector {
         manager: manager.clone(),
         reconcilers,
-        cutover: Cutover::new(manager.clone(), role),
+        cutover: Cutover::new(manager.clone()),
         record_keys: Arc::default(),
         session: Mutex::default(),
-    }));
-    manager.tasks.close();
-    manager
+    };
+    runtime.tasks.spawn_on(run(connector), &runtime.handle);
+    runtime.tasks.close();
+    Ok(manager)
 }
 
 /// The connector's task. Dropping this future ends the client, even if it was never polled.
@@ -137,7 +143,11 @@ impl Connector {
     async fn open(&self, config: &Resolved, is_reopening: bool) -> Result<Arc<OpenSession>> {
         let (plugin, settings, options) =
             (config.plugin(), config.settings(), self.manager.options());
-        let open = if is_reopening { plugin.reopen(settings) } else { plugin.open(settings) };
+        let open = match self.manager.role {
+            Role::ReadOnly => plugin.open_read_only(settings),
+            _ if is_reopening => plugin.reopen(settings),
+            _ => plugin.open(settings),
+        };
         let sent = Moment::now();
         let registry = timeout(options.connection_timeout, open)
             .await
@@ -194,6 +204,8 @@ impl Connector {
             session: session.clone(),
             lease,
             namespace: self.manager.options().namespace.clone(),
+            runtime: self.manager.runtime.clone(),
+            role: self.manager.role,
             record: self.cutover.client_record(session.timeout()),
             is_on_next_store: self.cutover.has_moved(),
             subscriptions_ready: self.cutover.subscriptions_ready(),
@@ -205,9 +217,16 @@ impl Connector {
     }
 
     /// Prepares a new link before any call may use it: checks the namespace, stores the client's
-    /// record, and lets the primitives make the store agree with their state.
+    /// record, and lets the primitives make the store agree with their state. A read-only client
+    /// only checks the namespace.
     async fn prepare(&self, link: &Arc<Link>) -> Result<()> {
         let attempt = || self.manager.attempt_on(link.clone());
+        if self.manager.is_read_only() {
+            return match link.session.namespace_record.get() {
+                None => self.cutover.check_namespace(&attempt()).await,
+                Some(_) => self.manager.confirm_namespace(&attempt()).await,
+            };
+        }
         self.cutover.check_namespace(&attempt()).await?;
         while let Err(error) = attempt().block_late_requests().await {
             self.set_disconnected(error.clone());
@@ -243,7 +262,11 @@ impl Connector {
     async fn check_records(&self, link: &Arc<Link>) {
         loop {
             sleep(link.session.timeout()).await;
-            let _ = self.manager.attempt_on(link.clone()).check_records().await;
+            let attempt = self.manager.attempt_on(link.clone());
+            let _ = match self.manager.is_read_only() {
+                true => self.manager.confirm_namespace(&attempt).await,
+                false => attempt.check_records().await,
+            };
         }
     }
 

@@ -52,6 +52,11 @@ impl Lease {
         self.ended.cancel();
     }
 
+    /// Whether [`Self::ended`] has completed.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+
     /// Completes once the lease was ended, or [`Self::lapsed`] saw the deadline pass.
     pub(crate) async fn ended(&self) {
         self.ended.cancelled().await;

@@ -15,7 +15,10 @@ use rollkeep_api::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys};
+use super::{
+    cutover::Role, heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys,
+    runtime::ClientRuntime,
+};
 use crate::reserved::ClientRecord;
 
 /// A session under one lease. Locks that were acquired through a link are lost when its lease runs
@@ -24,6 +27,8 @@ pub(crate) struct Link {
     pub(crate) session: Arc<OpenSession>,
     pub(crate) lease: Lease,
     pub(crate) namespace: Namespace,
+    pub(super) runtime: ClientRuntime,
+    pub(super) role: Role,
     /// The value of the client's record, which tells others about this client.
     pub(super) record: ClientRecord,
     /// Whether the store is the one that `registry.next` names.
@@ -72,10 +77,15 @@ impl Link {
         kind_without_reply: ErrorKind,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        let lost = |kind| Error::new(kind, "the connection to the store was lost");
+        if self.lease.has_ended() {
+            // The client may have ended together with its runtime, so the back end is not called.
+            return Err(lost(ErrorKind::Unavailable));
+        }
         let reply = tokio::select! {
             biased;
             reply = request => reply,
-            () = self.lease.ended() => Err(Error::new(kind_without_reply, "the connection to the store was lost")),
+            () = self.lease.ended() => Err(lost(kind_without_reply)),
             () = tokio::time::sleep(time_limit) => Err(Error::new(kind_without_reply, "the store did not answer")),
         };
         reply.map_err(|error| match error.kind() {

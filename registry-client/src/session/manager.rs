@@ -8,14 +8,15 @@ use std::sync::{
 use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::{
-    runtime::Handle,
     sync::{broadcast, watch},
     time::Instant,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     clock::Moment,
+    cutover::Role,
+    runtime::ClientRuntime,
     state::StateChange,
     status::{Phase, Status},
     telemetry::GaugeLabel,
@@ -27,9 +28,11 @@ const STATE_CHANGE_BUFFER: usize = 64;
 
 /// A client's connection state and tasks, across all its sessions.
 ///
-/// Its methods are grouped by job in `status.rs`, `telemetry.rs` and `request/`.
+/// Its methods are grouped by job in `status.rs`, `telemetry.rs`, `timers.rs`, `read_only.rs` and
+/// `request/`.
 pub(crate) struct SessionManager {
     config: Resolved,
+    pub(super) role: Role,
     /// Whether new sessions are opened with the settings of `registry.next`.
     pub(super) uses_next_store: AtomicBool,
     /// Cancelled when the client ends, for whatever reason.
@@ -48,19 +51,19 @@ pub(crate) struct SessionManager {
     pub(super) disconnect_expected_until: Mutex<Instant>,
     /// The store's reply when the last session was closed.
     pub(super) close_result: OnceLock<Result<()>>,
-    pub(super) tasks: TaskTracker,
-    pub(super) runtime: Handle,
+    pub(super) runtime: ClientRuntime,
 }
 
 impl SessionManager {
     /// The state of a client that has not connected yet.
-    pub(super) fn new(config: Resolved) -> Arc<Self> {
+    pub(super) fn new(config: Resolved, role: Role, runtime: ClientRuntime) -> Arc<Self> {
         let cause = Error::new(ErrorKind::Unavailable, "the store did not answer");
         Arc::new(Self {
             gauge_label: Some(GaugeLabel::new(&config.options().client_name)).into(),
             stale_subscriptions: AtomicUsize::new(0),
             gauge_refreshes: AtomicUsize::new(0),
             config,
+            role,
             uses_next_store: AtomicBool::new(false),
             closing: CancellationToken::new(),
             status: watch::Sender::new(Status {
@@ -71,8 +74,7 @@ impl SessionManager {
             heartbeat: Moment::now().into(),
             disconnect_expected_until: Instant::now().into(),
             close_result: OnceLock::new(),
-            tasks: TaskTracker::new(),
-            runtime: Handle::current(),
+            runtime,
         })
     }
 
@@ -100,7 +102,7 @@ impl SessionManager {
     pub(crate) async fn close(&self) -> Result<()> {
         self.closing.cancel();
         self.await_closed().await;
-        self.tasks.wait().await;
+        self.runtime.tasks.wait().await;
         self.close_result.get().cloned().unwrap_or(Ok(()))
     }
 }

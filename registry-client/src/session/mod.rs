@@ -14,12 +14,15 @@ mod heartbeat;
 mod lease;
 mod link;
 mod manager;
+mod read_only;
 mod reconcile;
 mod record_keys;
 mod request;
+mod runtime;
 mod state;
 mod status;
 mod telemetry;
+mod timers;
 
 pub use self::state::{ConnectionState, Health, StateChange, StateChanges};
 pub(crate) use self::{

@@ -125,8 +125,11 @@ impl SessionManager {
             let mut cause = None;
             if status.session.is_some() && !Self::was_closed_by_application(&reason) {
                 cause = Some(reason.clone());
-                reason =
-                    Error::new(ErrorKind::Closed, "the client has stopped").with_source(reason);
+                // A read-only client reports a move alike when it starts and while it runs.
+                if !(self.is_read_only() && reason.kind() == ErrorKind::Moved) {
+                    reason =
+                        Error::new(ErrorKind::Closed, "the client has stopped").with_source(reason);
+                }
             }
             if let Phase::Connected { link, .. } =
                 std::mem::replace(&mut status.phase, Phase::Closed { reason })

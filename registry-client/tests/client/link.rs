@@ -36,6 +36,7 @@ struct State {
     /// The method of the back end that panics.
     panics_in: Option<&'static str>,
     refuses_to_close: bool,
+    unwatchable: Option<&'static str>,
     /// With the start of the keys that it is for.
     mishap: Option<(&'static str, Mishap)>,
     /// Who overwrites which key, between the next read of it and that read's reply.
@@ -105,6 +106,10 @@ impl FaultyPlugin {
         self.0.lock().unwrap().refuses_to_close = true;
     }
 
+    pub fn refuse_to_watch(&self, key: &'static str) {
+        self.0.lock().unwrap().unwatchable = Some(key);
+    }
+
     /// How many entries all listings have returned.
     pub fn listed_entries(&self) -> usize {
         self.0.lock().unwrap().listed_entries
@@ -145,6 +150,11 @@ impl Plugin for FaultyPlugin {
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         self.enter("open")?;
         Ok(Box::new(Linked(self.clone(), MemoryPlugin.open(settings).await?.into())))
+    }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        self.enter("open")?;
+        Ok(Box::new(Linked(self.clone(), MemoryPlugin.open_read_only(settings).await?.into())))
     }
 }
 
@@ -198,6 +208,9 @@ impl Registry for Linked {
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
         self.0.enter("watch")?;
+        if self.0.0.lock().unwrap().unwatchable == Some(watch.key.as_str()) {
+            return Err(Error::new(ErrorKind::Denied, "the key may not be watched"));
+        }
         self.0.0.lock().unwrap().watches.push(watch.clone());
         let link = self.0.clone();
         let changes = self.1.watch(watch).await?;

@@ -80,9 +80,12 @@ impl LockGuard {
     /// If the session expires while the process is running, this completes before the store can
     /// give the lock to another contender. If an operator deletes the ticket, it completes soon
     /// afterwards.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits, and a loss is final. So a new future also reports an earlier loss.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
-        let lease = self.0.queued.lease().clone();
-        async move { lease.lapsed().await }
+        self.0.client.await_lapse(self.0.queued.lease().clone())
     }
 
     /// Returns another guard for the same acquisition. The lock is released with the last guard.

@@ -99,12 +99,21 @@ impl Lock {
 
     /// Waits for the lock, for as long as it takes and through lost connections. A waiter whose
     /// ticket is lost goes to the back of the queue.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call removes its ticket, or releases the lock if its turn has just come. A new
+    /// call starts at the back of the queue.
     pub async fn acquire(&self) -> Result<LockGuard> {
         let lock = self.clone();
         self.in_task(async move { lock.wait_until_held(&SetOnce::new()).await }).await
     }
 
     /// Takes the lock if it is free, and otherwise returns `None` without waiting.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call removes its ticket, so a lock that it had just taken is released.
     pub async fn try_acquire(&self) -> Result<Option<LockGuard>> {
         let lock = self.clone();
         self.in_task(async move { lock.contend(None).await }).await
@@ -115,6 +124,11 @@ impl Lock {
     /// A free lock is acquired however short the timeout is, so the call can take as long as
     /// [`try_acquire`](Self::try_acquire) does. It fails as [`Unavailable`](ErrorKind::Unavailable)
     /// if the time has run out and the client is not connected.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call removes its ticket, or releases the lock if its turn has just come. A new
+    /// call starts at the back of the queue.
     pub async fn acquire_timeout(&self, timeout: Duration) -> Result<Option<LockGuard>> {
         if timeout.is_zero() {
             return self.try_acquire().await;
@@ -132,6 +146,10 @@ impl Lock {
     }
 
     /// The holders and then the waiters, oldest first.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn queue(&self) -> Result<Vec<Contender>> {
         let key = self.context(self.key.clone())?;
         self.client
@@ -144,6 +162,7 @@ impl Lock {
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
+        self.context(self.client.check_writable())?;
         self.client.manager.in_task(Access::Read, call).await
     }
 

@@ -52,7 +52,7 @@ pub(super) async fn read_until(
 fn in_order(attempt: &Attempt, below: Vec<Entry>) -> Vec<Contender> {
     let contender = |entry: Entry| {
         Some(Contender {
-            session: entry.owner?,
+            session: entry.owner.filter(|_| !entry.has_ttl())?,
             kind: attempt.link.registry().ticket_kind(&entry)?,
             holds: false,
             token: token(&entry),

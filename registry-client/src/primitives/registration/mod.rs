@@ -61,6 +61,10 @@ impl Client {
     }
 
     /// Like [`register`](Self::register), with the value as JSON.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, a key that it may have published is withdrawn.
     pub async fn register_json(
         &self,
         key: impl IntoKey,
@@ -78,6 +82,7 @@ impl Client {
         first: Transaction,
         fence: Option<Fence>,
     ) -> Result<Registration> {
+        self.context("register", Some(&key), self.check_writable())?;
         let (client, registered) =
             (self.clone(), self.reconcilers.get::<RegisteredKeys>().entry(&key));
         let (sender, receiver) = tokio::sync::oneshot::channel();
@@ -133,6 +138,11 @@ impl Registration {
     }
 
     /// Like [`update`](Self::update), with the value as JSON.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the value may or may not be set. [`update`](Self::update) says which
+    /// value a new session then publishes.
     pub async fn update_json(&self, value: &(impl Serialize + ?Sized)) -> Result<()> {
         self.update(self.client.context("update", Some(self.key()), to_json(value))?).await
     }
@@ -167,6 +177,10 @@ impl Registration {
 
     /// Completes once the registration is lost for good, or the client has ended. A lost session
     /// alone does not lose it.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits, and a loss is final. So a new future also reports an earlier loss.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         self.tokens.ended.clone().cancelled_owned()
     }

@@ -60,7 +60,9 @@ impl UnconfirmedWrite {
         write.send(attempt).await.map(drop).map_err(|error| match error.kind() {
             ErrorKind::OutcomeUnknown => {
                 let _ = self.0.set((floor, session));
-                error.unknown_as_unavailable()
+                // An application's test may have asked to see this outcome.
+                let is_wanted = rollkeep_memory::Faults::has_caused(&error);
+                if is_wanted { error } else { error.unknown_as_unavailable() }
             }
             // Another client's put keeps the owner, so only a new read can say if the key is lost.
             ErrorKind::ConditionFailed if was_read_as_own => Error::new(

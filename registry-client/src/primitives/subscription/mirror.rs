@@ -28,6 +28,10 @@ impl Client {
     /// assert_eq!(settings.get("/settings/mode").unwrap().value, "fast");
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call ends the watch that it may have opened.
     pub async fn mirror(&self, key: impl IntoKey) -> Result<Mirror> {
         let apply = |entries: &mut Snapshot, event| match event {
             Event::Added { entry, .. } | Event::Updated { entry, .. } => {
@@ -61,6 +65,10 @@ impl Mirror {
     }
 
     /// Completes as soon as there is a [`stale_reason`](Self::stale_reason), and returns it.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits. A new one does not report a time of staleness that is already over.
     pub fn stale(&self) -> impl Future<Output = Error> + Send + use<> {
         self.0.clone().stale()
     }

@@ -1,5 +1,6 @@
 //! Following keys as they change.
 
+mod confirmed;
 mod local_copy;
 mod mirror;
 mod reported;
@@ -14,14 +15,12 @@ use std::{
 
 use futures::{Stream, StreamExt, TryFutureExt, stream::BoxStream};
 use rollkeep_api::{Error, Event, IntoKey, Result, Scope, Watch};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::{sync::watch, time::Instant};
 
 pub(crate) use self::local_copy::LocalCopy;
 pub use self::mirror::Mirror;
 use self::{
+    confirmed::ConfirmedChanges,
     reported::{Renumbered, ReportedEntries},
     staleness::Staleness,
 };
@@ -36,6 +35,10 @@ use crate::{
 /// one error when the client gives up on the store. It may be left unread for any time. It then
 /// keeps only the entries that it last reported and a bounded buffer, and catches up with a resync
 /// when it is read again.
+///
+/// # Cancel safety
+///
+/// Dropping a call of `next` or `try_next` loses no event.
 #[must_use = "streams do nothing unless polled"]
 pub struct Subscription {
     watch: Watch,
@@ -64,6 +67,10 @@ impl Client {
     /// }
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call ends the watch that it may have opened.
     pub async fn subscribe(&self, key: impl IntoKey, scope: Scope) -> Result<Subscription> {
         self.follow(key, scope, Renumbered::Quiet).await
     }
@@ -107,7 +114,12 @@ async fn open(
     if !attempt.link.await_subscriptions_ready().await {
         return Err(manager.outage());
     }
-    attempt.watch(&watch).await
+    let opened = attempt.watch(&watch).await?;
+    if manager.is_read_only() {
+        // The snapshot must not be of a store that has just moved.
+        manager.confirm_namespace(&attempt).await?;
+    }
+    Ok(opened)
 }
 
 /// Watches again, through every failure, and notes each one as the cause of staleness.
@@ -139,8 +151,9 @@ fn events(
                 yield Ok(event);
             }
             staleness.set(None);
+            let mut changes = ConfirmedChanges::new(stream);
             let cause = loop {
-                match stream.try_next().await {
+                match changes.try_next(&manager, &reported).await {
                     Ok(change) => for event in reported.apply(change) {
                         yield Ok(event);
                     },
@@ -148,8 +161,8 @@ fn events(
                 }
             };
             staleness.set(Some(cause));
-            drop(stream);
-            sleep_until(opened + REWATCH_PAUSE).await;
+            drop(changes);
+            manager.sleep_until(opened + REWATCH_PAUSE).await;
             let reopen = reopen(manager.clone(), watch.clone(), staleness.clone());
             let snapshot;
             (snapshot, stream) = match manager.in_task(Access::Read, reopen).await {

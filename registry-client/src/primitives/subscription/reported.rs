@@ -34,11 +34,17 @@ impl ReportedEntries {
         difference(old, new, false)
     }
 
+    pub(super) fn removes_ephemeral_key(&self, change: &Change) -> bool {
+        matches!(change, Change::Delete(key) if self.0.get(key).is_some_and(Entry::is_ephemeral))
+    }
+
     /// Adopts the versions and owners in the first snapshot after a migration, so that the resync
     /// reports only real changes.
     pub(super) fn renumber(&mut self, snapshot: &Snapshot, renumbered: Renumbered) {
         for (key, old) in &mut self.0 {
-            let is_alike = |new: &&Entry| new.is_ephemeral() == old.is_ephemeral();
+            let is_alike = |new: &&Entry| {
+                new.is_ephemeral() == old.is_ephemeral() && new.has_ttl() == old.has_ttl()
+            };
             let Some(new) = snapshot.get(key).filter(is_alike) else { continue };
             old.owner = new.owner;
             if renumbered == Renumbered::Quiet {

@@ -31,16 +31,20 @@ pub(crate) enum Role {
     /// Runs a migration. It may enter a namespace in any state, ignores a freeze, and never
     /// switches to the next store.
     Migrator,
+    /// Writes nothing, not even a client record. A migration does not know of it, and it follows
+    /// only once the migration is decided.
+    ReadOnly,
 }
 
 /// How far a client is in a migration.
 pub(super) struct Cutover {
     manager: Arc<SessionManager>,
-    role: Role,
     /// Identifies the client in both stores.
     client: Uuid,
     /// The migration that the client has followed, and the version offset for the next store.
     followed: OnceLock<(MigrationId, u64)>,
+    /// Whether the client had been connected to the old store when it followed.
+    has_used_old_store: AtomicBool,
     /// Whether the client has had a link to the next store.
     has_arrived: AtomicBool,
     /// Cancelled once the other clients have arrived in the next store, or the wait is over.
@@ -48,12 +52,12 @@ pub(super) struct Cutover {
 }
 
 impl Cutover {
-    pub(super) fn new(manager: Arc<SessionManager>, role: Role) -> Self {
+    pub(super) fn new(manager: Arc<SessionManager>) -> Self {
         Self {
             manager,
-            role,
             client: Uuid::new_v4(),
             followed: OnceLock::new(),
+            has_used_old_store: AtomicBool::new(false),
             has_arrived: AtomicBool::new(false),
             others_arrived: CancellationToken::new(),
         }
@@ -66,7 +70,7 @@ impl Cutover {
 
     /// The record that tells a migrator whether this client can follow it.
     pub(super) fn client_record(&self, session_timeout: Duration) -> ClientRecord {
-        let is_migrator = self.role == Role::Migrator;
+        let is_migrator = self.manager.role == Role::Migrator;
         ClientRecord {
             name: self.manager.options().client_name.clone(),
             timeout_ms: session_timeout.as_millis().try_into().unwrap_or(u64::MAX),
@@ -89,8 +93,10 @@ impl Cutover {
     /// this ends the link and returns.
     pub(super) async fn take_part_in_migrations(&self, link: &Arc<Link>) {
         if link.is_on_next_store && !self.has_arrived.swap(true, Ordering::Relaxed) {
-            let (manager, done) = (self.manager.clone(), self.others_arrived.clone());
-            self.manager.spawn(arrival::await_other_clients(manager, self.client, done));
+            self.arrive();
+        }
+        if self.manager.is_read_only() {
+            match self.manager.watch_namespace(link).await {}
         }
         match self.manager.config().next().filter(|_| link.record.has_next) {
             Some(next) => self.end_link_on_freeze(link, next).await,

@@ -18,11 +18,17 @@ impl Cutover {
         let (link, key) = (&attempt.link, NamespaceRecord::key()?);
         let refuse = |message| Err(Error::new(ErrorKind::Moved, message));
         while link.session.namespace_record.get().is_none() {
-            let record = NamespaceRecord::read(attempt.get_stored(&key).await?)?;
+            let mut record = NamespaceRecord::read(attempt.get_stored(&key).await?)?;
             match (record.state, self.followed.get()) {
-                _ if self.role == Role::Migrator => {}
+                _ if self.manager.role == Role::Migrator => {}
                 (NamespaceState::Open, None) => {}
                 (NamespaceState::Open, Some((id, _))) if record.last_move == Some(*id) => {}
+                // A read-only client cannot open the namespace, so it reads it as if it were open.
+                (NamespaceState::Receiving, Some((id, offset)))
+                    if record.last_move == Some(*id) && self.manager.is_read_only() =>
+                {
+                    record = record.opened(*offset);
+                }
                 // The migration is decided, so the first client that arrives opens the namespace.
                 (NamespaceState::Receiving, Some((id, offset)))
                     if record.last_move == Some(*id) =>
@@ -39,6 +45,8 @@ impl Cutover {
                         return refuse("the namespace's record names no move");
                     };
                     let _ = self.followed.set((id, record.next_offset));
+                    let was_connected = self.manager.session().is_some();
+                    self.has_used_old_store.store(was_connected, Ordering::Relaxed);
                     self.manager.uses_next_store.store(true, Ordering::Release);
                     return Err(link.abandon("the registry has moved to the next store"));
                 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_stream::try_stream;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rollkeep_api::{Change, Changes, Depth, Entry, Error, ErrorKind, Key, Result, Watch};
 
 use super::Attempt;
@@ -137,18 +137,27 @@ impl ChangeStream {
 
     /// The next change, or why one may have been missed.
     pub(crate) async fn try_next(&mut self) -> Result<Change> {
-        let lease = self.link.lease.clone();
-        tokio::select! {
-            // Drops the buffered changes. During a migration they would show the other clients
-            // leaving the old store.
-            biased;
-            () = lease.ended() => {
-                Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"))
+        let link = self.link.clone();
+        let next = async {
+            tokio::select! {
+                // Drops the buffered changes. During a migration they would show the other clients
+                // leaving the old store.
+                biased;
+                () = link.lease.ended() => {
+                    Err(Error::new(ErrorKind::Unavailable, "the connection to the store was lost"))
+                }
+                change = self.next_visible() => {
+                    change.inspect_err(|cause| tracing::debug!(%cause, "a watch has ended"))
+                }
             }
-            change = self.next_visible() => {
-                change.inspect_err(|cause| tracing::debug!(%cause, "a watch has ended"))
-            }
-        }
+        };
+        // The application polls a subscription, and with it the back end's stream.
+        link.runtime.poll_in_context(next).await
+    }
+
+    /// The link that the watch was opened on.
+    pub(crate) fn link(&self) -> &Arc<Link> {
+        &self.link
     }
 
     async fn next_visible(&mut self) -> Result<Change> {
@@ -170,5 +179,12 @@ impl ChangeStream {
                 return Ok(change);
             }
         }
+    }
+}
+
+impl Drop for ChangeStream {
+    fn drop(&mut self) {
+        // A back end may start a task to cancel its watch.
+        self.link.runtime.run_in_context(|| self.changes = stream::empty().boxed());
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use rollkeep_api::{ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -9,6 +10,7 @@ use crate::session::{
     backoff::{Backoff, FIRST_PAUSE, LONGEST_PAUSE},
     link::Link,
     manager::SessionManager,
+    state::ConnectionState,
 };
 
 /// One try of a call: the link to use, and how long to wait for the store.
@@ -42,7 +44,11 @@ impl SessionManager {
         // The first read gets a short timeout, because another connection may work where one hangs.
         let mut longest_read = self.options().request_timeout / 3;
         loop {
-            let link = timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??;
+            // A call on a client that has ended may be outside any runtime, so it starts no timer.
+            let link = match self.link().now_or_never() {
+                Some(link) => link?,
+                None => timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??,
+            };
             let read_timeout = deadline.saturating_duration_since(Instant::now()).min(longest_read);
             let error = match call(Attempt { link, deadline, read_timeout }).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
@@ -65,6 +71,9 @@ impl SessionManager {
         let mut backoff = Backoff::up_to(self.options().request_timeout);
         loop {
             match self.retry(&mut call).await {
+                Err(_) if self.state() == ConnectionState::Closed => {
+                    return Err(self.await_closed().await);
+                }
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     self.pause(FIRST_PAUSE).await
                 }

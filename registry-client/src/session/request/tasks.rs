@@ -23,7 +23,8 @@ use tracing::Instrument;
 use super::Attempt;
 use crate::session::{manager::SessionManager, state::ConnectionState};
 
-/// Whether a call changes the store, which decides its error if it is cut short.
+/// Whether a call changes the store. That decides its error if it is cut short, and whether a
+/// read-only client may make it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
@@ -54,7 +55,7 @@ impl SessionManager {
                 manager.end(panicked(&*panic));
             }
         };
-        self.tasks.spawn_on(task, &self.runtime);
+        self.runtime.tasks.spawn_on(task, &self.runtime.handle);
     }
 
     /// Runs a call to its end, whether or not the returned future is polled again.
@@ -67,21 +68,28 @@ impl SessionManager {
         access: Access,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let mut call = Box::pin(call);
+        if access == Access::Write {
+            self.check_writable()?;
+        }
+        let (mut call, runtime) = (Box::pin(call), &self.runtime.handle);
+        // If the client is still open after this, its own thread runs until the task has started.
+        let keeps_the_thread = self.runtime.tasks.token();
         if self.state() == ConnectionState::Closed {
+            drop(keeps_the_thread);
             // The client's runtime may be gone, and a call on a closed client waits for nothing.
             return call.await;
         }
         // The first poll sends the request, so starting the task overlaps with the store's work.
         let first_poll = {
-            let _runtime = self.runtime.enter();
+            let _runtime = runtime.enter();
             call.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         };
         if let Poll::Ready(result) = first_poll {
             return result;
         }
-        let running = RunningCall::new(call, &self.runtime);
-        let task = self.tasks.spawn_on(running.driver().in_current_span(), &self.runtime);
+        let running = RunningCall::new(call, runtime);
+        let task = self.runtime.tasks.spawn_on(running.driver().in_current_span(), runtime);
+        drop(keeps_the_thread);
         let ended = tokio::select! {
             biased;
             ended = AbortOnDropHandle::new(task) => ended,

@@ -15,9 +15,11 @@ const FEWEST_MISSED: u32 = 3;
 
 impl SessionManager {
     /// Completes once the client's tasks have not run for a `request-timeout`. It never completes on
-    /// the client's own runtime, which is running if it polls this future.
+    /// the client's own runtime, which is running if it polls this future, nor for a client with a
+    /// thread of its own.
     pub(super) async fn runtime_stands_still(&self) -> Error {
-        if !Handle::try_current().is_ok_and(|current| current.id() != self.runtime.id()) {
+        let is_another = |current: Handle| current.id() != self.runtime.handle.id();
+        if self.runtime.has_own_thread || !Handle::try_current().is_ok_and(is_another) {
             return pending().await;
         }
         // Counts sleeps and not time, so that a pause of the whole process counts only once.
