@@ -1,12 +1,12 @@
 //! Standard output: lines, tables and JSON, with stored text made safe for a terminal.
 
-use std::{fmt::Display, io, os::fd::AsFd};
+use std::{fmt::Display, io, os::fd::AsFd, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rollkeep::{Entry, Key, SessionId, Version};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tokio::{
     io::{AsyncWriteExt, BufWriter, Interest, Stdout},
     net::unix::pipe,
@@ -56,18 +56,29 @@ impl Output {
         if self.is_json {
             return self.json(&items).await;
         }
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(header);
-        table.add_rows(items.iter().map(|item| row(item).map(|cell| escape_controls(&cell))));
-        for column in table.column_iter_mut() {
-            column.set_padding((0, 2));
+        for line in align(header, items.iter().map(row)) {
+            self.line(line.trim_end()).await?;
         }
-        self.line(table.trim_fmt()).await
+        Ok(())
     }
 
     pub async fn flush(&mut self) -> CliResult {
         self.stdout.flush().await.map_err(write_error)
     }
+}
+
+/// Gives a line for the header and for each row. Every column is padded, even the last one.
+pub fn align<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| escape_controls(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.lines().collect()
 }
 
 /// Completes when standard output is a pipe that its reader has closed. It writes nothing.
@@ -95,6 +106,14 @@ fn write_error(cause: io::Error) -> CliError {
     }
 }
 
+/// Writes a duration in JSON as whole milliseconds, or as null.
+pub fn as_milliseconds<S: Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_millis()).serialize(serializer)
+}
+
 /// An entry in JSON.
 #[derive(Serialize)]
 pub struct JsonEntry<'e> {
@@ -104,10 +123,22 @@ pub struct JsonEntry<'e> {
     version: Version,
     created: Version,
     owner: Option<SessionId>,
+    #[serde(flatten)]
+    ttl: Option<JsonTtl>,
 }
 
+/// The fields that only a key with a time to live has in JSON.
 #[derive(Serialize)]
-enum JsonValue<'e> {
+pub struct JsonTtl {
+    has_ttl: bool,
+    /// The time that is left, if the command has read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_ms: Option<u128>,
+}
+
+/// A value in JSON: one field, whose name says how the bytes are written.
+#[derive(Serialize)]
+pub enum JsonValue<'e> {
     #[serde(rename = "value")]
     Text(&'e str),
     #[serde(rename = "value_base64")]
@@ -116,9 +147,29 @@ enum JsonValue<'e> {
 
 impl<'e> From<&'e Entry> for JsonEntry<'e> {
     fn from(entry: &'e Entry) -> Self {
-        let binary = |_| JsonValue::Binary(BASE64_STANDARD.encode(&entry.value));
-        let value = str::from_utf8(&entry.value).map_or_else(binary, JsonValue::Text);
-        let Entry { key, version, created, owner, .. } = entry;
-        Self { key, value, version: *version, created: *created, owner: *owner }
+        Self::new(entry, None)
+    }
+}
+
+impl<'e> JsonEntry<'e> {
+    pub fn new(entry: &'e Entry, time_left: Option<Duration>) -> Self {
+        let &Entry { ref key, ref value, version, created, owner, .. } = entry;
+        let ttl = JsonTtl::new(owner, time_left);
+        Self { key, value: JsonValue::new(value), version, created, owner, ttl }
+    }
+}
+
+impl JsonTtl {
+    /// `None` unless the owner is that of a key with a time to live.
+    pub fn new(owner: Option<SessionId>, time_left: Option<Duration>) -> Option<Self> {
+        let ttl_ms = time_left.map(|left| left.as_millis());
+        (owner == Some(SessionId::TTL)).then_some(Self { has_ttl: true, ttl_ms })
+    }
+}
+
+impl<'e> JsonValue<'e> {
+    pub fn new(value: &'e [u8]) -> Self {
+        let binary = |_| Self::Binary(BASE64_STANDARD.encode(value));
+        str::from_utf8(value).map_or_else(binary, Self::Text)
     }
 }

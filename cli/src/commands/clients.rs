@@ -1,37 +1,60 @@
 //! `rollkeep clients`: lists the connected clients.
 
-use rollkeep::{ClientInfo, SessionId};
+use std::time::Duration;
+
+use rollkeep::{ClientInfo, SessionAges, SessionId};
 use serde::Serialize;
 
-use crate::{context::Context, error::CliResult};
+use crate::{context::Context, durations, error::CliResult, output::as_milliseconds};
+
+const HEADER: [&str; 6] = ["SESSION", "TIMEOUT", "NAME", "CONNECTED", "HEARTBEAT", "DECIMAL"];
 
 #[derive(Serialize)]
 struct Row {
     session: SessionId,
     timeout_ms: u128,
     name: String,
-}
-
-impl From<ClientInfo> for Row {
-    fn from(client: ClientInfo) -> Self {
-        Self { session: client.session, timeout_ms: client.timeout.as_millis(), name: client.name }
-    }
+    #[serde(rename = "session_age_ms", serialize_with = "as_milliseconds")]
+    session_age: Option<Duration>,
+    #[serde(rename = "heartbeat_age_ms", serialize_with = "as_milliseconds")]
+    heartbeat_age: Option<Duration>,
+    /// Text, because many JSON parsers round numbers of this size.
+    session_decimal: String,
 }
 
 impl Row {
-    fn cells(&self) -> [String; 3] {
-        [self.session.to_string(), format!("{}ms", self.timeout_ms), self.name.clone()]
+    fn new((client, ages): (ClientInfo, SessionAges)) -> Self {
+        Self {
+            session: client.session,
+            timeout_ms: client.timeout.as_millis(),
+            name: client.name,
+            session_age: ages.session,
+            heartbeat_age: ages.heartbeat,
+            session_decimal: client.session.get().to_string(),
+        }
+    }
+
+    fn cells(&self) -> [String; 6] {
+        [
+            self.session.to_string(),
+            // Scripts read this column, so it keeps its unit.
+            format!("{}ms", self.timeout_ms),
+            self.name.clone(),
+            durations::ago(self.session_age),
+            durations::ago(self.heartbeat_age),
+            self.session_decimal.clone(),
+        ]
     }
 }
 
-/// Lists the clients other than this command's own.
 pub async fn run(context: &mut Context) -> CliResult {
     context
-        .with_client(async |client, output| {
-            let mut clients = client.clients().await?;
-            clients.retain(|other| other.session != client.session().id);
-            let rows: Vec<Row> = clients.into_iter().map(Row::from).collect();
-            output.table(&rows, ["SESSION", "TIMEOUT", "NAME"], Row::cells).await
+        .with_reader(async |client, output| {
+            let clients = client.clients().await?;
+            let sessions: Vec<SessionId> = clients.iter().map(|it| it.session).collect();
+            let ages = client.session_ages(&sessions).await?;
+            let rows: Vec<Row> = clients.into_iter().zip(ages).map(Row::new).collect();
+            output.table(&rows, HEADER, Row::cells).await
         })
         .await
 }

@@ -24,7 +24,7 @@ impl Export {
     pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
-            .with_client(async |client, output| {
+            .with_reader(async |client, output| {
                 let bar = progress_bar("{spinner} {human_pos} lines");
                 let mut lines = client.export(&key);
                 while let Some(line) = lines.try_next().await? {

@@ -4,12 +4,17 @@ use std::{fs::File, path::PathBuf};
 
 use clap::Args;
 use futures::TryStreamExt;
-use rollkeep::export;
+use rollkeep::{
+    Key,
+    export::{self, ImportPlan},
+};
+use serde::Serialize;
 
 use crate::{
     context::Context,
     error::{CliError, CliResult, print_message},
-    output::progress_bar,
+    escape::escape_controls,
+    output::{Output, progress_bar},
 };
 
 #[derive(Args)]
@@ -20,6 +25,18 @@ pub struct Import {
     /// Replace the values of keys that exist
     #[arg(long)]
     overwrite: bool,
+    /// Only show what would change, and whether the store's clients would lose their locks
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct JsonPlan<'p> {
+    created: &'p [Key],
+    updated: &'p [Key],
+    refused: Vec<&'p Key>,
+    unchanged: u64,
+    ends_sessions: bool,
 }
 
 impl Import {
@@ -37,6 +54,16 @@ impl Import {
             export::Import::from_reader(pipe).await?
         };
         let import = if self.overwrite { import.overwrite() } else { import };
+        if self.dry_run {
+            return context
+                .with_reader(async |client, output| {
+                    let plan = import.dry_run(client).await?;
+                    print_plan(&plan, output).await?;
+                    // The status and the message are those that the import itself would give.
+                    plan.refused.into_iter().next().map_or(Ok(()), |first| Err(first.error.into()))
+                })
+                .await;
+        }
         context
             .with_client(async |client, output| {
                 let bar = progress_bar("{wide_bar} {human_pos}/{human_len} entries");
@@ -57,4 +84,35 @@ impl Import {
             })
             .await
     }
+}
+
+async fn print_plan(plan: &ImportPlan, output: &mut Output) -> CliResult {
+    let &ImportPlan { ref created, ref updated, unchanged, ends_sessions, .. } = plan;
+    let refused: Vec<&Key> = plan.refused.iter().map(|entry| &entry.key).collect();
+    if output.is_json {
+        return output
+            .json(&JsonPlan { created, updated, refused, unchanged, ends_sessions })
+            .await;
+    }
+    let actions = (created.iter().map(|key| ("create", key)))
+        .chain(updated.iter().map(|key| ("update", key)))
+        .chain(refused.iter().map(|&key| ("refuse", key)));
+    for (action, key) in actions {
+        output.line(format!("{action} {}", escape_controls(key.as_str()))).await?;
+    }
+    let counts = format!(
+        "{} to create, {} to update, {} refused, {unchanged} already there",
+        created.len(),
+        updated.len(),
+        refused.len()
+    );
+    output.line(counts).await?;
+    output
+        .line(match ends_sessions {
+            true => {
+                "the store's clients would lose their locks, because its versions must be raised"
+            }
+            false => "the store's clients would keep their locks",
+        })
+        .await
 }

@@ -7,7 +7,7 @@ use rollkeep::Key;
 use crate::{
     context::Context,
     error::CliResult,
-    lock_table::{Row, rows},
+    lock_table::{Row, add_holding_times, rows},
 };
 
 #[derive(Args)]
@@ -21,12 +21,14 @@ impl Locks {
     pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
         context
-            .with_client(async |client, output| {
+            .with_reader(async |client, output| {
                 let parent = async |entry: rollkeep::Entry| {
-                    Ok(entry.key.parent().filter(|_| entry.is_ephemeral()))
+                    Ok(entry.key.parent().filter(|_| entry.is_ephemeral() && !entry.has_ttl()))
                 };
                 let parents = client.scan(&key).try_filter_map(parent).try_collect().await?;
-                output.table(&rows(client, parents).await?, Row::HEADER, Row::cells).await
+                let mut rows = rows(client, parents).await?;
+                add_holding_times(client, &mut rows).await;
+                output.table(&rows, Row::HEADER, Row::cells).await
             })
             .await
     }

@@ -1,13 +1,13 @@
 //! `rollkeep put`: writes a key.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, time::Duration};
 
 use clap::Args;
 use rollkeep::{Fence, Key, Transaction, Version};
 use serde_json::json;
 
 use crate::{
-    arguments::read_value,
+    arguments::{parse_duration, read_value},
     child::FENCE_VARIABLE,
     context::Context,
     error::{CliError, CliResult},
@@ -26,9 +26,12 @@ pub struct Put {
     /// Only if the key does not exist
     #[arg(long)]
     if_absent: bool,
-    /// Only while the enclosing `rollkeep lock` still holds its lock
+    /// Only while the enclosing `rollkeep lock` or `rollkeep once` still holds its lock
     #[arg(long)]
     fence: bool,
+    /// Let the store remove the key after this long, such as 30s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ttl: Option<Duration>,
 }
 
 impl Put {
@@ -48,10 +51,13 @@ impl Put {
         let value = read_value(self.value)?;
         context
             .with_client(async |client, output| {
-                let version = if is_conditional {
-                    client.commit(transaction.put(&key, value)).await?
-                } else {
-                    client.put(&key, value).await?
+                let version = match (self.ttl, is_conditional) {
+                    (None, false) => client.put(&key, value).await?,
+                    (None, true) => client.commit(transaction.put(&key, value)).await?,
+                    (Some(ttl), false) => client.put_with_ttl(&key, value, ttl).await?,
+                    (Some(ttl), true) => {
+                        client.commit(transaction.put_with_ttl(&key, value, ttl)).await?
+                    }
                 };
                 output.json_if_requested(&json!({ "key": key, "version": version })).await
             })
@@ -62,7 +68,7 @@ impl Put {
 fn enclosing_fence() -> CliResult<Fence> {
     let fence = std::env::var(FENCE_VARIABLE).map_err(|_| {
         CliError::usage(format!(
-            "--fence works only inside `rollkeep lock`, which sets {FENCE_VARIABLE}"
+            "--fence works only inside `rollkeep lock` or `rollkeep once`, which set {FENCE_VARIABLE}"
         ))
     })?;
     fence.parse().map_err(|cause| CliError::usage(format!("{FENCE_VARIABLE}: {cause}")))

@@ -1,15 +1,19 @@
 //! `rollkeep watch`: prints a line for each change at or below a key.
 
+use std::{pin::pin, time::Duration};
+
 use clap::Args;
-use futures::StreamExt;
-use rollkeep::{Event, Key, Scope};
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use rollkeep::{Client, Event, Key, PastChange, Scope, SessionId, Since, Version};
 use serde::Serialize;
 
 use crate::{
+    arguments::parse_duration,
     context::Context,
-    error::{CliError, CliResult, ok_if_signalled},
+    error::{CliError, CliResult, ok_if_signalled, print_message},
     escape::{escape_controls, escape_value},
-    output::{JsonEntry, Output, pipe_closed},
+    output::{JsonEntry, JsonTtl, JsonValue, Output, pipe_closed},
 };
 
 #[derive(Args)]
@@ -19,6 +23,12 @@ pub struct Watch {
     /// Start each line with the time that the event arrived, in UTC
     #[arg(long)]
     timestamps: bool,
+    /// First print the changes of this much past time, such as 10m; on SQL only
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// First print the changes that have this version or a later one; on SQL and etcd only
+    #[arg(long, value_name = "N", conflicts_with = "since")]
+    since_version: Option<Version>,
 }
 
 #[derive(Serialize)]
@@ -32,12 +42,31 @@ struct JsonEvent<'e> {
     resync: bool,
 }
 
+#[derive(Serialize)]
+struct JsonPastChange<'c> {
+    time: Option<String>,
+    event: &'static str,
+    key: &'c Key,
+    #[serde(flatten)]
+    value: Option<JsonValue<'c>>,
+    version: Version,
+    owner: Option<SessionId>,
+    #[serde(flatten)]
+    ttl: Option<JsonTtl>,
+    past: bool,
+}
+
 impl Watch {
     pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
-        let print_events = context.with_client(async |client, output| {
+        let since = self.since.map(Since::Ago).or(self.since_version.map(Since::Version));
+        let print_events = context.with_reader(async |client, output| {
+            // The subscription starts before the history is read, so no change falls between them.
             let events = client.subscribe(&key, Scope::Tree).await?.take_until(pipe_closed());
-            let mut events = std::pin::pin!(events);
+            if let Some(since) = since {
+                print_history(client, &key, since, output).await?;
+            }
+            let mut events = pin!(events);
             while let Some(event) = events.next().await {
                 self.print(&event?, output).await?;
                 output.flush().await?;
@@ -48,7 +77,7 @@ impl Watch {
     }
 
     async fn print(&self, event: &Event, output: &mut Output) -> CliResult {
-        let time = self.timestamps.then(|| format!("{:.3}", jiff::Timestamp::now()));
+        let time = self.timestamps.then(|| format_time(Timestamp::now()));
         let name = match event {
             Event::Added { .. } => "added",
             Event::Updated { .. } => "updated",
@@ -66,4 +95,43 @@ impl Watch {
         }
         output.line(words.join(" ")).await
     }
+}
+
+async fn print_history(client: &Client, key: &Key, since: Since, output: &mut Output) -> CliResult {
+    let mut pages = pin!(client.history(key, Scope::Tree, since));
+    while let Some(page) = pages.try_next().await? {
+        if page.follows_gap {
+            print_message(
+                "warning: the store's history no longer reaches back that far, \
+                 so some past changes may be missing",
+            );
+        }
+        for change in &page.changes {
+            print_past_change(change, output).await?;
+        }
+        output.flush().await?;
+    }
+    Ok(())
+}
+
+async fn print_past_change(change: &PastChange, output: &mut Output) -> CliResult {
+    let &PastChange { ref key, ref value, version, is_creation, owner, time, .. } = change;
+    let time = time.and_then(|time| Timestamp::try_from(time).ok()).map(format_time);
+    let event = match (value, is_creation) {
+        (None, _) => "removed",
+        (Some(_), true) => "added",
+        (Some(_), false) => "updated",
+    };
+    if output.is_json {
+        let (value, ttl) = (value.as_deref().map(JsonValue::new), JsonTtl::new(owner, None));
+        let change = JsonPastChange { time, event, key, value, version, owner, ttl, past: true };
+        return output.json(&change).await;
+    }
+    let (time, key) = (time.as_deref().unwrap_or("-"), escape_controls(key.as_str()));
+    let value = value.as_ref().map(|it| format!(" {}", escape_value(it))).unwrap_or_default();
+    output.line(format!("past {time} {version} {event} {key}{value}")).await
+}
+
+fn format_time(time: Timestamp) -> String {
+    format!("{time:.3}")
 }

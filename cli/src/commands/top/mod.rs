@@ -8,7 +8,7 @@ use std::{collections::VecDeque, io::IsTerminal, time::Duration};
 use clap::Args;
 use futures::{FutureExt, StreamExt, future::OptionFuture};
 use ratatui::crossterm::event::{self, Event as Input, KeyCode, KeyModifiers};
-use rollkeep::{Client, ClientInfo, Entry, Event, Key, Scope, TicketKind};
+use rollkeep::{Client, ClientInfo, Entry, Event, Key, Scope, SessionAges, TicketKind};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
@@ -35,7 +35,7 @@ struct Model {
     /// The latest first, with the time that each arrived.
     events: VecDeque<(jiff::Timestamp, Event)>,
     is_synced: bool,
-    clients: Vec<ClientInfo>,
+    clients: Vec<(ClientInfo, SessionAges)>,
     locks: Vec<lock_table::Row>,
     /// How many keys are scrolled past.
     scroll: usize,
@@ -49,7 +49,7 @@ impl Top {
                 "top needs a terminal; for a script use watch, clients and locks",
             ));
         }
-        let show = context.with_client(async |client, _| show(client, &key).await);
+        let show = context.with_reader(async |client, _| show(client, &key).await);
         ok_if_signalled(show.await)
     }
 }
@@ -93,13 +93,12 @@ async fn show(client: &Client, key: &Key) -> CliResult {
             _ = refreshes.tick(), if refresh.is_none() => {
                 let tickets = model.entries.iter().map(|entry| &entry.key).filter(|key| TicketKind::from_name(key.name()).is_some());
                 let locks = lock_table::rows(client, tickets.filter_map(Key::parent).collect());
-                refresh = Some(futures::future::try_join(client.clients(), locks).boxed_local());
+                refresh = Some(futures::future::try_join(clients_with_ages(client), locks).boxed_local());
             }
             Some(refreshed) = OptionFuture::from(refresh.as_mut()) => {
                 refresh = None;
                 if let Ok((clients, locks)) = refreshed {
                     (model.clients, model.locks) = (clients, locks);
-                    model.clients.retain(|other| other.session != client.session().id);
                 }
             }
             event = events.next() => match event {
@@ -108,6 +107,12 @@ async fn show(client: &Client, key: &Key) -> CliResult {
             },
         }
     }
+}
+
+async fn clients_with_ages(client: &Client) -> rollkeep::Result<Vec<(ClientInfo, SessionAges)>> {
+    let clients = client.clients().await?;
+    let sessions: Vec<_> = clients.iter().map(|it| it.session).collect();
+    Ok(clients.into_iter().zip(client.session_ages(&sessions).await?).collect())
 }
 
 impl Model {

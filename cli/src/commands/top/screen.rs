@@ -11,6 +11,7 @@ use rollkeep::{Client, ConnectionState, Entry, Event, Key};
 
 use super::Model;
 use crate::{
+    durations,
     escape::{escape_controls, escape_value},
     lock_table,
 };
@@ -37,27 +38,43 @@ pub(super) fn draw(frame: &mut Frame<'_>, client: &Client, key: &Key, model: &Mo
     let [status, clients, locks, keys, events] = Layout::vertical(heights).areas(frame.area());
     frame.render_widget(status_line(client, key), status);
 
-    let rows = model
-        .clients
-        .iter()
-        .map(|it| [it.session.to_string(), format!("{:?}", it.timeout), it.name.clone()]);
-    let title = format!("Clients ({})", model.clients.len());
-    pane(
-        frame,
-        clients,
-        &title,
-        [("SESSION", SESSION), ("TIMEOUT", Length(7)), ("NAME", Fill(1))],
-        rows,
-    );
+    let rows = model.clients.iter().map(|(it, ages)| {
+        let [connected, heartbeat] = [ages.session, ages.heartbeat].map(durations::ago);
+        [
+            it.session.to_string(),
+            durations::human(it.timeout),
+            it.name.clone(),
+            connected,
+            heartbeat,
+        ]
+    });
+    let columns = [
+        ("SESSION", SESSION),
+        ("TIMEOUT", Length(7)),
+        ("NAME", Fill(1)),
+        ("CONNECTED", Length(11)),
+        ("HEARTBEAT", Length(11)),
+    ];
+    pane(frame, clients, &format!("Clients ({})", model.clients.len()), columns, rows);
 
-    let widths = [Fill(2), Length(12), Length(12), SESSION, Fill(1)];
-    let columns = std::array::from_fn(|index| (lock_table::Row::HEADER[index], widths[index]));
+    // There is no room for the last columns of `rollkeep locks`.
+    let widths = [Fill(2), Length(12), Length(12), SESSION, Fill(1), Length(8)];
+    let columns: [_; 6] =
+        std::array::from_fn(|index| (lock_table::Row::HEADER[index], widths[index]));
     let title = format!("Lock tickets ({})", model.locks.len());
-    pane(frame, locks, &title, columns, model.locks.iter().map(lock_table::Row::cells));
+    let rows = model.locks.iter().map(|row| {
+        let [shown @ .., _, _] = row.cells();
+        shown
+    });
+    pane(frame, locks, &title, columns, rows);
 
     let key_width = usize::from(keys.width).saturating_sub(FIXED_COLUMNS) / 2;
     let rows = model.entries.iter().skip(model.scroll).map(|entry| {
-        let owner = entry.owner.map_or("-".to_owned(), |owner| owner.to_string());
+        let owner = match entry.owner {
+            None => "-".to_owned(),
+            Some(_) if entry.has_ttl() => "ttl".to_owned(),
+            Some(session) => session.to_string(),
+        };
         [shorten_key(&entry.key, key_width), entry.version.to_string(), owner, value(entry)]
     });
     let columns =
