@@ -43,6 +43,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     rollkeep::api::parse_duration(text).ok_or_else(|| expected.to_owned())
 }
 
+/// Parses a duration that cannot be 0, such as the time between two checks.
+pub fn parse_positive_duration(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        duration if duration < Duration::from_millis(1) => Err("give at least 1ms".to_owned()),
+        duration => Ok(duration),
+    }
+}
+
 /// The configuration of a second store, which a command names by a URL, a file or both.
 pub fn other_store(url: Option<&str>, file: Option<&Path>) -> Config {
     // The `REGISTRY_*` variables describe the first store, so they are left out, except for

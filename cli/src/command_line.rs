@@ -1,5 +1,7 @@
 //! The whole command line: which commands exist, and which module runs each.
 
+use std::iter::successors;
+
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(feature = "zookeeper")]
@@ -8,8 +10,9 @@ use crate::{
     arguments::GlobalOptions,
     child,
     commands::{
-        backends, bench, clients, completions, config, export, get, import, lock, locks, ls,
-        migrate, put, raise_revision, register, rm, schema, serve, top, unlock, verify, watch,
+        backends, bench, clients, completions, config, evict, export, get, group, import, lock,
+        locks, ls, migrate, once, put, raise_revision, register, rm, schema, serve, top, unlock,
+        verify, watch,
     },
     context::Context,
     error::CliResult,
@@ -36,6 +39,7 @@ pub struct Arguments {
 impl Arguments {
     // `--set` may be given both before and after the command's name. For a global argument, clap
     // would keep only one of these two groups of values, so each command gets its own `--set`.
+    // So does each command below a command, such as `group join`.
     pub fn definition() -> clap::Command {
         let set = Arg::new(SUBCOMMAND_SETTINGS)
             .long("set")
@@ -43,19 +47,22 @@ impl Arguments {
             .action(ArgAction::Append)
             .help("A setting that wins over all others, such as namespace=prod")
             .help_heading("Options of every command");
-        Self::command().mut_subcommands(|command| command.arg(set.clone()))
+        add_to_subcommands(Self::command(), &set)
     }
 
     /// Reads this process's command line, or exits with clap's message.
     pub fn read() -> Self {
         let matches = Self::definition().get_matches();
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        let later = matches
-            .subcommand()
-            .and_then(|(_, command)| command.get_many::<String>(SUBCOMMAND_SETTINGS));
-        arguments.global.settings.extend(later.into_iter().flatten().cloned());
+        let commands = successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).skip(1);
+        let later = commands.filter_map(|command| command.get_many::<String>(SUBCOMMAND_SETTINGS));
+        arguments.global.settings.extend(later.flatten().cloned());
         arguments
     }
+}
+
+fn add_to_subcommands(command: clap::Command, argument: &Arg) -> clap::Command {
+    command.mut_subcommands(|inner| add_to_subcommands(inner.arg(argument.clone()), argument))
 }
 
 #[derive(Subcommand)]
@@ -74,12 +81,18 @@ pub enum Command {
     Register(register::Register),
     /// Run a command under a lock
     Lock(lock::Lock),
+    /// Run a command once in each period, however many hosts are asked to
+    Once(once::Once),
+    /// Join a group, list its members, or run a command when they change
+    Group(group::Group),
     /// List the connected clients
     Clients,
     /// List the holders and waiters of locks
     Locks(locks::Locks),
     /// Take a lock from its holder
     Unlock(unlock::Unlock),
+    /// End a client's session, so that its locks and ephemeral keys go at once
+    Evict(evict::Evict),
     /// Show clients, locks, keys and events, live
     Top(top::Top),
     /// Print the persistent entries as JSON Lines
@@ -128,9 +141,12 @@ impl Command {
             Self::Watch(watch) => watch.run(context).await,
             Self::Register(register) => register.run(context).await,
             Self::Lock(lock) => lock.run(context).await,
+            Self::Once(once) => once.run(context).await,
+            Self::Group(group) => group.run(context).await,
             Self::Clients => clients::run(context).await,
             Self::Locks(locks) => locks.run(context).await,
             Self::Unlock(unlock) => unlock.run(context).await,
+            Self::Evict(evict) => evict.run(context).await,
             Self::Top(top) => top.run(context).await,
             Self::Export(export) => export.run(context).await,
             Self::Import(import) => import.run(context).await,

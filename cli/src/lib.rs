@@ -14,6 +14,7 @@ mod child;
 mod command_line;
 mod commands;
 mod context;
+mod durations;
 mod error;
 mod escape;
 mod lock_table;
@@ -34,8 +35,8 @@ use crate::{
 
 /// Runs the command line of this process, and returns its exit status.
 ///
-/// Call it first in `main`, outside any async runtime: `lock` and `register` start the same
-/// program again, as the supervisor of their command.
+/// Call it first in `main`, outside any async runtime: a command such as `lock` starts the same
+/// program again, as the supervisor of the user's command.
 pub fn main() -> ExitCode {
     run(Arguments::read()).map_or_else(CliError::report, |()| ExitCode::SUCCESS)
 }

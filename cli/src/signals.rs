@@ -1,6 +1,7 @@
 //! Ctrl-C and SIGTERM.
 //!
-//! Other signals keep their usual effect, except while `lock` or `register` runs a command.
+//! Other signals keep their usual effect, except while `rollkeep` runs a user's command, as `lock`
+//! does.
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
@@ -42,6 +43,19 @@ impl Signals {
             biased;
             signal = self.next() => Err(CliError::Signalled(signal.as_raw())),
             result = work => result.map_err(Into::into),
+        }
+    }
+
+    /// Runs `work` that should be finished even after one signal, so only a second one cancels it.
+    /// Also returns whether a signal came.
+    pub async fn unless_signalled_twice<T, E: Into<CliError>>(
+        &mut self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> (bool, CliResult<T>) {
+        let mut work = std::pin::pin!(work);
+        match self.unless_signalled(&mut work).await {
+            Err(CliError::Signalled(_)) => (true, self.unless_signalled(work).await),
+            result => (false, result),
         }
     }
 }

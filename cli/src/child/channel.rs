@@ -1,15 +1,15 @@
 //! The socket between `rollkeep` and the supervisor, which is the supervisor's standard input.
 //!
-//! The first message carries the real standard input, for the command. Each later byte is the
-//! number of a signal that `rollkeep` received. The socket closes when `rollkeep` wants the command
-//! ended, or is gone. The supervisor sends one byte back if it ended a suspended command.
+//! The first message carries the standard input for the command. Each later byte is a [`Message`].
+//! The socket closes when `rollkeep` wants the command ended, or is gone. The supervisor sends one
+//! byte back if it ended a suspended command.
 
 use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     net::Shutdown,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
 };
@@ -25,15 +25,27 @@ use rustix::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+/// No signal has one of these numbers.
+const HOLD: u8 = 254;
+const RELEASE: u8 = 255;
+
+/// What `rollkeep` tells the supervisor.
+pub enum Message {
+    /// `rollkeep` has received this signal.
+    Received(Signal),
+    /// Pass no signal on until `Release`.
+    Hold,
+    Release,
+}
+
 /// `rollkeep`'s end.
 pub struct ToSupervisor(UnixStream);
 
 impl ToSupervisor {
     /// Returns this end and the supervisor's end.
-    pub fn open() -> io::Result<(Self, OwnedFd)> {
+    pub fn open(stdin: BorrowedFd) -> io::Result<(Self, OwnedFd)> {
         let (own, supervisor_end) = UnixStream::pair()?;
-        let stdin = io::stdin();
-        let files = [stdin.as_fd()];
+        let files = [stdin];
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
         let mut attached = SendAncillaryBuffer::new(&mut space);
         attached.push(SendAncillaryMessage::ScmRights(&files));
@@ -42,14 +54,15 @@ impl ToSupervisor {
         Ok((Self(own), supervisor_end.into()))
     }
 
-    pub fn report(&mut self, signal: Signal) {
-        if let Ok(number) = u8::try_from(signal.as_raw())
-            && signal != Signal::CHILD
-        {
-            // This fails only if the supervisor has ended, or has hundreds of signals still to
-            // read.
-            let _ = self.0.write(&[number]);
-        }
+    pub fn send(&mut self, message: Message) {
+        let byte = match message {
+            Message::Received(Signal::CHILD) => None,
+            Message::Received(signal) => u8::try_from(signal.as_raw()).ok(),
+            Message::Hold => Some(HOLD),
+            Message::Release => Some(RELEASE),
+        };
+        // This fails only if the supervisor has ended, or has hundreds of signals still to read.
+        let _ = byte.map(|byte| self.0.write(&[byte]));
     }
 
     pub fn close(&self) {
@@ -82,9 +95,13 @@ impl ToParent {
         Ok((Self(tokio::net::UnixStream::from_std(socket)?), stdin))
     }
 
-    /// The next signal that `rollkeep` received, or `None` once the socket is closed. Cancel-safe.
-    pub async fn next(&mut self) -> Option<Signal> {
-        Signal::from_named_raw(self.0.read_u8().await.ok()?.into())
+    /// The next message, or `None` once the socket is closed. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Message> {
+        match self.0.read_u8().await.ok()? {
+            HOLD => Some(Message::Hold),
+            RELEASE => Some(Message::Release),
+            number => Signal::from_named_raw(number.into()).map(Message::Received),
+        }
     }
 
     pub async fn report_suspended_too_long(&mut self) {

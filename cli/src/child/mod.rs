@@ -10,14 +10,19 @@
 //!
 //! `rollkeep` tells the supervisor over a [`channel`] which signals it has received. The
 //! supervisor's [`relay`] decides which of them must be passed on to the command.
+//!
+//! A [`Child`] is the one command that `rollkeep` stands in for. A [`Script`] is a shell line that
+//! `rollkeep` runs many times for its own purposes, such as a health check.
 
 mod catcher;
 mod channel;
 mod descendants;
+mod exclusive;
 mod launcher;
 mod mask;
 mod proc_status;
 mod relay;
+mod script;
 mod supervisor;
 mod suspension;
 mod witness;
@@ -25,22 +30,30 @@ mod witness;
 use std::{
     ffi::OsString,
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::{CommandExt, ExitStatusExt},
+    },
     process::Command,
     time::Duration,
 };
 
-use self::{catcher::SignalCatcher, channel::ToSupervisor};
-pub use self::{launcher::Launcher, supervisor::Supervisor};
+use rustix::process::Signal;
+
+use self::{
+    catcher::SignalCatcher,
+    channel::{Message, ToSupervisor},
+};
+pub use self::{
+    exclusive::{Exclusive, FENCE_VARIABLE},
+    launcher::Launcher,
+    script::Script,
+    supervisor::Supervisor,
+};
 use crate::{
     error::{CliError, CliResult, status_for_signal},
     signals::Signals,
 };
-
-/// The variable in which `lock` passes its fence to the command, for `put --fence`.
-pub const FENCE_VARIABLE: &str = "ROLLKEEP_FENCE";
-/// The variable in which `lock` passes the fencing token to the command.
-pub const TOKEN_VARIABLE: &str = "ROLLKEEP_FENCING_TOKEN";
 
 /// The names of the two hidden commands. They must not change: on systems other than Linux, a
 /// running `rollkeep` may start a newer binary that has replaced its file.
@@ -57,6 +70,14 @@ pub enum Holding {
     Registration,
 }
 
+/// What a wait for the command ended with.
+pub enum Event {
+    /// The command has ended, with this status.
+    Exited(CliResult),
+    /// `rollkeep` has received Ctrl-C or SIGTERM, and has not passed it on.
+    StopRequested(Signal),
+}
+
 pub struct Child {
     supervisor: tokio::process::Child,
     channel: ToSupervisor,
@@ -64,12 +85,14 @@ pub struct Child {
     grace: Duration,
     /// Whether every process below this one belongs to the command.
     owns_descendants: bool,
+    /// Whether `catcher` has seen Ctrl-C or SIGTERM.
+    has_caught_stop: bool,
 }
 
 impl Child {
-    pub fn start<const N: usize>(
+    pub fn start(
         command: &[OsString],
-        variables: [(&str, String); N],
+        variables: impl IntoIterator<Item = (&'static str, String)>,
         holding: Holding,
         session_timeout: Duration,
     ) -> CliResult<Self> {
@@ -82,18 +105,23 @@ impl Child {
             if owns_descendants {
                 descendants::adopt_orphans()?;
             }
-            let (channel, supervisor_end) = ToSupervisor::open()?;
-            let mut supervisor = this_program(SUPERVISOR)?;
-            supervisor.arg(grace.as_millis().to_string());
+            let (mut supervisor, channel) = supervisor(grace, io::stdin().as_fd())?;
             if holding == Holding::Lock {
                 // How long the command may be suspended. Heartbeats are at most a third of the
                 // timeout apart, so the session survives a pause of half the timeout.
                 supervisor.arg((session_timeout / 2).as_millis().to_string());
             }
-            supervisor.arg("--").args(command).envs(variables).stdin(supervisor_end);
+            supervisor.arg("--").args(command).envs(variables);
             let (catcher, supervisor) =
                 SignalCatcher::around_spawn(|| tokio::process::Command::from(supervisor).spawn())?;
-            Ok(Self { supervisor, channel, catcher, grace, owns_descendants })
+            Ok(Self {
+                supervisor,
+                channel,
+                catcher,
+                grace,
+                owns_descendants,
+                has_caught_stop: false,
+            })
         };
         start().map_err(cannot_start)
     }
@@ -101,23 +129,73 @@ impl Child {
     /// Passes signals on until the command ends, and returns its exit status. Cancel-safe.
     pub async fn wait(&mut self, signals: &mut Signals) -> CliResult {
         loop {
-            tokio::select! {
-                _ = self.supervisor.wait() => return self.wait_for_exit().await,
-                signal = signals.next() => self.channel.report(signal),
-                () = self.catcher.wait() => {
-                    // `signals` reports SIGINT and SIGTERM, even if they came before the command
-                    // started. They must not be reported twice.
-                    let others = self.catcher.take().filter(|signal| !Signals::includes(*signal));
-                    others.for_each(|signal| self.channel.report(signal));
-                }
+            match self.next_event(signals).await {
+                Event::Exited(result) => return result,
+                Event::StopRequested(signal) => self.channel.send(Message::Received(signal)),
             }
         }
+    }
+
+    /// Like [`wait`](Self::wait), but also returns at the first Ctrl-C or SIGTERM. The caller then
+    /// gives that signal to [`pass_on_after`](Self::pass_on_after). Cancel-safe.
+    pub async fn wait_unless_stopped(&mut self, signals: &mut Signals) -> Event {
+        let event = self.next_event(signals).await;
+        self.report_caught_signals();
+        match event {
+            // A signal to the whole group may end the command before `signals` reports it.
+            Event::Exited(_) if self.has_caught_stop => Event::StopRequested(signals.next().await),
+            event => event,
+        }
+    }
+
+    /// Runs `work`, and then passes the signal on. Another Ctrl-C or SIGTERM cancels `work`, and
+    /// the result is then `None`. A signal that was sent to the whole group cannot be delayed.
+    pub async fn pass_on_after<T>(
+        &mut self,
+        signal: Signal,
+        signals: &mut Signals,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        // The supervisor is told at once, so that it can see whether the group got the signal.
+        self.channel.send(Message::Hold);
+        self.channel.send(Message::Received(signal));
+        let result = tokio::select! {
+            result = work => Some(result),
+            another = signals.next() => {
+                self.channel.send(Message::Received(another));
+                None
+            }
+        };
+        self.channel.send(Message::Release);
+        result
     }
 
     /// Ends the command and its children, and waits until they are gone.
     pub async fn end(mut self) {
         self.channel.close();
         let _ = self.wait_for_exit().await;
+    }
+
+    async fn next_event(&mut self, signals: &mut Signals) -> Event {
+        loop {
+            tokio::select! {
+                _ = self.supervisor.wait() => return Event::Exited(self.wait_for_exit().await),
+                signal = signals.next() => return Event::StopRequested(signal),
+                () = self.catcher.wait() => self.report_caught_signals(),
+            }
+        }
+    }
+
+    fn report_caught_signals(&mut self) {
+        for signal in self.catcher.take() {
+            // `Signals` reports SIGINT and SIGTERM, even if they came before the command started.
+            // They must not be reported twice.
+            if Signals::includes(signal) {
+                self.has_caught_stop = true;
+            } else {
+                self.channel.send(Message::Received(signal));
+            }
+        }
     }
 
     async fn wait_for_exit(&mut self) -> CliResult {
@@ -133,6 +211,14 @@ impl Child {
         }
         result_from_status(status.code(), status.signal())
     }
+}
+
+/// Prepares to start a supervisor, whose command will read `stdin`.
+fn supervisor(grace: Duration, stdin: BorrowedFd) -> io::Result<(Command, ToSupervisor)> {
+    let (channel, supervisor_end) = ToSupervisor::open(stdin)?;
+    let mut supervisor = this_program(SUPERVISOR)?;
+    supervisor.arg(grace.as_millis().to_string()).stdin(supervisor_end);
+    Ok((supervisor, channel))
 }
 
 /// Prepares to start this program again, with a hidden command and the id of this process.

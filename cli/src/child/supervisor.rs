@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpgid, getpgrp, ki
 use super::{
     LAUNCHER, cannot_start,
     catcher::{STOPPING, SignalCatcher},
-    channel::ToParent,
+    channel::{Message, ToParent},
     descendants, mask,
     relay::{Receiver, Relay},
     result_from_status,
@@ -31,6 +31,9 @@ pub struct Supervisor {
     grace_milliseconds: u64,
     /// How long the command may be suspended, if it runs under a lock.
     suspension_milliseconds: Option<u64>,
+    /// Ends the processes that the command leaves behind, even if it ends by itself.
+    #[arg(long)]
+    no_daemons: bool,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -52,8 +55,10 @@ impl Supervisor {
             Ok(EndReason::CommandEnded(status)) => {
                 running.suspension.resume();
                 // A command that ends by itself may have started a daemon on purpose.
-                if status.signaled() || running.was_signalled || mask::has_blocked_a_fatal_signal()
-                {
+                let was_stopped = status.signaled()
+                    || running.was_signalled
+                    || mask::has_blocked_a_fatal_signal();
+                if was_stopped || (self.no_daemons && descendants::exist()) {
                     descendants::end(grace, running.group_got_sigterm.then(getpgrp)).await?;
                 }
                 result_from_status(status.exit_status(), status.terminating_signal())
@@ -90,6 +95,7 @@ impl Supervisor {
             suspension: Suspension::new(self.parent, command, limit),
             was_signalled: false,
             group_got_sigterm: false,
+            held: None,
         };
         // These may have been sent to the group before the launcher was in it.
         for signal in running.catcher.take() {
@@ -111,6 +117,8 @@ struct RunningCommand {
     /// Whether a signal has come that the command may have caught in order to exit.
     was_signalled: bool,
     group_got_sigterm: bool,
+    /// The signals to pass on later, between a [`Message::Hold`] and its release.
+    held: Option<Vec<Signal>>,
 }
 
 impl RunningCommand {
@@ -140,8 +148,12 @@ impl RunningCommand {
                     .min();
             tokio::select! {
                 biased;
-                report = self.parent.next() => match report {
-                    Some(signal) => self.record(signal, Receiver::Parent),
+                message = self.parent.next() => match message {
+                    Some(Message::Received(signal)) => self.record(signal, Receiver::Parent),
+                    Some(Message::Hold) => self.held = Some(Vec::new()),
+                    Some(Message::Release) => {
+                        self.held.take().into_iter().flatten().for_each(|it| self.send(it));
+                    }
                     None => return Ok(EndReason::ChannelClosed),
                 },
                 () = self.catcher.wait() => {}
@@ -202,8 +214,11 @@ impl RunningCommand {
         }
     }
 
-    fn send(&self, signal: Signal) {
-        let _ = kill_process(self.command, signal);
+    fn send(&mut self, signal: Signal) {
+        match &mut self.held {
+            Some(held) => held.push(signal),
+            None => _ = kill_process(self.command, signal),
+        }
     }
 
     /// Collects every child that has ended, adopted ones too. Returns the command's last change.

@@ -7,8 +7,9 @@ use rollkeep::Key;
 
 use crate::{
     arguments::parse_duration,
-    child::{Child, FENCE_VARIABLE, Holding, TOKEN_VARIABLE},
+    child::Exclusive,
     context::Context,
+    durations::human,
     error::{CliError, CliResult},
 };
 
@@ -19,6 +20,9 @@ pub struct Lock {
     /// Give up after this long, such as 500ms or 30s; 0 does not wait [default: wait for ever]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Exit with this status if the lock is not acquired in time, as with flock -E [default: 1]
+    #[arg(short = 'E', long, alias = "conflict-exit-code", value_name = "N")]
+    busy_status: Option<u8>,
     /// The command, which gets ROLLKEEP_FENCING_TOKEN and whose exit status is passed on
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -27,6 +31,7 @@ pub struct Lock {
 impl Lock {
     pub async fn run(self, context: &mut Context) -> CliResult {
         let key = Key::parse(&self.key)?;
+        let variables = vec![context.variable_for_children()?];
         let (client, mut signals) = context.connect().await?;
         let lock = client.lock(&key);
         let acquire = async {
@@ -37,25 +42,22 @@ impl Lock {
             }
         };
         let guard = signals.unless_signalled(acquire).await?.ok_or_else(|| {
-            let waited = self.timeout.unwrap_or_default().as_millis();
-            CliError::answer_is_no(format!("the lock {key} was not acquired within {waited}ms"))
+            let waited = human(self.timeout.unwrap_or_default());
+            let message = format!("the lock {key} was not acquired within {waited}");
+            match self.busy_status {
+                Some(status) => CliError::Message(status, message),
+                None => CliError::answer_is_no(message),
+            }
         })?;
         tracing::info!(%key, token = %guard.token(), "holding the lock");
 
-        let variables = [
-            (TOKEN_VARIABLE, guard.token().to_string()),
-            (FENCE_VARIABLE, guard.fence().to_string()),
-        ];
-        let mut child =
-            Child::start(&self.command, variables, Holding::Lock, client.session().timeout)?;
+        let exclusive = Exclusive {
+            subject: format!("the lock {key}"),
+            token: guard.token(),
+            fence: guard.fence(),
+            lost: guard.lost(),
+        };
         // The lock is released when `Context::finish` closes the session.
-        tokio::select! {
-            biased;
-            _ = guard.lost() => {
-                child.end().await;
-                Err(CliError::failed(format!("the lock {key} was lost, so the command was ended")))
-            }
-            result = child.wait(&mut signals) => result,
-        }
+        exclusive.run(&self.command, variables, &client, &mut signals).await
     }
 }

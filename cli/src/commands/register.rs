@@ -32,6 +32,8 @@ impl Register {
             None => split_value(&self.command)?,
         };
         let (key, value) = (Key::parse(&self.key)?, read_value(argument)?);
+        let inherited =
+            (!command.is_empty()).then(|| context.variable_for_children()).transpose()?;
         let (client, mut signals) = context.connect().await?;
         let registration = signals.unless_signalled(client.register(&key, value)).await?;
         tracing::info!(%key, session = %client.session().id, "registered");
@@ -47,7 +49,7 @@ impl Register {
         }
 
         let mut child =
-            Child::start(&command, [], Holding::Registration, client.session().timeout)?;
+            Child::start(&command, inherited, Holding::Registration, client.session().timeout)?;
         // An operator may delete the key to drain a service, so the command is left running.
         tokio::select! {
             result = child.wait(&mut signals) => return result,

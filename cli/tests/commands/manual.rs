@@ -3,7 +3,7 @@
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -15,9 +15,10 @@ use crate::{feature, shell::Shell};
 
 /// Commands that build, install or test the project, which a test cannot do.
 const NOT_RUN: [&str; 4] = ["cargo ", "git ", "scripts/", ".ci/"];
-/// Subcommands that take minutes, never end or need a ZooKeeper with data, and the option with which
-/// they only check their arguments.
-const ONLY_PARSED: [(&str, &str); 5] = [
+/// The words of commands that take minutes, never end or need a ZooKeeper with data, and the option
+/// with which they only check their arguments.
+const ONLY_PARSED: [(&str, &str); 6] = [
+    ("--exec", "--help"),
     ("verify", "--list"),
     ("bench", "--help"),
     ("serve", "--help"),
@@ -29,13 +30,17 @@ const NOT_CODE: [&str; 2] = ["text", "toml"];
 /// The crates that include pages as doctests.
 const DOCTESTS: [&str; 2] = ["examples/src/lib.rs", "examples/custom-backend/src/lib.rs"];
 /// The reader's own programs and files.
-const PROGRAMS: [&str; 3] = ["serve", "backup", "report"];
+const PROGRAMS: [&str; 4] = ["serve", "backup", "report", "check-health"];
 const CONFIGURATIONS: [&str; 2] = ["application.yml", "master-server/conf/application.yaml"];
+/// The pages and headings of the sections that other tests run, in real situations. Those tests
+/// are `incidents/runbook.rs` and `scripts/proxy.rs`.
+const RUN_ELSEWHERE: [(&str, &str); 2] =
+    [("operations.md", "## Runbook"), ("scripts.md", "### Keep the upstreams of nginx current")];
 
-struct Block {
-    line: usize,
-    language: String,
-    text: String,
+pub struct Block {
+    pub line: usize,
+    pub language: String,
+    pub text: String,
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -51,7 +56,12 @@ fn root() -> PathBuf {
 /// `None` if the page has nothing to run.
 fn of_page(page: &Path) -> Option<Trial> {
     let name = page.file_name()?.to_str()?.to_owned();
-    let mut blocks = blocks(&fs::read_to_string(page).unwrap());
+    let text = fs::read_to_string(page).unwrap();
+    let mut blocks = blocks(&text);
+    for (_, heading) in RUN_ELSEWHERE.iter().filter(|(page, _)| *page == name) {
+        let section = section(&text, heading);
+        blocks.retain(|block| !section.contains(&block.line));
+    }
     blocks.retain(|block| match block.language.as_str() {
         "sh" => commands(&block.text).next().is_some(),
         language => !NOT_CODE.contains(&language),
@@ -77,7 +87,14 @@ fn of_page(page: &Path) -> Option<Trial> {
     })
 }
 
-fn blocks(page: &str) -> Vec<Block> {
+/// The numbers of the lines from this heading to the next `## ` heading.
+fn section(page: &str, heading: &str) -> Range<usize> {
+    let mut lines = page.lines().zip(1..).skip_while(|(line, _)| *line != heading);
+    let Some((_, start)) = lines.next() else { return 0..0 };
+    start..lines.find(|(line, _)| line.starts_with("## ")).map_or(usize::MAX, |(_, end)| end)
+}
+
+pub fn blocks(page: &str) -> Vec<Block> {
     let (mut lines, mut blocks) = (page.lines().zip(1..), Vec::new());
     while let Some((opening, line)) = lines.next() {
         let Some(language) = opening.trim_start().strip_prefix("```") else { continue };
@@ -117,8 +134,7 @@ impl Reader {
     fn new(kind: Kind, tool: Option<&str>) -> Result<Self> {
         let shell = Shell::on(Arc::new(Server::start(kind)?), "")?;
         for program in PROGRAMS {
-            fs::write(shell.path(program), format!("#!/bin/sh\necho {program}\n"))?;
-            fs::set_permissions(shell.path(program), fs::Permissions::from_mode(0o755))?;
+            shell.write_program(program, &format!("#!/bin/sh\necho {program}\n"))?;
         }
         for path in CONFIGURATIONS.map(|name| shell.path(name)) {
             fs::create_dir_all(path.parent().context("no folder")?)?;
@@ -147,8 +163,9 @@ impl Reader {
             "sh" => self.type_in(&commands(text).collect::<Vec<_>>().join("\n")).map(drop),
             "console" => format!("\n{text}").split("\n$ ").skip(1).try_for_each(|it| self.sees(it)),
             "sql" => {
-                // The first client makes the tables.
-                self.type_in(&format!("rollkeep --url {} ls", self.shell.server.admin_url()))?;
+                // The first client that writes makes the tables.
+                let url = self.shell.server.admin_url();
+                self.type_in(&format!("rollkeep --url {url} rm /absent"))?;
                 self.sql(text)
             }
             "yaml" => self.loads(text),

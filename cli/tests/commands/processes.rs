@@ -4,7 +4,7 @@ use std::{fs, io::Write};
 
 use anyhow::{Result, ensure};
 use rollkeep_conformance::proxy::{Fault, Proxy};
-use rustix::process::{Pid, Signal, test_kill_process};
+use rustix::process::Signal;
 
 use crate::{
     Case, Shell, cases,
@@ -40,15 +40,8 @@ fn start_family(shell: &Shell, url: &str) -> Result<Job> {
     let holder = shell
         .start(&format!("rollkeep --url '{url}?session-timeout=8s' lock /lock -- sh family.sh"))?;
     holder.shows("ready")?;
-    ensure!(living(shell)? == 3);
+    ensure!(shell.living("pids") == 3);
     Ok(holder)
-}
-
-/// How many of the processes in the file `pids` still exist.
-fn living(shell: &Shell) -> Result<usize> {
-    let pids = fs::read_to_string(shell.path("pids"))?;
-    let pids = pids.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-    Ok(pids.filter(|pid| test_kill_process(*pid).is_ok()).count())
 }
 
 fn the_commands_status_and_input_are_passed_on(shell: &Shell) -> Result<()> {
@@ -64,7 +57,7 @@ fn a_lost_lock_ends_every_descendant(shell: &Shell) -> Result<()> {
     let mut holder = start_family(shell, &shell.server.url())?;
     shell.run(0, "rollkeep rm -r /lock")?;
     holder.ends_with(3)?;
-    ensure!(living(shell)? == 0);
+    ensure!(shell.living("pids") == 0);
     Ok(())
 }
 
@@ -94,7 +87,7 @@ fn sigterm_reaches_the_command_while_the_lock_is_still_held(shell: &Shell) -> Re
     holder.shows("ready")?;
     holder.signal(Signal::TERM)?;
     holder.ends_with(9)?;
-    ensure!(living(shell)? == 0);
+    ensure!(shell.living("pids") == 0);
     shell.prints("rollkeep ls /lock && rollkeep get /k", "tidied")
 }
 

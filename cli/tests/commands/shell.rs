@@ -4,7 +4,7 @@
 use std::{
     env,
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, Command, Stdio},
     sync::{
@@ -16,11 +16,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use rollkeep_test_servers::{Kind, Server, shared};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use tempfile::TempDir;
 
 /// Only there to end a test that hangs.
-const TIMEOUT: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 pub const OLD_ETCD: &str = "can revoke live leases";
 
 pub struct Shell {
@@ -57,6 +57,27 @@ impl Shell {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The text of a file in the folder, which is empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        read(&self.path(name))
+    }
+
+    pub fn write_program(&self, name: &str, script: &str) -> Result<()> {
+        fs::write(self.path(name), script)?;
+        Ok(fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755))?)
+    }
+
+    /// How many of the processes whose ids are in this file still exist.
+    pub fn living(&self, name: &str) -> usize {
+        let ids = self.read(name);
+        let pids = ids.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
+        pids.filter(|pid| test_kill_process(*pid).is_ok()).count()
     }
 
     /// Starts one command, whose process is the job's own.
@@ -153,6 +174,11 @@ impl Job {
     /// Waits until it has printed this.
     pub fn shows(&self, text: &str) -> Result<()> {
         eventually(text, || Ok(self.stdout().contains(text))).with_context(|| self.describe())
+    }
+
+    /// Waits until it has written this to standard error.
+    pub fn says(&self, text: &str) -> Result<()> {
+        eventually(text, || Ok(self.stderr().contains(text))).with_context(|| self.describe())
     }
 
     pub fn ends_with(&mut self, expected: i32) -> Result<()> {

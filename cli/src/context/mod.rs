@@ -1,8 +1,13 @@
 //! Gives every command its configuration, its output and a client. The client is closed when the
 //! command ends, whether it succeeds or fails.
 
+mod absolute_paths;
+mod inheritance;
+mod store_options;
+
 use rollkeep::{Client, Config, Resolved};
 
+use self::store_options::StoreOptions;
 use crate::{
     arguments::GlobalOptions,
     error::{CliError, CliResult},
@@ -30,28 +35,22 @@ impl Context {
     }
 
     pub fn config(&self) -> CliResult<Config> {
-        let GlobalOptions { url, config, settings, .. } = &self.global;
+        Ok(self.store_options()?.config())
+    }
+
+    /// The name and value of the variable that makes a `rollkeep` in a child process use the same
+    /// store and settings as this one.
+    pub fn variable_for_children(&self) -> CliResult<(&'static str, String)> {
+        Ok((inheritance::VARIABLE, inheritance::value_for_children(self.store_options()?)?))
+    }
+
+    fn store_options(&self) -> CliResult<StoreOptions> {
+        let options = inheritance::add_inherited(StoreOptions::read(&self.global)?)?;
         let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
-        let has_no_options = url.is_none() && config.is_none() && settings.is_empty();
-        if has_no_options && is_unset("REGISTRY_URL") && is_unset("REGISTRY_TYPE") {
+        if options.is_empty() && is_unset("REGISTRY_URL") && is_unset("REGISTRY_TYPE") {
             return Err(CliError::usage(NO_STORE));
         }
-        if url.is_some() && config.is_some() {
-            return Err(CliError::usage("--url and --config cannot be used together"));
-        }
-        let mut config = Config::new();
-        if let Some(path) = &self.global.config {
-            config = config.file(path);
-        }
-        if let Some(url) = &self.global.url {
-            config = config.url(url);
-        }
-        for setting in &self.global.settings {
-            let malformed = || CliError::usage("--set takes KEY=VALUE, such as namespace=prod");
-            let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
-            config = config.set(key.strip_prefix("registry.").unwrap_or(key), value);
-        }
-        Ok(config)
+        Ok(options)
     }
 
     pub fn resolve(&self) -> CliResult<Resolved> {
@@ -76,12 +75,39 @@ impl Context {
         Ok(client)
     }
 
+    /// Like [`connect`](Self::connect), for a command that only reads. It needs no right to write,
+    /// and the client is not listed among the store's clients.
+    pub async fn connect_read_only(&mut self) -> CliResult<(Client, Signals)> {
+        let config = self.config()?;
+        let mut signals = Signals::catch()?;
+        let client = signals.unless_signalled(Client::connect_read_only(config)).await?;
+        self.client = Some(client.clone());
+        Ok((client, signals))
+    }
+
     /// Connects and runs `work`. Ctrl-C or SIGTERM cancels `work` at any `await`.
     pub async fn with_client(
         &mut self,
         work: impl AsyncFnOnce(&Client, &mut Output) -> CliResult,
     ) -> CliResult {
-        let (client, mut signals) = self.connect().await?;
+        let connected = self.connect().await?;
+        self.run(connected, work).await
+    }
+
+    /// Like [`with_client`](Self::with_client), with a read-only client.
+    pub async fn with_reader(
+        &mut self,
+        work: impl AsyncFnOnce(&Client, &mut Output) -> CliResult,
+    ) -> CliResult {
+        let connected = self.connect_read_only().await?;
+        self.run(connected, work).await
+    }
+
+    async fn run(
+        &mut self,
+        (client, mut signals): (Client, Signals),
+        work: impl AsyncFnOnce(&Client, &mut Output) -> CliResult,
+    ) -> CliResult {
         let output = &mut self.output;
         signals
             .unless_signalled(async { work(&client, output).await.and(output.flush().await) })
