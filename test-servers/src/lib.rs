@@ -15,19 +15,23 @@
 //! }
 //! ```
 
+mod accounts;
 mod certificates;
+mod etcdctl;
 mod java;
 mod kind;
 mod launch;
 mod need;
 mod pgbouncer;
 mod port;
+mod released;
 mod sandbox;
 mod server;
 mod wait;
 
 pub use libtest_mimic::Trial;
 
+pub use accounts::Accounts;
 pub use certificates::{Authority, Identity};
 pub use java::{
     CURATOR_DISCOVERY, FULL_JIT, compile_for_curator, curator_needs, java, zookeeper_jars,
@@ -37,6 +41,7 @@ pub use launch::zookeeper_status;
 pub use need::{Need, find_program, python, run, run_at_once, trial};
 pub use pgbouncer::PgBouncer;
 pub use port::Port;
+pub use released::released_binary;
 pub use sandbox::{Daemon, Sandbox};
 pub use server::{ADMIN, Backup, DATABASE, PASSWORD, Server, Setup, USER, shared};
 pub use wait::{soon, until};

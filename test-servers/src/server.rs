@@ -53,6 +53,14 @@ impl Setup {
         self
     }
 
+    /// Gives ZooKeeper TTL nodes, and makes it look for expired ones ten times a second. It looks for
+    /// empty containers just as often. Other servers are not affected.
+    #[must_use]
+    pub fn with_ttl_nodes(self) -> Self {
+        self.java_property("zookeeper.extendedTypesEnabled", true)
+            .java_property("znode.container.checkIntervalMs", 100)
+    }
+
     /// Sets the largest heap of ZooKeeper's JVM.
     #[must_use]
     pub fn java_heap(mut self, megabytes: u32) -> Self {
@@ -243,12 +251,12 @@ impl Drop for Server {
 static SHARED: [Mutex<Option<Arc<Server>>>; Kind::ALL.len()] = [const { Mutex::new(None) }; _];
 
 /// The process's one server of this kind, started on first use, for tests that leave it running
-/// and keep to a namespace of their own.
+/// and keep to a namespace of their own. It is set up [`with_ttl_nodes`](Setup::with_ttl_nodes).
 pub fn shared(kind: Kind) -> Result<Arc<Server>> {
     let mut slot = SHARED[kind as usize].lock();
     match &*slot {
         Some(server) => Ok(server.clone()),
-        None => Ok(slot.insert(Arc::new(Server::start(kind)?)).clone()),
+        None => Ok(slot.insert(Arc::new(Setup::new(kind)?.with_ttl_nodes().start()?)).clone()),
     }
 }
 
