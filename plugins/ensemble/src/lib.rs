@@ -4,6 +4,7 @@
 //! **This is not a stable API.** It serves those two crates, which require its exact version, and may
 //! change in any release. Applications use `rollkeep`, and other back ends `rollkeep-api`.
 
+mod access;
 mod account;
 mod cluster_connection;
 mod diagnosis;
@@ -12,6 +13,7 @@ mod members;
 mod page_size;
 mod tls;
 
+pub use access::Access;
 pub use account::check_account;
 pub use cluster_connection::{ClusterConnection, Dial};
 pub use member_connection::{ChangeSender, MemberConnection};

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    mem,
     sync::atomic::{AtomicI64, Ordering},
 };
 
@@ -14,15 +15,25 @@ use crate::{
     connection::Connection,
     error::{self, DriverError},
     layout::{self, Layout},
+    ttl,
 };
 
 /// How often a commit is tried while its keys keep changing between persistent and ephemeral.
 const ATTEMPTS: usize = 8;
+/// The most operations in a branch. etcd allows 128, of which the nested comparisons need one.
+const OPERATIONS: usize = 127;
 
 pub(crate) struct Committer {
     lease: i64,
     /// The revision that the session's latest commit or heartbeat saw.
     reached: AtomicI64,
+}
+
+/// etcd's answer to a commit.
+pub(crate) struct Answer {
+    pub outcome: Outcome,
+    /// The leases of the keys with a time to live that the commit deleted or replaced.
+    pub unused_leases: Vec<i64>,
 }
 
 /// What it means when a comparison is false.
@@ -41,8 +52,18 @@ impl Committer {
         self.reached.store(revision, Ordering::Relaxed);
     }
 
-    pub async fn commit(&self, connection: &Connection, commit: &Commit) -> Result<Outcome> {
+    /// Puts the commit's ephemeral keys on the lease `owner`.
+    pub async fn commit(
+        &self,
+        connection: &Connection,
+        commit: &Commit,
+        owner: i64,
+    ) -> Result<Answer> {
         let layout = &connection.layout;
+        let (mut lookups, mut unused_leases) = (ttl::lookups(layout, commit), Vec::new());
+        if lookups.len() + commit.writes.len() > OPERATIONS {
+            unused_leases = ttl::read_leases(connection, mem::take(&mut lookups)).await?;
+        }
         let mut leased: Vec<bool> =
             commit.writes.iter().map(|write| must_exist(commit, write.key())).collect();
         // A transaction with only range requests is not written to etcd's log, but it cannot report
@@ -54,9 +75,11 @@ impl Committer {
             let transaction = || {
                 let each = comparisons.iter().filter(|_| explain);
                 let each = each.map(|it| TxnOp::txn(Txn::new().when([it.clone()])));
+                let steps = lookups.iter().cloned();
+                let steps = steps.chain(operations(layout, commit, &leased, owner));
                 Txn::new()
                     .when(comparisons.clone())
-                    .and_then(self.operations(layout, commit, &leased))
+                    .and_then(steps.collect::<Vec<_>>())
                     .or_else(each.collect::<Vec<_>>())
             };
             let reached = self.reached.load(Ordering::Relaxed);
@@ -68,14 +91,18 @@ impl Committer {
             if reply.succeeded() {
                 let revision = reply.header().map_or(0, |header| header.revision());
                 self.note_revision(revision);
-                return Ok(Outcome::Committed(layout::version(revision)));
+                unused_leases.extend(ttl::leases_in(&reply));
+                let outcome = Outcome::Committed(layout::version(revision));
+                return Ok(Answer { outcome, unused_leases });
             }
             explain = true;
             for (failure, _) in
                 failures.into_iter().zip(comparison_results(&reply)).filter(|it| !it.1)
             {
                 match failure {
-                    FailedComparison::Refused(outcome) => return Ok(outcome),
+                    FailedComparison::Refused(outcome) => {
+                        return Ok(Answer { outcome, unused_leases: Vec::new() });
+                    }
                     FailedComparison::WrongGuess(index) => leased[index] = !leased[index],
                 }
             }
@@ -128,28 +155,28 @@ impl Committer {
         }
         checks
     }
+}
 
-    /// A plain put would detach a key from its lease, and one that keeps the lease fails on a new
-    /// key. A nested transaction could choose, but would carry each value twice.
-    fn operations(&self, layout: &Layout, commit: &Commit, leased: &[bool]) -> Vec<TxnOp> {
-        if commit.writes.is_empty() {
-            // Without any range, etcd would answer from a member's own, perhaps stale, copy.
-            return vec![TxnOp::get(layout.probe(), Some(GetOptions::new().with_count_only()))];
-        }
-        let operation = |(write, &leased): (&Write, &bool)| {
-            let (key, options) = (layout.stored(write.key()), PutOptions::new());
-            match write {
-                Write::Put(_, value) => {
-                    TxnOp::put(key, value.to_vec(), leased.then(|| options.with_ignore_lease()))
-                }
-                Write::PutEphemeral(_, value) => {
-                    TxnOp::put(key, value.to_vec(), Some(options.with_lease(self.lease)))
-                }
-                Write::Delete(_) => TxnOp::delete(key, None),
-            }
-        };
-        commit.writes.iter().zip(leased).map(operation).collect()
+/// A plain put would detach a key from its lease, and one that keeps the lease fails on a new
+/// key. A nested transaction could choose, but would carry each value twice.
+fn operations(layout: &Layout, commit: &Commit, leased: &[bool], owner: i64) -> Vec<TxnOp> {
+    if commit.writes.is_empty() {
+        // Without any range, etcd would answer from a member's own, perhaps stale, copy.
+        return vec![TxnOp::get(layout.probe(), Some(GetOptions::new().with_count_only()))];
     }
+    let operation = |(write, &leased): (&Write, &bool)| {
+        let (key, options) = (layout.stored(write.key()), PutOptions::new());
+        match write {
+            Write::Put(_, value) => {
+                TxnOp::put(key, value.to_vec(), leased.then(|| options.with_ignore_lease()))
+            }
+            Write::PutEphemeral(_, value) => {
+                TxnOp::put(key, value.to_vec(), Some(options.with_lease(owner)))
+            }
+            Write::Delete(_) => TxnOp::delete(key, None),
+        }
+    };
+    commit.writes.iter().zip(leased).map(operation).collect()
 }
 
 fn must_exist(commit: &Commit, key: &Key) -> bool {

@@ -1,7 +1,16 @@
 //! How keys, entries and tickets look in etcd.
 
+use std::ops::RangeInclusive;
+
 use etcd_client::KeyValue;
 use rollkeep_api::{Entry, Key, Namespace, SessionId, TicketKind, Version};
+
+/// The ids of the leases that each hold one key with a time to live. It is part of the stored format.
+///
+/// An id that etcd chooses has two bytes of the member's id, and then five bytes of a clock that
+/// counts milliseconds. That clock does not start with 0x90 again before the year 2059. Negative ids
+/// are not used, because early releases of 3.4 forget those leases when they restart.
+pub(crate) const TTL_LEASES: RangeInclusive<i64> = 0x7474_9000_0000_0000..=0x7474_90ff_ffff_ffff;
 
 #[derive(Clone)]
 pub(crate) struct Layout(pub Namespace);
@@ -40,7 +49,11 @@ impl Layout {
     }
 
     pub fn entry(&self, pair: &KeyValue) -> Option<Entry> {
-        let owner = (pair.lease() != 0).then(|| session_id(pair.lease()));
+        let owner = match pair.lease() {
+            0 => None,
+            lease if TTL_LEASES.contains(&lease) => Some(SessionId::TTL),
+            lease => Some(session_id(lease)),
+        };
         let entry =
             Entry::new(self.key(pair.key())?, pair.value().to_vec(), version(pair.mod_revision()));
         Some(entry.with_created(version(pair.create_revision())).with_owner(owner))
@@ -57,6 +70,10 @@ pub(crate) fn version(revision: i64) -> Version {
 
 pub(crate) fn session_id(lease: i64) -> SessionId {
     SessionId::new(lease.cast_unsigned())
+}
+
+pub(crate) fn lease_id(session: SessionId) -> i64 {
+    session.get().cast_signed()
 }
 
 /// What etcd's own lock calls a session's ticket. Ours start with the same.

@@ -6,10 +6,13 @@
 mod commit;
 mod connection;
 mod error;
+mod history;
 mod layout;
+mod leases;
 mod listing;
 mod plugin;
 mod session;
+mod ttl;
 mod version;
 mod watch;
 mod watch_stream;

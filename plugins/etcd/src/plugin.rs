@@ -4,7 +4,7 @@ use rollkeep_api::{
     Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Tls, check_account, describe_members, members, prepare_url};
+use rollkeep_ensemble::{Access, Tls, check_account, describe_members, members, prepare_url};
 
 use crate::{connection::AUTHORITY, session::EtcdSession};
 
@@ -27,9 +27,13 @@ impl Plugin for EtcdPlugin {
 
     fn capabilities(&self) -> Capabilities {
         // The leader looks for expired leases twice a second, and then has to commit their end.
+        // A time to live is also rounded up to whole seconds, and to the shortest lease.
         Capabilities::default()
             .with_shortest_timeout(Duration::from_secs(2))
             .with_expiry_slack(Duration::from_secs(1))
+            .with_ttl(Duration::from_secs(2))
+            .with_history()
+            .with_ending_other_sessions()
     }
 
     fn settings(&self) -> Vec<Setting> {
@@ -64,7 +68,11 @@ impl Plugin for EtcdPlugin {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        Ok(Box::new(EtcdSession::open(hosts(settings)?, settings).await?))
+        Ok(Box::new(EtcdSession::open(hosts(settings)?, settings, Access::ReadWrite).await?))
+    }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        Ok(Box::new(EtcdSession::open(hosts(settings)?, settings, Access::ReadOnly).await?))
     }
 }
 

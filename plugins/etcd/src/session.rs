@@ -1,31 +1,40 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use etcd_client::GetOptions;
-use futures::{StreamExt, stream};
-use rollkeep_api::{
-    Changes, Commit, Depth, Entry, Error, ErrorKind, Host, Key, Outcome, Pages, Registry, Result,
-    Session, Setting, Settings, Ticket, TicketKind, Watch, async_trait,
+use futures::{
+    StreamExt, TryFutureExt,
+    future::{ready, try_join_all},
+    stream,
 };
-use rollkeep_ensemble::ClusterConnection;
+use rollkeep_api::{
+    Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Host, Key,
+    Outcome, Pages, Registry, Result, Session, SessionAges, SessionId, Setting, Settings, Since,
+    Ticket, TicketKind, Version, Watch, Write, async_trait,
+};
+use rollkeep_ensemble::{Access, ClusterConnection};
 use tokio::time::{sleep, timeout};
 
 use crate::{
     commit::Committer,
-    connection::Dialer,
+    connection::{Dialer, MemberConnection},
     error,
+    history::History,
     layout::{self, Layout},
+    leases::{self, Countdown},
     listing::{self, Walk},
-    version, watch,
+    ttl, version, watch,
 };
 
 /// How long a commit still waits for its reply on a broken connection. The member may only have
 /// been slow.
 const BROKEN_CONNECTION_GRACE: Duration = Duration::from_secs(2);
 
-/// One session, which is one etcd lease.
+/// One session, which is one etcd lease. A read-only session has no lease.
 pub(crate) struct EtcdSession {
     cluster: ClusterConnection<Dialer>,
     layout: Layout,
+    access: Access,
+    /// The session's id. That of a read-only session is negative, so it is no lease that etcd chose.
     lease: i64,
     timeout: Duration,
     /// How long a heartbeat waits for a member. It is short enough that a call still has time to
@@ -35,26 +44,49 @@ pub(crate) struct EtcdSession {
 }
 
 impl EtcdSession {
-    pub async fn open(members: Vec<Host>, settings: &Settings) -> Result<Self> {
+    pub async fn open(members: Vec<Host>, settings: &Settings, access: Access) -> Result<Self> {
         let layout = Layout(settings.namespace()?);
         let dialer = Dialer { settings: Arc::new(settings.clone()), layout: layout.clone() };
         let cluster = ClusterConnection::new(dialer, members, settings)?;
-        let seconds = settings.duration(&Setting::SESSION_TIMEOUT)?.as_secs_f64().ceil() as i64;
+        let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
         let connection = cluster.connection().await?;
         version::warn_of_lease_bug(&connection).await;
-        let grant = connection
-            .call(|| async { connection.client.lease_client().grant(seconds, None).await });
-        let granted = grant.await?.map_err(error::of_read)?;
-        let (lease, timeout) = (granted.id(), Duration::from_secs(granted.ttl().unsigned_abs()));
+        let (lease, timeout) = match access {
+            Access::ReadWrite => leases::grant(&connection, None, timeout).await?,
+            Access::ReadOnly => (fastrand::i64(..layout::lease_id(SessionId::TTL)), timeout),
+        };
         let heartbeat_timeout = settings.duration(&Setting::REQUEST_TIMEOUT)? / 3;
         Ok(Self {
             cluster,
             layout,
+            access,
             lease,
             timeout,
             heartbeat_timeout,
             committer: Committer::new(lease),
         })
+    }
+
+    /// Commits with the ephemeral keys on the lease `owner`, and then revokes the leases that the
+    /// commit has left without a key.
+    async fn apply(
+        &self,
+        connection: &MemberConnection,
+        commit: &Commit,
+        owner: i64,
+    ) -> Result<Outcome> {
+        let given_up = async {
+            connection.broken().cancelled().await;
+            sleep(BROKEN_CONNECTION_GRACE).await;
+            Err(Error::new(ErrorKind::OutcomeUnknown, "the connection was lost"))
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = self.committer.commit(connection, commit, owner) => answer?,
+            unknown = given_up => unknown?,
+        };
+        ttl::revoke_unused(connection, &answer.unused_leases).await;
+        Ok(answer.outcome)
     }
 }
 
@@ -73,6 +105,9 @@ impl Registry for EtcdSession {
             // A leader renews without asking anyone, also when it has been deposed. After a quorum
             // read the renewal reaches the true leader, and any later one extends every lease.
             self.committer.note_revision(connection.probe().await?);
+            if self.access == Access::ReadOnly {
+                return Ok(());
+            }
             // The driver reads the first reply of a new stream, and fails if the lease is gone.
             let renew = || async { connection.client.lease_client().keep_alive(self.lease).await };
             connection.call(renew).await?.map(drop).map_err(error::of_read)
@@ -103,17 +138,10 @@ impl Registry for EtcdSession {
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
+        self.access.check_writable()?;
         let connection = self.cluster.connection().await?;
         let _room = connection.admit(Some(&commit)).await?;
-        let given_up = async {
-            connection.broken().cancelled().await;
-            sleep(BROKEN_CONNECTION_GRACE).await;
-        };
-        tokio::select! {
-            biased;
-            outcome = self.committer.commit(&connection, &commit) => outcome,
-            () = given_up => Err(Error::new(ErrorKind::OutcomeUnknown, "the connection was lost")),
-        }
+        self.apply(&connection, &commit, self.lease).await
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
@@ -122,14 +150,12 @@ impl Registry for EtcdSession {
 
     async fn close(&self) -> Result<()> {
         let _closing = self.cluster.close_on_drop();
-        let revoked = async {
-            let connection = self.cluster.connection().await?;
-            let revoke = || async { connection.client.lease_client().revoke(self.lease).await };
-            connection.call(revoke).await?.map_err(error::of_read)
-        };
-        match revoked.await {
-            Err(error) if error.kind() != ErrorKind::SessionExpired => Err(error),
-            _ => Ok(()),
+        if self.access == Access::ReadOnly {
+            return Ok(());
+        }
+        match self.cluster.connection().await {
+            Err(error) if error.kind() == ErrorKind::SessionExpired => Ok(()),
+            connection => leases::revoke(&*connection?, self.lease).await,
         }
     }
 
@@ -144,5 +170,69 @@ impl Registry for EtcdSession {
 
     fn ticket_kind(&self, entry: &Entry) -> Option<TicketKind> {
         layout::ticket_kind(entry)
+    }
+
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        self.access.check_writable()?;
+        let commit = Commit::new(conditions, [Write::PutEphemeral(key.clone(), value)]);
+        let connection = self.cluster.connection().await?;
+        let _room = connection.admit(Some(&commit)).await?;
+        let lease = connection.read(ttl::grant(&connection, ttl)).await?;
+        match self.apply(&connection, &commit, lease).await {
+            Ok(committed @ Outcome::Committed(_)) => Ok(committed),
+            // The key may be on the lease, so the lease must stay.
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Err(error),
+            // The lease that etcd misses is the key's, and not the session's.
+            Err(error) if error.kind() == ErrorKind::SessionExpired => Err(Error::new(
+                ErrorKind::Unavailable,
+                "the time to live had passed when the write reached etcd",
+            )),
+            refused => {
+                ttl::revoke_unused(&connection, &[lease]).await;
+                refused
+            }
+        }
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        let connection = self.cluster.connection().await?;
+        connection.read(ttl::time_to_live(&connection, key)).await
+    }
+
+    async fn latest_version(&self) -> Result<Option<Version>> {
+        let connection = self.cluster.connection().await?;
+        Ok(Some(layout::version(connection.read(connection.probe()).await?)))
+    }
+
+    async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
+        let connection = self.cluster.connection().await?;
+        let reads = sessions.iter().map(|&id| Countdown::read(&connection, layout::lease_id(id)));
+        let countdowns = connection.read(try_join_all(reads)).await?.into_iter();
+        Ok(countdowns.map(|it| SessionAges::new(None, it.map(|it| it.elapsed))).collect())
+    }
+
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        self.access.check_writable()?;
+        let connection = self.cluster.connection().await?;
+        connection.read(leases::revoke(&connection, layout::lease_id(session))).await
+    }
+
+    fn history<'a>(&'a self, watch: &'a Watch, since: Since) -> HistoryPages<'a> {
+        let next_page = move |mut history: History| async move {
+            if history.is_finished() {
+                return Ok(None);
+            }
+            let connection = self.cluster.connection().await?;
+            let page = connection.read(history.page(&connection)).await?;
+            Ok(Some((page, history)))
+        };
+        let history = ready(History::new(&self.layout, watch, since));
+        history.map_ok(move |it| stream::try_unfold(it, next_page)).try_flatten_stream().boxed()
     }
 }

@@ -26,10 +26,8 @@ const CHANGE_BYTES: usize = 128;
 /// A change, its revision, and the permit for its size in the backlog.
 type Queued = (Change, i64, OwnedSemaphorePermit);
 
-pub(crate) async fn watch(connection: Arc<MemberConnection>, mut watch: Watch) -> Result<Changes> {
-    if watch.scope == Scope::Tree && !connection.layout.is_inside(&watch.key) {
-        watch.scope = Scope::Descendants;
-    }
+pub(crate) async fn watch(connection: Arc<MemberConnection>, watch: Watch) -> Result<Changes> {
+    let watch = within_namespace(&connection.layout, watch);
     let (on_stream, queued) = connection.read(open(&connection, &watch)).await?;
     Ok(connection.spawn_watch(|connection, sender| async move {
         tokio::select! {
@@ -40,19 +38,34 @@ pub(crate) async fn watch(connection: Arc<MemberConnection>, mut watch: Watch) -
     }))
 }
 
+/// Leaves out the namespace's own key, which the user may have no right to read.
+pub(crate) fn within_namespace(layout: &Layout, mut watch: Watch) -> Watch {
+    if watch.scope == Scope::Tree && !layout.is_inside(&watch.key) {
+        watch.scope = Scope::Descendants;
+    }
+    watch
+}
+
+/// The first stored key of a watch, and its options. A tree's range also has keys that the watch does
+/// not cover, such as `/a-b` for `/a`.
+pub(crate) fn range(layout: &Layout, watch: &Watch) -> (Vec<u8>, WatchOptions) {
+    let (key, options) = (&watch.key, WatchOptions::new().with_fragment());
+    match watch.scope {
+        Scope::Key => (layout.stored(key), options),
+        Scope::Descendants => {
+            (layout.prefix(key), options.with_range(layout.past_descendants(key)))
+        }
+        Scope::Tree => (layout.stored(key), options.with_range(layout.past_descendants(key))),
+    }
+}
+
 /// Adds the watch to the connection's stream, or opens a stream for it.
 async fn open(
     connection: &MemberConnection,
     watch: &Watch,
 ) -> Result<(StreamWatch, mpsc::Receiver<Queued>)> {
-    let (layout, key) = (&connection.layout, &watch.key);
-    let subtree = WatchOptions::new().with_range(layout.past_descendants(key));
-    let (start, options) = match watch.scope {
-        Scope::Key => (layout.stored(key), WatchOptions::new()),
-        Scope::Descendants => (layout.prefix(key), subtree),
-        Scope::Tree => (layout.stored(key), subtree),
-    };
-    let options = options.with_fragment();
+    let layout = &connection.layout;
+    let (start, options) = range(layout, watch);
     loop {
         let (sink, queued) = backlog(layout.clone(), watch.clone());
         let mut newest = connection.watch_stream.lock().await;
@@ -72,7 +85,7 @@ async fn open(
 }
 
 /// Opens a stream with its first watch, and returns that watch's id.
-async fn open_stream(
+pub(crate) async fn open_stream(
     connection: &MemberConnection,
     start: Vec<u8>,
     options: WatchOptions,

@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use aws_lc_rs::digest::{self, Algorithm};
@@ -15,6 +16,9 @@ use zookeeper_client::{Acl, AuthId, Permission};
 /// An ACL entry that marks a directory as made by Rollkeep. No password hashes to it, so it grants
 /// nothing. A reader without the admin right sees only the part up to the colon.
 const DIRECTORY_MARK: &str = "rollkeep-directory:none";
+/// The start of an ACL entry that records a znode's time to live, which the server does not tell.
+/// The milliseconds and `:none` follow, so it grants nothing either.
+const TTL_MARK: &str = "rollkeep-ttl-";
 /// What a server may hash digests with: its default, then other values of its `digestAlg`.
 const ALGORITHMS: [&Algorithm; 7] = [
     &digest::SHA1_FOR_LEGACY_USE_ONLY,
@@ -36,8 +40,14 @@ pub(crate) struct AclPolicy {
 }
 
 impl AclPolicy {
-    /// Grants every right to these `user:password` digests, or to anyone if there are none.
-    pub fn new(digests: &BTreeSet<String>, has_certificate: bool, choice: Choice) -> Self {
+    /// Grants every right to these `user:password` digests, or to anyone if there are none. The
+    /// `readers`, each `user:hash`, may only read.
+    pub fn new(
+        digests: &BTreeSet<String>,
+        readers: &[&str],
+        has_certificate: bool,
+        choice: Choice,
+    ) -> Self {
         let hashed = |algorithm| digests.iter().map(|it| identity(it, algorithm)).collect();
         let candidates: Vec<Vec<AuthId>> = match (digests.is_empty(), has_certificate) {
             (true, _) => vec![vec![AuthId::anyone()]],
@@ -47,8 +57,8 @@ impl AclPolicy {
             (false, true) => ALGORITHMS.into_iter().map(hashed).collect(),
         };
         let acl = |users: Vec<AuthId>| {
-            let mark = Acl::new_const(Permission::READ, "digest", DIRECTORY_MARK);
-            users.into_iter().map(|user| Acl::new(Permission::ALL, user)).chain([mark]).collect()
+            let writers = users.into_iter().map(|user| Acl::new(Permission::ALL, user));
+            writers.chain(readers.iter().copied().chain([DIRECTORY_MARK]).map(read_right)).collect()
         };
         Self { candidates: candidates.into_iter().map(acl).collect(), choice }
     }
@@ -61,6 +71,11 @@ impl AclPolicy {
         self.of_directory().split_last().map_or(&[], |(_mark, users)| users)
     }
 
+    pub fn of_ttl_node(&self, ttl: Duration) -> Vec<Acl> {
+        let mark = read_right(&format!("{TTL_MARK}{}:none", ttl.as_millis()));
+        self.of_entry().iter().cloned().chain([mark]).collect()
+    }
+
     /// Moves on to the next algorithm. Returns false if every one has been tried.
     pub fn try_next_algorithm(&self) -> bool {
         self.choice.fetch_add(1, Ordering::Relaxed) + 1 < self.candidates.len()
@@ -69,6 +84,16 @@ impl AclPolicy {
 
 pub(crate) fn is_directory_mark(acl: &Acl) -> bool {
     acl.id().split(':').next() == DIRECTORY_MARK.split(':').next()
+}
+
+/// The time to live, if this is the entry that records it.
+pub(crate) fn marked_ttl(acl: &Acl) -> Option<Duration> {
+    let (millis, _) = acl.id().strip_prefix(TTL_MARK)?.split_once(':')?;
+    millis.parse().ok().map(Duration::from_millis)
+}
+
+fn read_right(digest: &str) -> Acl {
+    Acl::new(Permission::READ, AuthId::new("digest", digest))
 }
 
 /// How an ACL names a digest: the user, and the hash of the whole `user:password`.

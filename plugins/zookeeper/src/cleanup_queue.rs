@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use rollkeep_api::Key;
+use rollkeep_ensemble::Access;
 use tokio::sync::Notify;
 
 use crate::layout::{Node, is_empty_directory};
@@ -12,8 +13,9 @@ use crate::layout::{Node, is_empty_directory};
 const BACKLOG: usize = 65_536;
 
 /// The directories that may be empty.
-#[derive(Default)]
 pub(crate) struct CleanupQueue {
+    /// A read-only session removes no directories, so its queue stays empty.
+    pub is_enabled: bool,
     candidates: Mutex<BTreeSet<Key>>,
     /// The directories that are being checked. They are kept in case the check is interrupted.
     under_way: Mutex<BTreeSet<Key>>,
@@ -21,6 +23,11 @@ pub(crate) struct CleanupQueue {
 }
 
 impl CleanupQueue {
+    pub fn new(access: Access) -> Self {
+        let (candidates, under_way, added) = Default::default();
+        Self { is_enabled: access == Access::ReadWrite, candidates, under_way, added }
+    }
+
     /// Queues the parent of a key that was deleted.
     pub fn note_gone(&self, key: &Key) {
         self.add(key.parent());
@@ -33,7 +40,7 @@ impl CleanupQueue {
     }
 
     fn add(&self, keys: impl IntoIterator<Item = Key>) {
-        for key in keys {
+        for key in keys.into_iter().filter(|_| self.is_enabled) {
             let mut candidates = self.candidates.lock();
             if candidates.len() < BACKLOG && candidates.insert(key) {
                 self.added.notify_one();

@@ -16,7 +16,7 @@ use crate::{
     layout,
     listing::Walk,
     multi::{self, Applied, MultiOutcome},
-    plan::{Plan, Snapshot},
+    plan::{EphemeralKind, Plan, Snapshot},
 };
 
 /// How many times a commit is planned before it fails as unavailable, so that the client backs off.
@@ -45,11 +45,11 @@ impl Committer {
         &self,
         connection: &Connection,
         commit: &Commit,
-        sequential: bool,
+        kind: EphemeralKind,
     ) -> Result<Outcome<Applied>> {
         let mut shared_turn = Some(self.turns.read().await);
         let mut _sole_turn = None;
-        let plan = || Plan::new(connection, commit, sequential);
+        let plan = || Plan::new(connection, commit, kind);
         if let Some(steps) = plan().guessed(self.puts_create.load(Ordering::Relaxed))
             && let MultiOutcome::Applied(applied) = multi::send(connection, &steps).await?
         {
@@ -100,7 +100,8 @@ async fn read(
     let tested = commit.conditions.iter().map(|condition| condition.key());
     let mut keys: BTreeSet<Key> =
         tested.chain(commit.writes.iter().map(Write::key)).cloned().collect();
-    let guards: BTreeSet<String> = keys.iter().map(|key| guard_of(layout, key)).collect();
+    let guards = keys.iter().map(|key| guard_of(layout, key));
+    let guards: BTreeSet<String> = guards.chain([layout.home.clone()]).collect();
     let puts = commit.writes.iter().filter(|write| write.value().is_some());
     keys.extend(
         puts.flat_map(|put| layout.ancestors(put.key())).chain(descendants.iter().cloned()),

@@ -12,12 +12,13 @@ use std::{
     time::Duration,
 };
 
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Host, Key, Result, Setting, Settings};
 use rollkeep_ensemble::{Dial, Tls};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use zookeeper_client::{
-    Client, Connector, EventType, MultiReadResult, SessionInfo, SessionState, TlsOptions,
+    Client, Connector, EventType, MultiReadResult, SessionInfo, SessionState, Stat, TlsOptions,
     WatchedEvent,
 };
 
@@ -103,6 +104,7 @@ impl Dial for Dialer {
         let address = member.address(Self::PORT);
         let target = format!("{}://{address}", if tls.is_some() { "tcp+tls" } else { "tcp" });
         let digests = self.digests()?;
+        let readers = account::readers(&self.settings)?;
         let has_certificate = tls.is_some_and(|tls| tls.identity.is_some());
         let (connected, tasks) =
             catching_tasks(self.connector(&digests, tls)?.connect(&target)).await;
@@ -114,7 +116,7 @@ impl Dial for Dialer {
             driver: Mutex::new(Some(AbortOnDropHandle::new(driver))),
             client,
             layout: self.layout.clone(),
-            access: AclPolicy::new(&digests, has_certificate, self.algorithm.clone()),
+            access: AclPolicy::new(&digests, &readers, has_certificate, self.algorithm.clone()),
             end_requested,
             is_driven,
             broken,
@@ -171,6 +173,15 @@ impl Connection {
             other => missing(other, path.as_ref()).map(|()| None),
         };
         reader.commit().await.map_err(error::of_read)?.into_iter().zip(paths).map(node).collect()
+    }
+
+    /// Reads the `Stat`s of znodes, one after the other in this order.
+    pub async fn stats<P: AsRef<str>>(&self, paths: &[P]) -> Result<Vec<Option<Stat>>> {
+        let reads = paths.iter().map(|path| {
+            let (path, stat) = (path.as_ref(), self.client.check_stat(path.as_ref()));
+            async move { stat.await.map_err(|cause| error::of_znode(cause, path)) }
+        });
+        try_join_all(reads).await
     }
 
     /// The children of these znodes, with `None` for each that is not a key.

@@ -2,7 +2,7 @@
 //!
 //! Container znodes are not used, because the server removes one even if a value was put on it.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{collections::BTreeSet, future::pending, mem, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use rollkeep_api::{Error, ErrorKind, Key, Result};
@@ -28,6 +28,9 @@ const REMOVALS: usize = 32;
 
 /// The task that removes empty directories for one session.
 pub(crate) async fn run(cluster: &ClusterConnection, cleanup: &CleanupQueue) {
+    if !cleanup.is_enabled {
+        return pending().await;
+    }
     let mut sweeps = interval_at(Instant::now() + SWEEP_INTERVAL, SWEEP_INTERVAL);
     loop {
         let round = async {
@@ -73,6 +76,9 @@ pub(crate) async fn clean_up_on_close(
     connection: &Connection,
     cleanup: &CleanupQueue,
 ) -> Result<()> {
+    if !cleanup.is_enabled {
+        return Ok(());
+    }
     let layout = &connection.layout;
     let owned = connection.client.list_ephemerals("/").await.map_err(error::of_read)?;
     for paths in owned.chunks(PAGE_NODES) {

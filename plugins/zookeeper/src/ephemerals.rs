@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rollkeep_api::{Commit, Error, ErrorKind, Result, Write};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use crate::{connection::Connection, error, layout::SEQUENCE_DIGITS};
+use crate::{connection::Connection, error, layout::SEQUENCE_DIGITS, plan::EphemeralKind};
 
 /// The limit for the application's keys.
 const LIMIT: usize = 1_000_000;
@@ -47,8 +47,13 @@ impl Ephemerals {
         &self,
         connection: &Connection,
         commit: &Commit,
-        sequential: bool,
+        kind: EphemeralKind,
     ) -> Result<Option<RwLockReadGuard<'_, ()>>> {
+        let sequential = match kind {
+            EphemeralKind::SessionKey => false,
+            EphemeralKind::Ticket => true,
+            EphemeralKind::Ttl(_) => return Ok(None),
+        };
         let puts = commit.writes.iter().filter(|write| matches!(write, Write::PutEphemeral(..)));
         let paths: Vec<&str> = puts.map(|write| write.key().as_str()).collect();
         if paths.is_empty() {

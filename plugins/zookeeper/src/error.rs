@@ -53,6 +53,12 @@ pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
     }
 }
 
+pub(crate) fn no_ttl_nodes() -> Error {
+    let message = "this ZooKeeper has TTL nodes turned off: set extendedTypesEnabled=true in the \
+                   zoo.cfg of every server, and restart them";
+    Error::new(ErrorKind::Unsupported, message)
+}
+
 /// Whether a step of a `multi` failed because the tree is not as its plan assumed.
 pub(crate) fn is_conflict(cause: &DriverError) -> bool {
     use zookeeper_client::Error::*;

@@ -9,8 +9,9 @@
 
 use std::collections::HashSet;
 
-use rollkeep_api::{Bytes, Error, ErrorKind, Key, Result};
-use zookeeper_client::CreateMode;
+use rollkeep_api::{Bytes, Error, ErrorKind, Key, Result, SessionId};
+use rollkeep_ensemble::Access;
+use zookeeper_client::{CreateMode, Stat};
 
 use crate::{
     connection::Connection,
@@ -34,8 +35,35 @@ fn guard(layout: &Layout, number: u32) -> String {
 }
 
 pub(crate) fn session_node(connection: &Connection) -> String {
-    let session = layout::session_id(connection.client.session_id().0);
-    format!("{}/session-{session}", connection.layout.home)
+    node_of_session(&connection.layout, layout::session_id(connection.client.session_id().0))
+}
+
+pub(crate) fn node_of_session(layout: &Layout, session: SessionId) -> String {
+    format!("{}/session-{session}", layout.home)
+}
+
+/// Writes the session's znode, whose `Stat` then has the leader's time and its latest zxid. No read
+/// tells either. Returns `None` if the session may not or cannot write.
+pub(crate) async fn stamp(connection: &Connection, access: Access) -> Result<Option<Stat>> {
+    if access == Access::ReadOnly {
+        return Ok(None);
+    }
+    match connection.client.set_data(&session_node(connection), &[], None).await {
+        Ok(stat) => Ok(Some(stat)),
+        Err(DriverError::NoNode | DriverError::NoAuth | DriverError::QuotaExceeded) => Ok(None),
+        Err(cause) => Err(error::of_read(cause)),
+    }
+}
+
+/// What a read-only session does in place of [`install`]. The server accepts any digest, so a wrong
+/// one shows only in the ACL of the guards' parent, or of its nearest ancestor that exists.
+pub(crate) async fn check_readable(connection: &Connection) -> Result<()> {
+    for path in connection.layout.upwards_from_home() {
+        if connection.nodes([path]).await?.pop().flatten().is_some() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Creates whatever is missing of the namespace, the guards and the session's znode.
@@ -83,13 +111,12 @@ pub(crate) async fn install(connection: &Connection) -> Result<()> {
 
 /// Looks from the bottom up, since the account may have no rights above its namespace.
 async fn missing_parents(connection: &Connection) -> Result<Vec<Step>> {
-    let (mut steps, mut path) = (Vec::new(), connection.layout.home.as_str());
-    while let Some((parent, _)) = path.rsplit_once('/') {
+    let mut steps = Vec::new();
+    for path in connection.layout.upwards_from_home() {
         if connection.client.check_stat(path).await.map_err(error::of_read)?.is_some() {
             break;
         }
         steps.insert(0, Step::CreateDirectory(path.to_owned()));
-        path = parent;
     }
     Ok(steps)
 }

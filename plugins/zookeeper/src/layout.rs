@@ -8,10 +8,13 @@ use crate::account;
 pub(crate) const SEQUENCE_DIGITS: usize = 10;
 /// What Curator starts the name of a ticket with.
 pub(crate) const TICKET_PREFIX: &str = "_c_";
+/// The name of the child that [marks](has_ttl) a TTL node.
+pub(crate) const TTL_MARK_CHILD: &str = "rollkeep-ttl";
 
 pub(crate) struct Layout {
     pub root: Key,
-    /// The parent of the [guards](crate::guards) and of one ephemeral znode for each session.
+    /// The parent of the [guards](crate::guards) and of one ephemeral znode for each session. Its own
+    /// version rises with each TTL node that is created.
     pub home: String,
     pub is_protected: bool,
     reserved: String,
@@ -45,6 +48,12 @@ impl Layout {
         Key::from_store(path).filter(|key| !is_hidden && !key.is_root())
     }
 
+    /// The namespace's `home` and each of its ancestors, nearest first and without the root.
+    pub fn upwards_from_home(&self) -> impl Iterator<Item = &str> {
+        let paths = std::iter::successors(Some(&*self.home), |it| Some(it.rsplit_once('/')?.0));
+        paths.filter(|path| !path.is_empty())
+    }
+
     /// The ancestors that a commit may have to create, nearest first.
     pub fn ancestors<'a>(&'a self, key: &Key) -> impl Iterator<Item = Key> + use<'a> {
         key.ancestors().take_while(|ancestor| ancestor.is_below(&self.root))
@@ -60,11 +69,23 @@ pub(crate) struct Node {
 impl Node {
     /// `None` for a directory.
     pub fn entry(&self, key: &Key) -> Option<Entry> {
-        let owner = (self.stat.ephemeral_owner != 0).then(|| session_id(self.stat.ephemeral_owner));
+        let owner = match self.stat.ephemeral_owner {
+            0 => has_ttl(&self.stat).then_some(SessionId::TTL),
+            session => Some(session_id(session)),
+        };
         let entry = Entry::new(key.clone(), self.data.clone(), version(self.stat.mzxid));
         let entry = entry.with_created(version(self.stat.czxid)).with_owner(owner);
         (!is_directory(&self.stat)).then_some(entry)
     }
+}
+
+/// Whether the znode is a key with a time to live.
+///
+/// The server shows a TTL node as persistent, and an ACL cannot be read together with other znodes.
+/// So the `multi` that creates the node also writes it, and creates and deletes one child. Every
+/// read then shows in the `Stat` that the node's children last changed when it was created.
+pub(crate) fn has_ttl(stat: &Stat) -> bool {
+    stat.pzxid == stat.czxid && stat.cversion != 0 && stat.num_children == 0 && stat.version != 0
 }
 
 /// Whether the znode only holds children, or once did.

@@ -5,6 +5,7 @@
 
 mod access;
 mod account;
+mod ages;
 mod cleanup_queue;
 mod commit;
 mod connection;
@@ -13,6 +14,7 @@ mod driver;
 mod ephemerals;
 mod error;
 mod guards;
+mod latest_version;
 mod layout;
 mod listing;
 mod multi;

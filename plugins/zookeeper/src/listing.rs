@@ -15,7 +15,7 @@ use crate::{
 /// The server builds a reply whole, and a heartbeat waits behind it, even if every value is large.
 pub(crate) const PAGE_NODES: usize = 128;
 /// How many parents are listed in one request. A reply has all of their children's names.
-const PAGE_PARENTS: usize = 64;
+pub(crate) const PAGE_PARENTS: usize = 64;
 /// How many directories are searched for an entry at once.
 const SEARCHES: usize = 32;
 

@@ -1,5 +1,7 @@
 //! Sends steps as one atomic `multi`.
 
+use std::time::Duration;
+
 use rollkeep_api::{Bytes, Error, ErrorKind, Result};
 use zookeeper_client::{Acls, CreateMode, MultiWriteError, MultiWriteResult};
 
@@ -15,6 +17,8 @@ pub(crate) enum Step {
     Check(String, i32),
     Create(String, Bytes, CreateMode),
     CreateDirectory(String),
+    /// Creates an empty TTL node. The time is in whole milliseconds.
+    CreateWithTtl(String, Duration),
     Set(String, Bytes),
     Delete(String, i32),
 }
@@ -29,9 +33,10 @@ impl Step {
     fn guarded_by(&self) -> &str {
         match self {
             Self::Check(path, _) | Self::Set(path, _) => path,
-            Self::Create(path, ..) | Self::CreateDirectory(path) | Self::Delete(path, _) => {
-                &path[..path.rfind('/').unwrap_or_default().max(1)]
-            }
+            Self::Create(path, ..)
+            | Self::CreateDirectory(path)
+            | Self::CreateWithTtl(path, _)
+            | Self::Delete(path, _) => &path[..path.rfind('/').unwrap_or_default().max(1)],
         }
     }
 }
@@ -63,6 +68,11 @@ pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Mult
                 let options = CreateMode::Persistent.with_acls(Acls::new(access.of_directory()));
                 writer.add_create(path, &[], &options)
             }
+            Step::CreateWithTtl(path, ttl) => {
+                let acl = access.of_ttl_node(*ttl);
+                let options = CreateMode::Persistent.with_acls(Acls::new(&acl)).with_ttl(*ttl);
+                writer.add_create(path, &[], &options)
+            }
             Step::Set(path, data) => writer.add_set_data(path, data, None),
             Step::Delete(path, version) => writer.add_delete(path, Some(*version)),
         };
@@ -82,6 +92,9 @@ pub(crate) async fn send(connection: &Connection, steps: &[Step]) -> Result<Mult
                 connection.broken.cancel();
             }
             Err(match steps.get(index) {
+                Some(Step::CreateWithTtl(..)) if source == DriverError::Unimplemented => {
+                    error::no_ttl_nodes()
+                }
                 Some(step) => error::of_znode(source, step.guarded_by()),
                 None => error::of_read(source),
             })

@@ -4,9 +4,12 @@ use rollkeep_api::{
     Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Tls, check_account, describe_members, members, prepare_url};
+use rollkeep_ensemble::{Access, Tls, check_account, describe_members, members, prepare_url};
 
-use crate::{account::DIGEST, session::ZooKeeperSession};
+use crate::{
+    account::{self, DIGEST, READER_DIGESTS},
+    session::ZooKeeperSession,
+};
 
 const CONNECT_STRING: Setting = Setting::new("zookeeper.connect-string");
 
@@ -28,13 +31,18 @@ impl Plugin for ZooKeeperPlugin {
     fn capabilities(&self) -> Capabilities {
         // A server with the usual tick of 2 s rounds expiry up to a tick. It raises a timeout to
         // two ticks and says so, which makes a short one safe to ask for.
-        Capabilities::default().with_merged_changes().with_expiry_slack(Duration::from_secs(2))
+        // By default it looks for expired TTL nodes once a minute.
+        Capabilities::default()
+            .with_merged_changes()
+            .with_expiry_slack(Duration::from_secs(2))
+            .with_ttl(Duration::from_secs(60))
     }
 
     fn settings(&self) -> Vec<Setting> {
         vec![
             CONNECT_STRING,
             DIGEST,
+            READER_DIGESTS,
             Tls::ENABLED.with_aliases(&["zookeeper.tls"]),
             Tls::AUTHORITIES.with_aliases(&["zookeeper.cert-file"]),
             Tls::CHAIN.with_aliases(&["zookeeper.key-cert-chain-file"]),
@@ -56,6 +64,7 @@ impl Plugin for ZooKeeperPlugin {
         if Tls::is_wanted(settings)? && !settings.is_set(&Tls::AUTHORITIES) {
             return Err(settings.invalid(&Tls::AUTHORITIES, "the authority's certificate, for TLS"));
         }
+        account::readers(settings)?;
         match settings.text(&DIGEST) {
             Some(digest) if digest.contains(':') => Ok(()),
             Some(_) => Err(settings.invalid(&DIGEST, "user:password")),
@@ -64,7 +73,11 @@ impl Plugin for ZooKeeperPlugin {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        Ok(Box::new(ZooKeeperSession::open(hosts(settings)?, settings).await?))
+        Ok(Box::new(ZooKeeperSession::open(hosts(settings)?, settings, Access::ReadWrite).await?))
+    }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        Ok(Box::new(ZooKeeperSession::open(hosts(settings)?, settings, Access::ReadOnly).await?))
     }
 }
 

@@ -1,0 +1,22 @@
+//! Whether a session may write.
+
+use rollkeep_api::{Error, ErrorKind, Result};
+
+/// What a session was opened for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Reading and writing.
+    ReadWrite,
+    /// Only reading. The session changes nothing in the store, not even for its own upkeep.
+    ReadOnly,
+}
+
+impl Access {
+    /// Fails with `Denied` unless the session may write.
+    pub fn check_writable(self) -> Result<()> {
+        match self {
+            Self::ReadWrite => Ok(()),
+            Self::ReadOnly => Err(Error::new(ErrorKind::Denied, "the session is read-only")),
+        }
+    }
+}
