@@ -11,6 +11,8 @@ use crate::{
 };
 
 const STORE: Kind = Kind::Postgres;
+/// So that the cases with a time to live do not wait for a minute.
+const FREQUENT_SWEEPS: [&str; 2] = ["--sweep-interval", "100ms"];
 
 pub fn trials() -> Vec<Trial> {
     let prefix = format!("{STORE}::suite::");
@@ -29,7 +31,7 @@ pub fn client_config(connect_string: impl std::fmt::Display) -> Config {
 #[tokio::main]
 async fn target() -> Result<Target> {
     let site = Site::new("suite".to_owned(), STORE, false)?;
-    let cluster = Cluster::start(&site, 1, &[STEADY]).await?;
+    let cluster = Cluster::start(&site, 1, &[STEADY, FREQUENT_SWEEPS]).await?;
     let address = cluster.gateways[0].address();
     let target = Target::new(client_config(address)).with_address(address, client_config);
     Ok(target.holding((cluster, site)))

@@ -8,9 +8,8 @@ use rollkeep_conformance::proxy::{Fault, Proxy};
 use rollkeep_test_servers::{Kind, Server, Setup, Trial, shared};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error::NoAuth, Permission};
 
-use crate::{
-    etcdctl::etcdctl,
-    frame::{SECRET, address, case, config, connect, driver, expect_event, expect_refusal, until},
+use crate::frame::{
+    SECRET, address, case, config, connect, driver, expect_event, expect_refusal, until,
 };
 
 const ROOT: &str = "--user=root:root";
@@ -125,7 +124,7 @@ async fn a_new_connection_uses_the_rotated_password(kind: Kind) -> Result<()> {
     let server = with_accounts(Setup::new(kind)?)?;
     rotate(&server, "prod", async |new| {
         for words in ["delete app", &format!("add app:{new}"), "grant-role app app"] {
-            etcdctl(&server, &format!("{ROOT} user {words}"))?;
+            server.etcdctl(&format!("{ROOT} user {words}"))?;
         }
         Ok(())
     })
@@ -215,7 +214,7 @@ fn with_accounts(setup: Setup) -> Result<Server> {
         "user grant-role app app",
         "auth enable",
     ];
-    commands.iter().try_for_each(|words| etcdctl(&server, words).map(drop))?;
+    commands.iter().try_for_each(|words| server.etcdctl(words).map(drop))?;
     Ok(server)
 }
 

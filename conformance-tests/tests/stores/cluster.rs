@@ -12,10 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{
-    etcdctl::etcdctl,
-    frame::{address, until},
-};
+use crate::frame::{address, until};
 
 const MEMBERS: usize = 3;
 
@@ -50,7 +47,8 @@ impl Cluster {
 
     pub async fn leader(&self) -> Result<usize> {
         let leads = |member: &Server| match member.kind() {
-            Kind::Etcd => etcdctl(member, "endpoint status")
+            Kind::Etcd => member
+                .etcdctl("endpoint status")
                 .is_ok_and(|status| status.split(", ").nth(4) == Some("true")),
             _ => zookeeper_status(address(member)).is_ok_and(|it| it.contains("Mode: leader")),
         };

@@ -1,6 +1,6 @@
 //! `etcdctl` and Rollkeep share keys and locks.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Command};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use anyhow::{Context, Result, ensure};
 use rollkeep::{Client, Scope};
@@ -20,22 +20,10 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// Runs `etcdctl` with these words, and gives what it prints.
-pub fn etcdctl(server: &Server, words: &str) -> Result<String> {
-    Ok(server.setup().sandbox().run(&mut command(server, words)?)?.trim().to_owned())
-}
-
 /// Drops all history before the client's next write.
 async fn compact(server: &Server, client: &Client) -> Result<()> {
     let revision = client.put("/compacted", "").await?;
-    etcdctl(server, &format!("compact --physical {revision}")).map(drop)
-}
-
-fn command(server: &Server, words: &str) -> Result<Command> {
-    let mut command = server.setup().sandbox().command(Kind::Etcd.program("etcdctl")?);
-    command.args(["--dial-timeout=30s", "--command-timeout=30s"]);
-    command.arg(format!("--endpoints={}", address(server))).args(words.split(' '));
-    Ok(command)
+    server.etcdctl(&format!("compact --physical {revision}")).map(drop)
 }
 
 async fn each_lock_excludes_the_other(kind: Kind) -> Result<()> {
@@ -46,10 +34,11 @@ async fn each_lock_excludes_the_other(kind: Kind) -> Result<()> {
 
     // It prints its ticket once it holds the lock, and holds it until it is interrupted.
     let guard = lock.acquire().await?;
-    let mut theirs = command(&server, "lock go-locks/failover")?;
+    let mut theirs = server.etcdctl_command("lock go-locks/failover")?;
     let mut theirs = server.setup().sandbox().spawn(&mut theirs, "lock.log")?;
     queued().await?;
-    let mut impatient = tokio::process::Command::from(command(&server, "lock go-locks/other")?);
+    let mut impatient =
+        tokio::process::Command::from(server.etcdctl_command("lock go-locks/other")?);
     let mut unrelated = impatient.args(["echo", "free"]).output().await?;
     ensure!(unrelated.stdout.pop().is_some() && unrelated.stdout == b"free");
     assert_eq!(theirs.log(), "", "etcdctl took a lock that was held, in the time to take another");
@@ -70,23 +59,24 @@ async fn each_watches_the_others_keys(kind: Kind) -> Result<()> {
     let server = shared(kind)?;
     let client = connect(&server, "go-keys").await?;
     let mut events = client.subscribe("/go", Scope::Descendants).await?;
-    etcdctl(&server, "put go-keys/go/limit 8")?;
+    server.etcdctl("put go-keys/go/limit 8")?;
     expect_event(&mut events, "added /go/limit=8").await?;
-    let granted = etcdctl(&server, "lease grant 600")?;
+    let granted = server.etcdctl("lease grant 600")?;
     let lease = granted.split(' ').nth(1).context("no lease")?;
-    etcdctl(&server, &format!("put --lease={lease} go-keys/go/master up"))?;
+    server.etcdctl(&format!("put --lease={lease} go-keys/go/master up"))?;
     expect_event(&mut events, "added /go/master=up").await?;
     client.put("/go/master", "busy").await?;
     let updated = expect_event(&mut events, "updated /go/master=busy").await?;
     assert_eq!(updated.entry().and_then(|entry| entry.owner), Some(lease.parse()?));
-    etcdctl(&server, &format!("lease revoke {lease}"))?;
+    server.etcdctl(&format!("lease revoke {lease}"))?;
     expect_event(&mut events, "removed /go/master=busy").await?;
 
     let since = client.put("/rust/limit", "4").await?;
-    let mut watch = command(&server, &format!("watch --prefix --rev={since} go-keys/rust/"))?;
+    let mut watch =
+        server.etcdctl_command(&format!("watch --prefix --rev={since} go-keys/rust/"))?;
     let mut watch = server.setup().sandbox().spawn(&mut watch, "watch.log")?;
     let _registration = client.register("/rust/worker", "idle").await?;
-    let lease = etcdctl(&server, &format!("lease timetolive --keys {}", client.session().id))?;
+    let lease = server.etcdctl(&format!("lease timetolive --keys {}", client.session().id))?;
     ensure!(lease.contains("go-keys/rust/worker"), "{lease}");
     client.close().await?;
     watch.wait_until(|log| log.contains("DELETE\ngo-keys/rust/worker"))?;
@@ -100,7 +90,7 @@ async fn the_namespace_is_stored_as_it_was_written(kind: Kind) -> Result<()> {
     for namespace in ["spelled", "/spelled"] {
         let client = Client::connect(config(server.url()).set("namespace", namespace)).await?;
         client.put("/a/b", namespace).await?;
-        let stored = etcdctl(&server, &format!("get --prefix {namespace}/a"))?;
+        let stored = server.etcdctl(&format!("get --prefix {namespace}/a"))?;
         assert_eq!(stored, format!("{namespace}/a/b\n{namespace}"));
     }
     Ok(())
@@ -111,7 +101,7 @@ async fn a_key_that_is_no_path_is_passed_over(kind: Kind) -> Result<()> {
     let client = connect(&server, "odd").await?;
     let mut events = client.subscribe("/a", Scope::Descendants).await?;
     for key in [&b"odd/a/"[..], b"odd/a//b", b"odd/a/c/", b"odd/a/..", b"odd/a/\xff", b"odd/a/\n"] {
-        let mut put = command(&server, "put")?;
+        let mut put = server.etcdctl_command("put")?;
         server.setup().sandbox().run(put.arg(OsStr::from_bytes(key)).arg("odd"))?;
     }
     client.put("/a/z", "1").await?;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
-use rollkeep::{Client, Config, ErrorKind, Event, Subscription};
+use rollkeep::{Client, Config, ErrorKind, Event, Subscription, api::Registry};
 use rollkeep_test_servers::{Kind, Need, Server, Trial, trial};
 pub use rollkeep_test_servers::{soon, until};
 use tokio::time::timeout;
@@ -53,6 +53,17 @@ pub fn config(url: impl Into<String>) -> Config {
 /// A client of a server, in a namespace.
 pub async fn connect(server: &Server, namespace: &str) -> Result<Client> {
     Ok(Client::connect(config(format!("{}/{namespace}", server.url()))).await?)
+}
+
+/// A back end's session without a client, so nothing sends heartbeats or tries a call again.
+pub async fn bare_session(config: Config) -> Result<Box<dyn Registry>> {
+    let resolved = config.set("session-timeout", "5m").set("connection-timeout", "2m").resolve()?;
+    Ok(resolved.plugin().open(resolved.settings()).await?)
+}
+
+/// The ids of all of etcd's leases, in hexadecimal.
+pub fn leases(server: &Server) -> Result<Vec<String>> {
+    Ok(server.etcdctl("lease list")?.lines().skip(1).map(str::to_owned).collect())
 }
 
 pub fn address(server: &Server) -> SocketAddr {

@@ -7,7 +7,6 @@ use rollkeep::{Client, ErrorKind, Transaction, limits};
 use rollkeep_test_servers::{Kind, Setup, Trial, shared};
 
 use crate::{
-    etcdctl::etcdctl,
     frame::{BOTH, case, connect},
     zkcli::zkcli,
 };
@@ -65,18 +64,18 @@ async fn a_write_over_the_quota_fails_and_nothing_is_lost(kind: Kind) -> Result<
     if kind == Kind::ZooKeeper {
         client.delete_tree("/data").await?;
     } else {
-        etcdctl(&server, "del --prefix full/data/")?;
-        let status = etcdctl(&server, "get full/node --write-out=fields")?;
+        server.etcdctl("del --prefix full/data/")?;
+        let status = server.etcdctl("get full/node --write-out=fields")?;
         let revision = status.lines().find_map(|line| line.strip_prefix("\"Revision\" : "));
-        etcdctl(&server, &format!("compact --physical {}", revision.unwrap_or_default()))?;
-        etcdctl(&server, "defrag")?;
-        etcdctl(&server, "alarm disarm")?;
+        server.etcdctl(&format!("compact --physical {}", revision.unwrap_or_default()))?;
+        server.etcdctl("defrag")?;
+        server.etcdctl("alarm disarm")?;
     }
     Ok(registration.update("again").await.map(drop)?)
 }
 
 /// Writes until the store refuses, and gives the names of the keys that it took.
-async fn fill(client: &Client) -> Result<Vec<String>> {
+pub async fn fill(client: &Client) -> Result<Vec<String>> {
     let (mut acknowledged, mut crossed) = (Vec::new(), false);
     for name in (0..1000).map(|number| format!("{number:04}")) {
         match client.put(format!("/data/{name}"), vec![7; 64 << 10]).await {

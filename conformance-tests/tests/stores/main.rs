@@ -1,6 +1,7 @@
 //! What is particular to ZooKeeper and etcd: other people's clients, accounts, TLS and clusters.
 
 mod accounts;
+mod ages;
 mod cluster;
 mod cost;
 mod curator;
@@ -9,9 +10,12 @@ mod ephemerals;
 mod etcdctl;
 mod failover;
 mod frame;
+mod history;
 mod limits;
 mod races;
+mod read_only;
 mod tls;
+mod ttl;
 mod zkcli;
 
 use std::process::ExitCode;
@@ -35,6 +39,10 @@ fn main() -> ExitCode {
         limits::trials(),
         cost::trials(),
         ephemerals::trials(),
+        ttl::trials(),
+        read_only::trials(),
+        history::trials(),
+        ages::trials(),
     ];
     rollkeep_test_servers::run_at_once(TESTS_AT_ONCE, topics.into_iter().flatten().collect())
 }
