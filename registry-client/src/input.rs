@@ -1,7 +1,10 @@
 //! Checks keys, values and transactions against the limits that all stores share, before anything
 //! is sent.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use rollkeep_api::{
     Bytes, Commit, Condition, Error, ErrorKind, IntoKey, Key, Result, Write, limits,
@@ -46,6 +49,23 @@ pub(crate) fn value(key: &Key, value: &[u8]) -> Result<Bytes> {
         return Err(invalid(message).with_key(key.clone()));
     }
     Ok(Bytes::copy_from_slice(value))
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<()> {
+    if (limits::SHORTEST_TTL..=limits::LONGEST_TTL).contains(&ttl) {
+        return Ok(());
+    }
+    Err(invalid(format!("the time to live is {ttl:?}, and must be from 1 second to 365 days")))
+}
+
+/// Checks a number that is to be added to a store's revisions.
+pub(crate) fn check_offset(number: u64) -> Result<()> {
+    /// Leaves room for the store's own revisions within a signed 64-bit number.
+    const HIGHEST: u64 = 1 << 62;
+    if number > HIGHEST {
+        return Err(invalid(format!("{number} is past the limit of {HIGHEST}")));
+    }
+    Ok(())
 }
 
 pub(crate) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<Bytes> {

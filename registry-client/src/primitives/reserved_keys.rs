@@ -1,19 +1,14 @@
 //! Reads and writes of the keys under `/.registry`, which the public calls refuse.
 
 use futures::TryStreamExt;
-use rollkeep_api::{
-    Bytes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Version, Write,
-};
+use rollkeep_api::{Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Version, Write};
 
 use crate::{
-    Client, Transaction,
+    Client,
     input::{self, to_json},
     reserved::{ClientRecord, NamespaceRecord},
     session::{Access, Attempt},
 };
-
-/// Leaves room for the store's own revisions within a signed 64-bit number.
-const HIGHEST_OFFSET: u64 = 1 << 62;
 
 impl Client {
     /// Raises the namespace's version offset to `number`, and makes every client open a new session.
@@ -23,9 +18,7 @@ impl Client {
     }
 
     async fn store_offset(&self, number: u64) -> Result<()> {
-        if number > HIGHEST_OFFSET {
-            return Err(input::invalid(format!("{number} is past the limit of {HIGHEST_OFFSET}")));
-        }
+        input::check_offset(number)?;
         let key = &NamespaceRecord::key()?;
         let write_record = |attempt: Attempt| async move {
             let entry = attempt.get(key).await?;
@@ -60,14 +53,16 @@ impl Client {
         self.manager.retry(remove_client_records).await
     }
 
-    /// A version above every version and token that has been handed out in the namespace.
+    /// A version at least as high as every version and token that the namespace has handed out.
+    /// It works on a read-only client.
     pub(crate) async fn latest_version(&self) -> Result<Version> {
-        let mark = |attempt: Attempt| async move {
-            let key =
-                Key::parse("/.registry/marks")?.join(&attempt.link.session_id().to_string())?;
-            let write = Transaction::new().writing(Write::PutEphemeral(key, Bytes::new()));
-            write.send(&attempt).await.map_err(Error::unknown_as_unavailable)
-        };
+        let read = |attempt: Attempt| async move { attempt.latest_version().await };
+        self.manager.retry_in_task(Access::Read, read).await
+    }
+
+    /// A version above every version and token that the namespace has handed out. It takes a write.
+    pub(crate) async fn new_version(&self) -> Result<Version> {
+        let mark = |attempt: Attempt| async move { attempt.store_mark().await };
         self.manager.retry_in_task(Access::Write, mark).await
     }
 

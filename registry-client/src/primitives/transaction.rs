@@ -1,6 +1,6 @@
 //! Several conditions and writes as one atomic step.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rollkeep_api::{
     Bytes, Commit, Condition, Error, ErrorKind, IntoKey, Key, Outcome, Result, Version, Write,
@@ -39,6 +39,9 @@ pub struct Transaction {
     /// failed condition.
     commit: Commit,
     fences: Vec<Fence>,
+    /// If set, the only write is a [`Write::PutEphemeral`], and its key gets this time to live
+    /// instead of the session as its owner.
+    ttl: Option<Duration>,
     error: Option<Error>,
 }
 
@@ -71,8 +74,10 @@ impl Transaction {
     /// Requires that a lock or a membership is still held, as the store sees it in the same atomic
     /// step. Otherwise the commit fails as [`Lost`](ErrorKind::Lost).
     pub fn fenced(mut self, fence: &Fence) -> Self {
-        self.commit.conditions.insert(self.fences.len(), fence.condition().clone());
-        self.fences.push(fence.clone());
+        for part in fence.parts() {
+            self.commit.conditions.insert(self.fences.len(), part.condition().clone());
+            self.fences.push(part.clone());
+        }
         self
     }
 
@@ -91,6 +96,23 @@ impl Transaction {
     /// again in a new session.
     pub fn put_ephemeral(self, key: impl IntoKey, value: impl AsRef<[u8]>) -> Self {
         self.store(Write::PutEphemeral, key, Ok(value))
+    }
+
+    /// Sets a value that the store removes after `ttl`, as [`Client::put_with_ttl`] does.
+    ///
+    /// This must be the transaction's only write. It may have any conditions and fences.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use rollkeep::{Client, Transaction};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = Client::connect("memory:").await?;
+    /// let (key, hour) = ("/alerts/disk-full", Duration::from_secs(3600));
+    /// client.commit(Transaction::new().if_absent(key).put_with_ttl(key, "sent", hour)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn put_with_ttl(self, key: impl IntoKey, value: impl AsRef<[u8]>, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self.put_ephemeral(key, value) }
     }
 
     /// Removes a key, if it exists.
@@ -136,6 +158,11 @@ impl Transaction {
         self.write(Ok(write))
     }
 
+    /// Like [`Self::writing`], for a [`Write::PutEphemeral`] whose key gets a time to live.
+    pub(crate) fn writing_with_ttl(self, write: Write, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self.writing(write) }
+    }
+
     pub(crate) fn write_count(&self) -> usize {
         self.commit.writes.len()
     }
@@ -146,25 +173,58 @@ impl Transaction {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        self.error.clone().map_or_else(|| input::check_commit(&self.commit), Err)
+        self.error.clone().map_or_else(|| input::check_commit(&self.commit), Err)?;
+        self.write_with_ttl().map(drop)
+    }
+
+    /// The key, the value and the time to live, if the transaction stores a key with one.
+    fn write_with_ttl(&self) -> Result<Option<(&Key, &Bytes, Duration)>> {
+        let Some(ttl) = self.ttl else { return Ok(None) };
+        let [Write::PutEphemeral(key, value)] = &self.commit.writes[..] else {
+            return Err(input::invalid(
+                "a transaction that stores a key with a time to live can have no other write",
+            ));
+        };
+        input::check_ttl(ttl).map(|()| Some((key, value, ttl)))
     }
 
     /// Sends the transaction once, and turns a refusal into an error. The caller must have run
     /// [`Self::check`].
     pub(crate) async fn send(&self, attempt: &Attempt) -> Result<Version> {
         self.check_fences()?;
-        let outcome = attempt.commit(&self.commit).await?;
+        let outcome = match self.write_with_ttl()? {
+            Some((key, value, ttl)) => {
+                attempt.put_with_ttl(key, value, ttl, &self.commit.conditions).await?
+            }
+            None => attempt.commit(&self.commit).await?,
+        };
         let refusal = match outcome {
             Outcome::Committed(version) => return Ok(version),
             Outcome::ConditionFailed(index) => match self.fences.get(index) {
                 Some(fence) => Some(fence.refused()),
                 None => self.commit.conditions.get(index).map(condition_failed),
             },
-            Outcome::TreeRule(index) => self.commit.writes.get(index).map(tree_rule_broken),
+            Outcome::TreeRule(index) => {
+                self.commit.writes.get(index).map(|write| self.tree_rule_broken(write))
+            }
         };
         Err(refusal.unwrap_or_else(|| {
             Error::new(ErrorKind::Store, format!("the back end answered {outcome:?}, past the end"))
         }))
+    }
+
+    fn tree_rule_broken(&self, write: &Write) -> Error {
+        let message = match write {
+            Write::Put(..) => "nothing can be put below an ephemeral key",
+            Write::PutEphemeral(..) if self.ttl.is_some() => {
+                "a key with a time to live can have no descendants and no ephemeral key above it"
+            }
+            Write::PutEphemeral(..) => {
+                "an ephemeral key can have no descendants and no ephemeral key above it"
+            }
+            Write::Delete(_) => "the key has descendants; delete them first, or the whole tree",
+        };
+        Error::new(ErrorKind::TreeRule, message).with_key(write.key().clone())
     }
 
     fn check_fences(&self) -> Result<()> {
@@ -196,6 +256,10 @@ impl Transaction {
                 Ok(version) => return Ok(version),
                 Err(unanswered) => unanswered,
             };
+            // An application's test has asked to see this outcome, through `rollkeep::testing`.
+            if rollkeep_memory::Faults::has_caused(&unknown) {
+                return Err(unknown);
+            }
             let read_back = |attempt: Attempt| async move {
                 attempt.block_late_requests().await?;
                 // In another session the store may have been restored from a backup, so versions
@@ -231,6 +295,11 @@ impl Client {
     /// the first condition that does not hold. Like every write it fails as
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) when the answer was lost and the store cannot
     /// prove what happened; after any other error, nothing was or will be applied.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the transaction is applied wholly or not at all. It is never applied
+    /// after a later write of this client.
     pub async fn commit(&self, transaction: Transaction) -> Result<Version> {
         self.commit_as("commit", transaction).await
     }
@@ -280,15 +349,4 @@ fn condition_failed(condition: &Condition) -> Error {
         Condition::Owned(_) => "the key does not belong to this session".to_owned(),
     };
     Error::new(ErrorKind::ConditionFailed, message).with_key(condition.key().clone())
-}
-
-fn tree_rule_broken(write: &Write) -> Error {
-    let message = match write {
-        Write::Put(..) => "nothing can be put below an ephemeral key",
-        Write::PutEphemeral(..) => {
-            "an ephemeral key can have no descendants and no ephemeral key above it"
-        }
-        Write::Delete(_) => "the key has descendants; delete them first, or the whole tree",
-    };
-    Error::new(ErrorKind::TreeRule, message).with_key(write.key().clone())
 }

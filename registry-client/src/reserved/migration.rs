@@ -31,6 +31,9 @@ pub(crate) struct MigrationKeys {
     pub(crate) replies: Key,
     /// In the target: one key for each client that has not arrived yet.
     pub(crate) awaited: Key,
+    /// In the target: an empty key with a time to live, which the migrator stores and deletes again
+    /// to see whether the target can hold such keys.
+    pub(crate) ttl_probe: Key,
 }
 
 impl MigrationKeys {
@@ -42,6 +45,7 @@ impl MigrationKeys {
             freeze: instructions.join("freeze")?,
             replies: Key::parse("/.registry/answers")?,
             awaited: Key::parse("/.registry/awaited")?,
+            ttl_probe: Key::parse("/.registry/ttl-probe")?,
             instructions,
         })
     }
@@ -61,4 +65,14 @@ pub(crate) struct PlanReply {
 pub(crate) enum Obstacle {
     Unreachable,
     OtherStore,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probe_for_times_to_live_keeps_its_key() {
+        assert_eq!(MigrationKeys::new().unwrap().ttl_probe, "/.registry/ttl-probe");
+    }
 }

@@ -3,7 +3,7 @@
 
 pub(crate) mod migration;
 
-use rollkeep_api::{Condition, Entry, Error, ErrorKind, Key, Result, Version};
+use rollkeep_api::{Condition, Entry, Error, ErrorKind, Key, Result, SessionId, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,6 +14,15 @@ const DIRECTORY: &str = ".registry";
 const RESERVED: [&str; 2] = [DIRECTORY, "zookeeper"];
 /// The layout of `/.registry` that this release reads and writes.
 const FORMAT: u32 = 1;
+
+pub(crate) fn directory() -> Result<Key> {
+    Key::root().join(DIRECTORY)
+}
+
+/// The empty ephemeral key that a session stores to learn the store's latest version.
+pub(crate) fn mark_key(session: SessionId) -> Result<Key> {
+    Key::parse("/.registry/marks")?.join(&session.to_string())
+}
 
 pub(crate) fn is_reserved(first_segment: &str) -> bool {
     RESERVED.contains(&first_segment)
@@ -139,6 +148,11 @@ pub(crate) struct ClientRecord {
 impl ClientRecord {
     pub(crate) fn directory() -> Result<Key> {
         Key::parse("/.registry/clients")
+    }
+
+    /// Whether the key is that of a client's record, in this namespace or in a nested one.
+    pub(crate) fn is_stored_at(key: &Key) -> bool {
+        key.parent().is_some_and(|parent| parent.as_str().ends_with("/.registry/clients"))
     }
 
     /// The key that must be absent for this record to be stored, if there is one.

@@ -19,6 +19,8 @@ const UNANSWERED_KEPT: usize = 8;
 pub(crate) struct RecordKeys {
     last: u64,
     used: Option<Key>,
+    /// The session that stored `used`, unless the client has since removed that record itself.
+    stored_by: Option<SessionId>,
     unanswered: VecDeque<Key>,
 }
 
@@ -39,7 +41,19 @@ impl RecordKeys {
         self.used.iter().chain(&self.unanswered).cloned().collect()
     }
 
-    pub(crate) fn confirm(&mut self, key: Key) {
+    /// The record that must still exist for `session` to replace it. If it is gone, and no request
+    /// without a reply has replaced it, then another client has evicted this one.
+    pub(crate) fn required(&self, session: SessionId) -> Option<Key> {
+        self.used.clone().filter(|_| self.stored_by == Some(session))
+    }
+
+    /// Call this before the client removes its own record.
+    pub(crate) fn stop_requiring(&mut self) {
+        self.stored_by = None;
+    }
+
+    pub(crate) fn confirm(&mut self, key: Key, session: SessionId) {
+        self.stored_by = Some(session);
         self.unanswered.clear();
         self.used = Some(key);
     }

@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use rollkeep::{
-    Client, ErrorKind, Event, Result, Scope, StateChange,
+    Client, ErrorKind, Event, Result, Scope, StateChange, limits,
     migration::{Migration, Step},
 };
 use tokio::time::{Instant, sleep};
@@ -225,4 +227,121 @@ async fn a_record_that_landed_late_does_not_hold_a_move_up() {
     let _client = Client::connect(stores.config().plugin(link.clone())).await.unwrap();
     assert!(matches!(link.deliver().await, rollkeep::api::Outcome::Committed(_)));
     stores.migrate().await.unwrap();
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[tokio::test(start_paused = true)]
+async fn a_key_with_a_time_to_live_moves_with_the_time_that_it_has_left() {
+    let stores = Stores::new();
+    let client = stores.client().await;
+    client.put_with_ttl("/flag", "on", HOUR).await.unwrap();
+    client.put_with_ttl("/longest", "on", limits::LONGEST_TTL).await.unwrap();
+    let due = Instant::now() + HOUR;
+    let mut events = client.subscribe("/flag", Scope::Key).await.unwrap();
+    while events.try_next().await.unwrap() != Some(Event::Synced) {}
+    sleep(HOUR / 60).await;
+
+    let steps = stores.migrate().await.unwrap();
+
+    assert!(steps.iter().any(|it| matches!(it, Step::Verified { entries: 2, .. })), "{steps:?}");
+    assert!(stores.new.client().await.get("/flag").await.unwrap().unwrap().has_ttl());
+    assert!(matches!(events.try_next().await, Ok(Some(Event::Removed { resync: false, .. }))));
+    let late = Instant::now().checked_duration_since(due);
+    assert!(late.is_some_and(|late| late <= Duration::from_secs(2)), "{late:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_to_live_may_begin_or_end_during_a_move() {
+    let stores = Stores::new();
+    let client = stores.client().await;
+    for (key, seconds) in [("/expires-before-the-freeze", 2), ("/expires-in-the-freeze", 5)] {
+        client.put_with_ttl(key, "old", Duration::from_secs(seconds)).await.unwrap();
+    }
+    client.put_with_ttl("/becomes-persistent", "old", HOUR).await.unwrap();
+    client.put("/gets-a-ttl/child", "old").await.unwrap();
+    let mut steps = stores.migration().run();
+    while !matches!(steps.try_next().await.unwrap(), Some(Step::Copied { .. })) {}
+    client.delete("/becomes-persistent").await.unwrap();
+    client.put("/becomes-persistent", "new").await.unwrap();
+    client.delete("/gets-a-ttl/child").await.unwrap();
+    client.put_with_ttl("/gets-a-ttl", "new", HOUR).await.unwrap();
+    sleep(Duration::from_secs(3)).await;
+    while steps.try_next().await.unwrap() != Some(Step::Acknowledged) {}
+    sleep(Duration::from_secs(3)).await;
+    steps.try_collect::<Vec<_>>().await.unwrap();
+
+    let entries = stores.new.client().await.list("/").await.unwrap();
+    let content: Vec<_> = entries.iter().map(|it| (it.key.as_str(), it.has_ttl())).collect();
+    assert_eq!(content, [("/becomes-persistent", false), ("/gets-a-ttl", true)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_run_corrects_the_times_to_live_that_the_first_has_left() {
+    let stores = Stores::new();
+    let client = stores.client().await;
+    for key in ["/deleted", "/parent", "/persistent", "/renewed"] {
+        client.put_with_ttl(key, "old", HOUR).await.unwrap();
+    }
+    let mut steps = stores.migration().run();
+    while !matches!(steps.try_next().await.unwrap(), Some(Step::Verified { entries: 4, .. })) {}
+    drop(steps);
+    sleep(TIMEOUT).await;
+    client.delete_tree("/").await.unwrap();
+    client.put("/parent/child", "new").await.unwrap();
+    client.put("/persistent", "new").await.unwrap();
+    client.put_with_ttl("/renewed", "new", 2 * HOUR).await.unwrap();
+
+    stores.migrate().await.unwrap();
+
+    let target = stores.new.client().await;
+    let entries = target.list("/").await.unwrap();
+    let content: Vec<_> = entries.iter().map(|it| (it.key.as_str(), it.has_ttl())).collect();
+    assert_eq!(content, [("/parent/child", false), ("/persistent", false), ("/renewed", true)]);
+    assert!(target.time_to_live("/renewed").await.unwrap() > Some(HOUR));
+}
+
+/// A migration whose target has no keys with a time to live, because the breakable link has none.
+fn to_a_target_without_ttl(stores: &Stores) -> Migration {
+    Migration::new(stores.old.config(), stores.new.config().plugin(FaultyPlugin::default()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_without_times_to_live_is_refused_before_anything_changes() {
+    let stores = Stores::new();
+    let client = stores.client().await;
+    let guard = client.lock("/l").acquire().await.unwrap();
+    client.put_with_ttl("/flag", "on", HOUR).await.unwrap();
+    let migration = to_a_target_without_ttl(&stores);
+    for migration in [migration.clone().dry_run(), migration.clone()] {
+        let error = migration.run().try_next().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConditionFailed, "{error}");
+        assert!(error.to_string().contains("/flag has a time to live"), "{error}");
+    }
+    assert!(guard.is_held());
+    stores.new.client().await.close().await.unwrap();
+
+    client.delete("/flag").await.unwrap();
+    migration.run().try_collect::<Vec<_>>().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_time_to_live_that_the_target_cannot_hold_calls_the_move_off() {
+    // The key comes before the first copy, and after it.
+    for steps_before in [1, 2] {
+        let stores = Stores::new();
+        let client = stores.client().await;
+        let guard = client.lock("/l").acquire().await.unwrap();
+        let mut steps = to_a_target_without_ttl(&stores).run();
+        steps.by_ref().take(steps_before).try_collect::<Vec<_>>().await.unwrap();
+        client.put_with_ttl("/flag", "on", HOUR).await.unwrap();
+
+        let error = steps.try_collect::<Vec<_>>().await.unwrap_err();
+
+        assert!(error.to_string().contains("/flag has a time to live"), "{error}");
+        assert_eq!(guard.is_held(), steps_before == 1);
+        client.put("/after", "").await.unwrap();
+        let source = stores.old.client().await;
+        assert!(source.exists("/after").await.unwrap() && source.exists("/flag").await.unwrap());
+    }
 }

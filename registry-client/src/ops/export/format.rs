@@ -34,7 +34,7 @@ pub(super) struct Line<'a> {
 /// What a [`Line`] means.
 pub(super) enum Item {
     Entry(Key, Bytes),
-    /// The last line, with a version above all that the source had handed out.
+    /// The last line, with a version at least as high as all that the source had handed out.
     End(Version),
 }
 

@@ -1,20 +1,16 @@
 //! Checking an export file against a store, then writing it.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    io::Read,
-    path::PathBuf,
-};
+use std::{io::Read, path::PathBuf, pin::pin};
 
 use futures::{Stream, StreamExt, TryStreamExt};
-use rollkeep_api::{Condition, Error, ErrorKind, Key, Result, Version, Write};
+use rollkeep_api::{Condition, Error, ErrorKind, Key, Result, Write};
 
 use super::{
-    format::Item,
-    reader::{self, at_line},
+    index::{FileEntry, InStore, Index},
+    reader,
     source::Source,
 };
-use crate::{Client, Transaction, input::invalid, primitives::batch::Batches};
+use crate::{Client, Transaction, input, primitives::batch::Batches};
 
 /// How many transactions are sent at once.
 const IN_FLIGHT: usize = 4;
@@ -26,6 +22,7 @@ const IN_FLIGHT: usize = 4;
 ///
 /// If the store's versions are not yet above the file's, the import first
 /// [raises](Client::raise_revision) them. The store's clients then lose their locks.
+/// [`dry_run`](Self::dry_run) tells whether that would happen.
 ///
 /// ```
 /// # use rollkeep::export::Import;
@@ -65,8 +62,44 @@ pub struct Progress {
     pub written: usize,
 }
 
+/// What an [`Import`] would do, as [`Import::dry_run`] finds it. Each list is in the file's order.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ImportPlan {
+    /// The keys that the store does not have.
+    pub created: Vec<Key>,
+    /// The keys whose values would be replaced.
+    pub updated: Vec<Key>,
+    /// How many entries the store has already.
+    pub unchanged: u64,
+    /// The entries that cannot be written. If there is any, the import changes nothing, and fails
+    /// with the error of the first.
+    pub refused: Vec<RefusedEntry>,
+    /// Whether the import would raise the store's versions, so that the store's clients lose their
+    /// sessions and locks.
+    pub ends_sessions: bool,
+}
+
+/// An entry of the file that an [`Import`] cannot write.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RefusedEntry {
+    /// Its key.
+    pub key: Key,
+    /// Why it cannot be written. The message has the number of its line.
+    pub error: Error,
+}
+
+/// What an import does with an entry that it does not refuse.
+#[derive(PartialEq, Eq)]
+enum Action {
+    Create,
+    Update,
+    Skip,
+}
+
 impl Import {
-    /// An import of this file, which is read twice.
+    /// An import of this file, which is read more than once.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { source: Source::File(path.into()), overwrites: false }
     }
@@ -91,6 +124,20 @@ impl Import {
         Self { overwrites: true, ..self }
     }
 
+    /// Finds out what [`run`](Self::run) would do now, and changes nothing. It works on a
+    /// [read-only](Client::connect_read_only) client.
+    ///
+    /// It makes the same checks as the import. A file that is not valid is an error. An entry that
+    /// conflicts with the store is listed in [`ImportPlan::refused`]. It does not check the
+    /// account's rights, nor whether the store has room.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
+    pub async fn dry_run(&self, client: &Client) -> Result<ImportPlan> {
+        self.plan(client).await.map_err(name_the_operation)
+    }
+
     /// Does the import as the stream is read. The first item comes when the checks have passed.
     pub fn run(
         self,
@@ -98,11 +145,13 @@ impl Import {
     ) -> impl Stream<Item = Result<Progress>> + Send + Unpin + use<> {
         let client = client.clone();
         let progress = async_stream::try_stream! {
-            let mut index = Index::read(&self.source).await?;
-            let unchanged = index.compare(&client, self.overwrites).await?;
-            let mut progress = Progress { entries: index.lines.len(), unchanged, written: 0 };
+            client.check_writable()?;
+            let index = Index::new(self.source.clone(), &client).await?;
+            self.check_entries(&index).await?;
+            let unchanged = index.count(InStore::SameValue);
+            let mut progress = Progress { entries: index.len(), unchanged, written: 0 };
             yield progress.clone();
-            if client.latest_version().await? < index.revision {
+            if must_raise(&index, &client).await? {
                 client.raise_revision(index.revision.get()).await?;
             }
             let send = async |transaction: Transaction| {
@@ -114,7 +163,62 @@ impl Import {
                 yield progress.clone();
             }
         };
-        Box::pin(progress.map_err(|error: Error| error.with_operation("import")))
+        Box::pin(progress.map_err(name_the_operation))
+    }
+
+    async fn plan(&self, client: &Client) -> Result<ImportPlan> {
+        let index = Index::new(self.source.clone(), client).await?;
+        let mut plan = ImportPlan {
+            created: Vec::new(),
+            updated: Vec::new(),
+            unchanged: 0,
+            refused: Vec::new(),
+            ends_sessions: must_raise(&index, client).await?,
+        };
+        let mut entries = pin!(index.entries());
+        while let Some(entry) = entries.try_next().await? {
+            match self.action(&index, &entry).map_err(name_the_operation) {
+                Ok(Action::Create) => plan.created.push(entry.key),
+                Ok(Action::Update) => plan.updated.push(entry.key),
+                Ok(Action::Skip) => plan.unchanged += 1,
+                Err(error) => plan.refused.push(RefusedEntry { key: entry.key, error }),
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Decides what to do with an entry, for both the import and its dry run.
+    fn action(&self, index: &Index, entry: &FileEntry) -> Result<Action> {
+        let FileEntry { line, key, in_store, .. } = entry;
+        let (kind, problem) = match (index.ephemeral_at_or_above(key), in_store) {
+            (None, InStore::Absent) => return Ok(Action::Create),
+            (None, InStore::SameValue) => return Ok(Action::Skip),
+            (None, InStore::OtherValue) if self.overwrites => return Ok(Action::Update),
+            (None, InStore::OtherValue) => (
+                ErrorKind::ConditionFailed,
+                "has another value in the store, and overwriting was not asked for".to_owned(),
+            ),
+            (Some(ephemeral), _) if ephemeral == key => {
+                (ErrorKind::InvalidInput, "is an ephemeral key in the store".to_owned())
+            }
+            (Some(ephemeral), _) => (
+                ErrorKind::TreeRule,
+                format!("is below {ephemeral}, which is an ephemeral key in the store"),
+            ),
+        };
+        Err(Error::new(kind, format!("line {line}: {key} {problem}")))
+    }
+
+    /// Fails at the first entry that is refused.
+    async fn check_entries(&self, index: &Index) -> Result<()> {
+        // Only these can cause a refusal, so without them the file need not be read for this.
+        if index.store_has_ephemeral_keys() || index.count(InStore::OtherValue) > 0 {
+            let mut entries = pin!(index.entries());
+            while let Some(entry) = entries.try_next().await? {
+                self.action(index, &entry)?;
+            }
+        }
+        Ok(())
     }
 
     fn transactions<'a>(
@@ -123,15 +227,13 @@ impl Import {
     ) -> impl Stream<Item = Result<Transaction>> + Send + 'a {
         async_stream::try_stream! {
             let mut batches = Batches::new(Transaction::new());
-            let mut items = reader::items(self.source.clone());
-            while let Some((number, Item::Entry(key, value))) = items.recv().await.transpose()? {
-                let line = index.position(&key).map(|position| &index.lines[position]);
-                let line = line.filter(|line| (line.number, line.value) == (number, index.hasher.hash_one(&value)));
-                if line.ok_or_else(|| at_line(number, "the file has changed since it was checked"))?.is_stored {
+            for await entry in index.entries() {
+                let entry = entry?;
+                if self.action(index, &entry)? == Action::Skip {
                     continue;
                 }
-                let condition = (!self.overwrites).then(|| Condition::Absent(key.clone()));
-                if let Some(full) = batches.push_if(condition, Write::Put(key, value)) {
+                let condition = (!self.overwrites).then(|| Condition::Absent(entry.key.clone()));
+                if let Some(full) = batches.push_if(condition, Write::Put(entry.key, entry.value)) {
                     yield full;
                 }
             }
@@ -142,78 +244,14 @@ impl Import {
     }
 }
 
-/// What the file holds, in 40 bytes an entry.
-struct Index {
-    hasher: RandomState,
-    /// Sorted by `key`.
-    lines: Vec<Digest>,
-    revision: Version,
+/// Whether the store's versions must be raised, to be above those that the file's source gave out.
+async fn must_raise(index: &Index, client: &Client) -> Result<bool> {
+    if client.latest_version().await? >= index.revision {
+        return Ok(false);
+    }
+    input::check_offset(index.revision.get()).map(|()| true)
 }
 
-struct Digest {
-    key: [u64; 2],
-    value: u64,
-    number: u64,
-    /// Whether the store has the same entry.
-    is_stored: bool,
-}
-
-impl Index {
-    async fn read(source: &Source) -> Result<Self> {
-        let mut index =
-            Self { hasher: RandomState::new(), lines: Vec::new(), revision: Version::new(0) };
-        let mut items = reader::items(source.clone());
-        while let Some((number, item)) = items.recv().await.transpose()? {
-            match item {
-                Item::Entry(key, value) => {
-                    let (key, value) = (index.digest(&key), index.hasher.hash_one(value));
-                    index.lines.push(Digest { key, value, number, is_stored: false });
-                }
-                Item::End(revision) => index.revision = revision,
-            }
-        }
-        index.lines.sort_unstable_by_key(|line| (line.key, line.number));
-        let twins = index.lines.array_windows().filter(|[first, second]| first.key == second.key);
-        match twins.min_by_key(|[_, second]| second.number) {
-            Some([first, second]) => Err(at_line(
-                second.number,
-                format_args!("its key is also on line {}", first.number),
-            )),
-            None => Ok(index),
-        }
-    }
-
-    /// Marks the entries that the store has, and returns how many they are.
-    async fn compare(&mut self, client: &Client, overwrites: bool) -> Result<usize> {
-        let (mut entries, mut unchanged) = (client.scan("/"), 0);
-        while let Some(entry) = entries.try_next().await? {
-            let Some(position) = self.position(&entry.key) else { continue };
-            let (line, key) = (&mut self.lines[position], &entry.key);
-            if entry.is_ephemeral() {
-                return Err(invalid(format!(
-                    "line {}: {key} is an ephemeral key in the store",
-                    line.number
-                )));
-            }
-            line.is_stored = line.value == self.hasher.hash_one(&entry.value);
-            if !line.is_stored && !overwrites {
-                let message = format!(
-                    "line {}: {key} has another value in the store, and overwriting was not asked for",
-                    line.number
-                );
-                return Err(Error::new(ErrorKind::ConditionFailed, message));
-            }
-            unchanged += usize::from(line.is_stored);
-        }
-        Ok(unchanged)
-    }
-
-    fn position(&self, key: &Key) -> Option<usize> {
-        self.lines.binary_search_by_key(&self.digest(key), |line| line.key).ok()
-    }
-
-    /// A hash of 128 bits, so that a collision between two keys is practically impossible.
-    fn digest(&self, key: &Key) -> [u64; 2] {
-        [0u8, 1].map(|salt| self.hasher.hash_one((salt, key)))
-    }
+fn name_the_operation(error: Error) -> Error {
+    error.with_operation("import")
 }

@@ -2,6 +2,7 @@
 
 mod format;
 mod import;
+mod index;
 mod reader;
 mod source;
 
@@ -9,12 +10,12 @@ use futures::Stream;
 use rollkeep_api::{Bytes, Entry, IntoKey, Result};
 
 use self::format::{FORMAT, Header, Line};
-pub use self::import::{Import, Progress};
+pub use self::import::{Import, ImportPlan, Progress, RefusedEntry};
 use crate::{Client, input::to_json};
 
 impl Client {
     /// Exports the persistent entries at and below a key, as the lines of a file that [`Import`]
-    /// reads. The lines have no line ends.
+    /// reads. The lines have no line ends. Ephemeral keys and keys with a time to live are left out.
     ///
     /// Like [`scan`](Self::scan), it streams the entries in any order, and is not a snapshot. The
     /// last line marks the file as complete.

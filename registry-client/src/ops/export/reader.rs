@@ -8,7 +8,7 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use rollkeep_api::{Error, ErrorKind, Result};
 use serde::Deserialize;
-use tokio::sync::mpsc;
+use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
     format::{FORMAT, Header, Item, Line},
@@ -45,11 +45,19 @@ fn read_on_a_thread<R: Read>(
     open: impl FnOnce() -> io::Result<R> + Send + 'static,
 ) -> Items {
     let (sender, items) = mpsc::channel(READ_AHEAD);
-    tokio::task::spawn_blocking(move || {
+    let on_failure = sender.clone();
+    let work = move || {
         if let Err(error) = read(&name, open(), |item| sender.blocking_send(Ok(item)).is_ok()) {
             let _ = sender.blocking_send(Err(error));
         }
-    });
+    };
+    // Tokio's paused time stands still for a blocking task, but not for a plain thread.
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn_blocking(work);
+    } else if let Err(cause) = std::thread::Builder::new().spawn(work) {
+        let error = Error::new(ErrorKind::Unavailable, "cannot start a thread to read the file");
+        let _ = on_failure.try_send(Err(error.with_source(cause)));
+    }
     items
 }
 

@@ -1,4 +1,5 @@
-//! Where an import reads its lines from. It reads them twice: to check them, and to write them.
+//! Where an import reads its lines from. It reads them more than once: to check them, and to
+//! write them.
 
 use std::{
     fmt,

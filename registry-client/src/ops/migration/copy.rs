@@ -1,4 +1,4 @@
-//! Copies the persistent entries to the target, and verifies the copy.
+//! Copies the entries to the target, and verifies the copy.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,7 +8,9 @@ use std::{
 
 use futures::TryStreamExt;
 use rollkeep_api::{Error, ErrorKind, Key, Result, SessionId, Version, Write};
+use tokio::time::Instant;
 
+use super::expiring::{self, Carried};
 use crate::{Client, Transaction, primitives::batch::Batches};
 
 /// How many transactions are sent to the target at once.
@@ -20,10 +22,14 @@ pub(super) struct TargetCopy<'a> {
     target: &'a Client,
     /// The condition of every write to the target.
     guard: Transaction,
-    /// The target's keys. The value is `None` for a key that an earlier run left behind.
+    /// The target's persistent keys. The value is `None` for a key that an earlier run left behind.
     keys: BTreeMap<Key, Option<Copied>>,
     /// The sessions whose ephemeral keys the last pass found, with one key of each.
     owners: HashMap<SessionId, Key>,
+    /// The source's keys with a time to live that the last pass found.
+    keys_with_ttl: Vec<Key>,
+    /// Those of them that have been stored in the target.
+    carried: HashMap<Key, Carried>,
     hasher: RandomState,
     pass: u32,
 }
@@ -41,19 +47,32 @@ impl<'a> TargetCopy<'a> {
         target: &'a Client,
         guard: Transaction,
     ) -> Result<Self> {
-        let keys = target.scan("/").map_ok(|entry| (entry.key, None)).try_collect().await?;
+        let (mut keys, mut with_ttl) = (BTreeMap::new(), Vec::new());
+        let mut left_behind = target.scan("/");
+        while let Some(entry) = left_behind.try_next().await? {
+            if entry.has_ttl() {
+                with_ttl.push(entry.key);
+            } else {
+                keys.insert(entry.key, None);
+            }
+        }
+        // A put on one of these would keep its time to live, and a put below it would be refused.
+        target.delete_keys(with_ttl, &guard).await?;
         Ok(Self {
             source,
             target,
             guard,
             keys,
             owners: HashMap::new(),
+            keys_with_ttl: Vec::new(),
+            carried: HashMap::new(),
             hasher: RandomState::new(),
             pass: 0,
         })
     }
 
-    /// Writes what has changed in the source since the last call. Returns how many entries there are.
+    /// Writes the persistent entries that have changed in the source since the last call. Returns
+    /// how many persistent entries there are.
     pub(super) async fn catch_up(&mut self) -> Result<usize> {
         self.put_changed().await?;
         while self.delete_stale().await? {
@@ -66,34 +85,60 @@ impl<'a> TargetCopy<'a> {
         &self.owners
     }
 
+    pub(super) fn keys_with_ttl(&self) -> &[Key] {
+        &self.keys_with_ttl
+    }
+
+    /// Copies the keys with a time to live. Call it once, after the last [`Self::catch_up`].
+    pub(super) async fn carry_keys_with_ttl(&mut self) -> Result<()> {
+        let keys = std::mem::take(&mut self.keys_with_ttl);
+        let digest = |value: &_| self.hasher.hash_one(value);
+        self.carried = expiring::carry(self.source, self.target, &self.guard, keys, digest).await?;
+        Ok(())
+    }
+
     /// Reads the target back. Returns how many entries it has.
-    pub(super) async fn verify(&self) -> Result<usize> {
+    pub(super) async fn verify(mut self) -> Result<usize> {
         let differs = |what: String| {
             Error::new(ErrorKind::Store, format!("the copy differs from the source: {what}"))
         };
-        let (mut entries, mut count) = (self.target.scan("/"), 0);
+        let (mut entries, mut persistent, mut with_ttl) = (self.target.scan("/"), 0, 0);
         while let Some(entry) = entries.try_next().await? {
-            let digest =
-                self.keys.get(&entry.key).and_then(Option::as_ref).map(|copied| copied.digest);
-            if entry.is_ephemeral() || digest != Some(self.hasher.hash_one(&entry.value)) {
+            let digest = if entry.has_ttl() {
+                with_ttl += 1;
+                self.carried.remove(&entry.key).map(|carried| carried.digest)
+            } else {
+                persistent += 1;
+                let copied = self.keys.get(&entry.key).and_then(Option::as_ref);
+                copied.filter(|_| !entry.is_ephemeral()).map(|copied| copied.digest)
+            };
+            if digest != Some(self.hasher.hash_one(&entry.value)) {
                 return Err(differs(format!("at {}", entry.key)));
             }
-            count += 1;
         }
-        if count != self.keys.len() {
-            return Err(differs(format!("it has {count} of {} entries", self.keys.len())));
+        if persistent != self.keys.len() {
+            return Err(differs(format!("it has {persistent} of {} entries", self.keys.len())));
         }
-        Ok(count)
+        let now = Instant::now();
+        match self.carried.iter().find(|(_, missing)| now < missing.earliest_removal) {
+            Some((key, _)) => Err(differs(format!("{key} is gone before its time"))),
+            None => Ok(persistent + with_ttl),
+        }
     }
 
     async fn put_changed(&mut self) -> Result<()> {
         self.pass += 1;
         self.owners.clear();
-        let Self { source, target, guard, keys, owners, hasher, pass } = self;
+        self.keys_with_ttl.clear();
+        let Self { source, target, guard, keys, owners, keys_with_ttl, hasher, pass, .. } = self;
         let transactions = async_stream::try_stream! {
             let mut batches = Batches::new(guard.clone());
             for await entry in source.scan("/") {
                 let entry = entry?;
+                if entry.has_ttl() {
+                    keys_with_ttl.push(entry.key);
+                    continue;
+                }
                 if let Some(owner) = entry.owner {
                     owners.insert(owner, entry.key);
                     continue;

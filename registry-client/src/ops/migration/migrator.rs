@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::{
     Step,
     copy::TargetCopy,
+    expiring,
     readiness::{self, ReadyClients},
     refusal,
 };
@@ -49,6 +50,7 @@ impl<'a> Migrator<'a> {
             }
             let identity = source.get_reserved(&keys.identity).await?.map(|it| it.json()).transpose()?;
             self.check_stores(&at_source, &at_target, identity).await?;
+            let key_with_ttl = readiness::check_owners(source).await?;
             // The target is marked only after the plan is stored, so that a second migrator fails
             // before it changes anything.
             let mut first = Transaction::new().requiring(at_source.unchanged(NamespaceRecord::key()?));
@@ -64,6 +66,9 @@ impl<'a> Migrator<'a> {
             let ready = async {
                 // A client may have connected to the target just before it was marked.
                 self.refuse_clients_of_target().await?;
+                if let Some(example) = &key_with_ttl {
+                    expiring::check_target(target, &marked, example).await?;
+                }
                 let _ = self.instruct_clients(&keys.plan, Some(id), planned.clone()).await?;
                 readiness::await_replies(source, id).await
             };
@@ -79,7 +84,10 @@ impl<'a> Migrator<'a> {
 
             let mut copy = TargetCopy::new(source, target, marked.clone()).await?;
             yield Step::Copied { entries: copy.catch_up().await? };
-            // Clients have come and gone during the copy.
+            // Keys with a time to live, and clients, have come and gone since the check.
+            if let Some(example) = copy.keys_with_ttl().first() {
+                expiring::check_target(target, &marked, example).await?;
+            }
             let ready = readiness::await_replies(source, id).await?;
 
             let began = Instant::now();
@@ -89,10 +97,11 @@ impl<'a> Migrator<'a> {
             yield Step::Acknowledged;
             copy.catch_up().await?;
             readiness::refuse_latecomers(copy.owners(), &ready)?;
+            copy.carry_keys_with_ttl().await?;
             yield Step::Verified { entries: copy.verify().await? };
 
             self.announce(&keys, &ready, &marked).await?;
-            let offset = source.latest_version().await?;
+            let offset = source.new_version().await?;
             self.decide(&at_source, offset, frozen, &keys).await?;
             yield Step::Decided;
             self.open_target(Some(id), offset.get()).await?;
@@ -129,7 +138,7 @@ impl<'a> Migrator<'a> {
                 }
             }
         }
-        readiness::refuse_foreign_sessions(self.source).await
+        Ok(())
     }
 
     async fn refuse_clients_of_target(&self) -> Result<()> {

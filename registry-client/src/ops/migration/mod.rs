@@ -1,6 +1,7 @@
 //! Moving a running cluster to another store.
 
 mod copy;
+mod expiring;
 mod migrator;
 mod readiness;
 
@@ -18,6 +19,9 @@ use crate::{Client, Config, Resolved};
 /// session: locks are lost, writes wait a moment, and registrations are published in the target.
 /// Until [`Step::Decided`], any failure leaves the cluster on the source, and the move can be tried
 /// again; after it, the clients complete the move by themselves. The source's data stays.
+///
+/// A key with a time to live moves with at least the time that it has left. If the target cannot
+/// hold such keys, the move is refused while the source has one.
 ///
 /// ```
 /// # use rollkeep::{Client, Config, migration::Migration};
@@ -67,7 +71,7 @@ pub enum Step {
     /// The last changes are copied, and the target is read back and found equal.
     #[non_exhaustive]
     Verified {
-        /// How many entries both have.
+        /// How many entries were copied, including the keys with a time to live.
         entries: usize,
     },
     /// The source is marked as moved. The migration can no longer be undone.

@@ -7,7 +7,7 @@ use std::{
 
 use futures::TryStreamExt;
 use rollkeep_api::{Key, Result, SessionId};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::refusal;
@@ -25,13 +25,15 @@ const REPLY_TIME: Duration = Duration::from_secs(5);
 /// in the target.
 pub(super) type ReadyClients = HashMap<SessionId, Uuid>;
 
-/// Refuses while the source has an ephemeral key that no Rollkeep client owns.
-pub(super) async fn refuse_foreign_sessions(source: &Client) -> Result<()> {
+/// Refuses while the source has an ephemeral key that no Rollkeep client owns. Returns one of the
+/// source's keys with a time to live, if it has any.
+pub(super) async fn check_owners(source: &Client) -> Result<Option<Key>> {
     let mut samples = HashMap::new();
     let mut entries = source.scan("/");
     while let Some(entry) = entries.try_next().await? {
         samples.extend(entry.owner.map(|owner| (owner, entry.key)));
     }
+    let key_with_ttl = samples.remove(&SessionId::TTL);
     let known: HashSet<SessionId> =
         source.clients().await?.iter().map(|client| client.session).collect();
     for (owner, key) in samples.into_iter().filter(|(owner, _)| !known.contains(owner)) {
@@ -43,7 +45,7 @@ pub(super) async fn refuse_foreign_sessions(source: &Client) -> Result<()> {
             )));
         }
     }
-    Ok(())
+    Ok(key_with_ttl)
 }
 
 /// Waits until every client has found the move's mark in its `registry.next`.
@@ -82,7 +84,7 @@ pub(super) async fn await_replies(source: &Client, id: MigrationId) -> Result<Re
         if !is_waiting || Instant::now() >= deadline {
             return Err(not_ready(&problems));
         }
-        sleep(POLL).await;
+        source.sleep(POLL).await;
     }
 }
 
@@ -107,7 +109,7 @@ pub(super) async fn await_clients_stopped(source: &Client, ready: &ReadyClients)
         if !problems.is_empty() {
             return Err(not_ready(&problems));
         }
-        sleep(POLL).await;
+        source.sleep(POLL).await;
     }
 }
 

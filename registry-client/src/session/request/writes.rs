@@ -1,10 +1,14 @@
 //! The writes of one attempt. Each write requires that the client's record exists. After a request
 //! without a reply, the client replaces the record, so that request cannot be applied late.
+//!
+//! A session whose record someone else has deleted never gets another. That is how a client is
+//! evicted from a store that cannot end its session.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering};
+use std::{collections::BTreeSet, sync::atomic::Ordering, time::Duration};
 
 use rollkeep_api::{
-    Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Ticket, Version, Write,
+    Bytes, Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome, Result, Ticket,
+    Version, Write,
 };
 use tokio::time::Instant;
 
@@ -33,6 +37,29 @@ impl Attempt {
         Ok(outcome.map(|revision| link.version(revision)))
     }
 
+    /// Like [`Self::commit`], for one key that the store removes after `ttl`.
+    pub(crate) async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: &Bytes,
+        ttl: Duration,
+        conditions: &[Condition],
+    ) -> Result<Outcome> {
+        let link = &self.link;
+        let key = link.namespace.enter(key);
+        let send = |record| {
+            let conditions = conditions.iter().map(|it| link.condition_to_store(it));
+            let conditions = std::iter::once(record).chain(conditions).collect();
+            link.registry().put_with_ttl(&key, value.clone(), ttl, conditions)
+        };
+        let floor = link.floor.load(Ordering::Acquire);
+        let outcome = self.send_with_record(true, send).await?;
+        if let Outcome::Committed(revision) = outcome {
+            self.note_revision(floor, revision);
+        }
+        Ok(outcome.map(|revision| link.version(revision)))
+    }
+
     /// Stores a ticket. The lock's key is the application's, without the namespace.
     pub(crate) async fn enqueue(&self, ticket: &Ticket) -> Result<Entry> {
         let link = &self.link;
@@ -55,6 +82,7 @@ impl Attempt {
     /// its record if necessary. Returns the store's key of the current record.
     pub(crate) async fn block_late_requests(&self) -> Result<Key> {
         let link = &self.link;
+        link.check_writable()?;
         let current = || link.current_record.lock().clone();
         if let Some(record) = current() {
             return Ok(record);
@@ -67,8 +95,13 @@ impl Attempt {
             self.check_lease()?;
             let (key, earlier) = record_keys.propose(link.session_id())?;
             let record = link.namespace.enter(&key);
-            self.replace_records(&earlier, record.clone()).await?;
-            record_keys.confirm(key);
+            let mut required = record_keys.required(link.session_id());
+            while !self.replace_records(required.as_ref(), &earlier, &record).await? {
+                // An earlier request without a reply may have replaced the required record.
+                let gone = || link.abandon("the client's record is gone from the store");
+                required = Some(self.stored_records().await?.pop().ok_or_else(gone)?);
+            }
+            record_keys.confirm(key, link.session_id());
             *link.current_record.lock() = Some(record.clone());
             Ok(record)
         };
@@ -111,10 +144,12 @@ impl Attempt {
     /// Removes all the client's records, including those that late requests created, and stores no
     /// new one.
     pub(in crate::session) async fn remove_records(&self) -> Result<()> {
-        let mut records = BTreeSet::from_iter(self.link.record_keys.lock().await.all());
-        let stored = self.list(&ClientRecord::directory()?, Depth::Children).await?;
-        let own = stored.into_iter().filter(|entry| entry.owner == Some(self.link.session_id()));
-        records.extend(own.map(|entry| entry.key));
+        let mut records = {
+            let mut record_keys = self.link.record_keys.lock().await;
+            record_keys.stop_requiring();
+            BTreeSet::from_iter(record_keys.all())
+        };
+        records.extend(self.stored_records().await?);
         for key in records {
             let delete = Write::Delete(self.link.namespace.enter(&key));
             self.commit_without_record(Commit::new([], [delete])).await?;
@@ -122,14 +157,29 @@ impl Attempt {
         Ok(())
     }
 
+    /// The keys of the records that this session has in the store.
+    async fn stored_records(&self) -> Result<Vec<Key>> {
+        let stored = self.list(&ClientRecord::directory()?, Depth::Children).await?;
+        let own = stored.into_iter().filter(|entry| entry.owner == Some(self.link.session_id()));
+        Ok(own.map(|entry| entry.key).collect())
+    }
+
     /// Sends a commit that does not require the client's record, so it must be harmless if it is
     /// applied late or twice. Its keys are the store's, with the namespace.
     pub(in crate::session) async fn commit_without_record(&self, commit: Commit) -> Result<()> {
+        self.link.check_writable()?;
         let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
         reply.map(drop).map_err(Error::unknown_as_unavailable)
     }
 
-    async fn replace_records(&self, earlier: &[Key], record: Key) -> Result<()> {
+    /// Stores `record` and deletes the earlier ones. Returns false, and changes nothing, if the
+    /// `required` record does not exist.
+    async fn replace_records(
+        &self,
+        required: Option<&Key>,
+        earlier: &[Key],
+        record: &Key,
+    ) -> Result<bool> {
         let link = &self.link;
         let unread =
             || Error::new(ErrorKind::Unavailable, "the namespace's record is not read yet");
@@ -137,18 +187,22 @@ impl Attempt {
         let unchanged = namespace_record.unchanged(link.namespace.enter(&NamespaceRecord::key()?));
         let blocker = link.record.blocked_by()?.map(|key| link.namespace.enter(&key));
         let value = to_json(&link.record)?;
-        let deletes = earlier.iter().map(|key| Write::Delete(link.namespace.enter(key)));
-        let commit = Commit::new(
-            [unchanged].into_iter().chain(blocker.map(Condition::Absent)),
-            deletes.chain([Write::PutEphemeral(record, value)]),
-        );
+        let mut conditions = vec![unchanged];
+        conditions.extend(blocker.map(Condition::Absent));
+        let index_of_required = conditions.len();
+        conditions.extend(required.map(|key| Condition::Exists(link.namespace.enter(key))));
+        let replaced: BTreeSet<_> = earlier.iter().chain(required).collect();
+        let deletes = replaced.into_iter().map(|key| Write::Delete(link.namespace.enter(key)));
+        let commit =
+            Commit::new(conditions, deletes.chain([Write::PutEphemeral(record.clone(), value)]));
         let floor = link.floor.load(Ordering::Acquire);
         match link.registry().commit(commit).await? {
             Outcome::Committed(revision) => {
                 self.note_revision(floor, revision);
-                Ok(())
+                Ok(true)
             }
             Outcome::ConditionFailed(0) => Err(link.abandon("the namespace's record has changed")),
+            Outcome::ConditionFailed(index) if index == index_of_required => Ok(false),
             Outcome::ConditionFailed(_) => Err(frozen()),
             Outcome::TreeRule(_) => {
                 let message =

@@ -1,9 +1,12 @@
-//! Listing a namespace's clients, and raising its revision.
+//! Listing a namespace's clients, evicting one, and raising its revision.
+
+mod eviction;
 
 use std::time::Duration;
 
 use rollkeep_api::{Entry, Result, SessionId};
 
+pub use self::eviction::Eviction;
 use crate::{Client, reserved::ClientRecord};
 
 /// A client with a session in the namespace.
@@ -22,7 +25,12 @@ pub struct ClientInfo {
 }
 
 impl Client {
-    /// The Rollkeep clients with a session in this namespace, this one included, sorted by name.
+    /// The Rollkeep clients with a session in this namespace, sorted by name. This client is one of
+    /// them, unless it is read-only.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, so it can be dropped at any time.
     pub async fn clients(&self) -> Result<Vec<ClientInfo>> {
         let directory = ClientRecord::directory()?;
         let describe = |entry: Entry| {
@@ -47,6 +55,11 @@ impl Client {
     /// Call it after the store was restored from a backup, with a number above all that were handed
     /// out. Every client, this one included, then opens a new session: locks are lost, and
     /// registrations are published again. Another client whose disconnect strategy is `stop` ends.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped, the versions may or may not be raised, and some clients may go on
+    /// with the old ones for up to a session timeout. It is safe to call again.
     pub async fn raise_revision(&self, number: u64) -> Result<()> {
         self.observe("raise-revision", None, self.raise_offset(number)).await
     }
