@@ -42,7 +42,23 @@ pub struct Case {
 pub(crate) enum Need {
     /// Watches that deliver every change, in commit order.
     EveryChange,
+    /// Keys with a time to live.
+    Ttl,
+    /// A history of changes.
+    History,
 }
+
+/// The error with which a case reports that it cannot run on this server, and why.
+#[derive(Debug)]
+pub(crate) struct Skip(pub(crate) String);
+
+impl std::fmt::Display for Skip {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
 
 impl Need {
     fn unmet(self, capabilities: Capabilities) -> Option<&'static str> {
@@ -50,6 +66,11 @@ impl Need {
             Self::EveryChange => capabilities
                 .merges_changes
                 .then_some("the back end declares that its watches merge changes"),
+            Self::Ttl => (!capabilities.has_ttl)
+                .then_some("the back end declares no keys with a time to live"),
+            Self::History => {
+                (!capabilities.has_history).then_some("the back end declares no history")
+            }
         }
     }
 }
@@ -125,6 +146,9 @@ impl Case {
             cx.note(describe(why));
         }
         match result {
+            Some(Err(why)) if why.is::<Skip>() => {
+                removed.map(|()| Verdict::Skipped(why.to_string()))
+            }
             Some(result) => result.and(removed).map(|()| Verdict::Passed),
             None => removed.map(|()| Verdict::Skipped("the run was stopped".to_owned())),
         }

@@ -2,14 +2,18 @@
 //!
 //! Each call is a connection of its own, with one request and one reply.
 
-use std::{collections::BTreeSet, future::pending, sync::Arc};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use rollkeep::{
     Config, Resolved,
     api::{
-        Capabilities, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome,
-        Pages, Plugin, Registry, Result, Session, Settings, Ticket, TicketKind, Watch, async_trait,
+        Bytes, Capabilities, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind,
+        HistoryPages, Key, Outcome, Pages, Plugin, Registry, Result, Session, SessionAges,
+        SessionId, Settings, Since, Ticket, TicketKind, Version, Watch, async_trait,
     },
 };
 
@@ -44,7 +48,24 @@ impl Plugin for LinkedPlugin {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        let store = read(&self.link, self.store.plugin().open(settings)).await?.into();
+        self.connect(self.store.plugin().open(settings)).await
+    }
+
+    async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        self.connect(self.store.plugin().reopen(settings)).await
+    }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        self.connect(self.store.plugin().open_read_only(settings)).await
+    }
+}
+
+impl LinkedPlugin {
+    async fn connect(
+        &self,
+        open: impl Future<Output = Result<Box<dyn Registry>>>,
+    ) -> Result<Box<dyn Registry>> {
+        let store = read(&self.link, open).await?.into();
         Ok(Box::new(LinkedSession { store, link: self.link.clone() }))
     }
 }
@@ -105,9 +126,49 @@ impl Registry for LinkedSession {
     async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
         follow(&self.link, self.store.watch_ticket(watch)).await
     }
+
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        let (store, key) = (self.store.clone(), key.clone());
+        let put = async move { store.put_with_ttl(&key, value, ttl, conditions).await };
+        write(&self.link, put).await
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        read(&self.link, self.store.time_to_live(key)).await
+    }
+
+    async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
+        read(&self.link, self.store.session_ages(sessions)).await
+    }
+
+    async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
+        read(&self.link, self.store.key_ages(keys)).await
+    }
+
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        let store = self.store.clone();
+        write(&self.link, async move { store.end_session(session).await }).await
+    }
+
+    fn history<'a>(&'a self, watch: &'a Watch, since: Since) -> HistoryPages<'a> {
+        read_pages(&self.link, self.store.history(watch, since))
+    }
+
+    async fn latest_version(&self) -> Result<Option<Version>> {
+        read(&self.link, self.store.latest_version()).await
+    }
 }
 
-fn read_pages<'a>(link: &'a FaultSwitch, pages: Pages<'a>) -> Pages<'a> {
+fn read_pages<'a, Page: Send + 'a>(
+    link: &'a FaultSwitch,
+    pages: BoxStream<'a, Result<Page>>,
+) -> BoxStream<'a, Result<Page>> {
     stream::try_unfold(pages, async |mut pages| {
         let page = read(link, async { pages.next().await.transpose() }).await?;
         Ok(page.map(|page| (page, pages)))

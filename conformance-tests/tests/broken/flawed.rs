@@ -7,8 +7,8 @@ use rollkeep::{
     Config, Resolved,
     api::{
         Bytes, Capabilities, Change, Changes, Commit, Condition, Depth, Entry, Key, Origin,
-        Outcome, Pages, Plugin, Registry, Result, Scope, Session, Setting, Settings, TicketKind,
-        Watch, Write, async_trait,
+        Outcome, Pages, Plugin, Registry, Result, Scope, Session, SessionId, Setting, Settings,
+        TicketKind, Watch, Write, async_trait,
     },
 };
 use tokio::time::sleep;
@@ -41,6 +41,9 @@ pub enum Flaw {
     ConfirmsWithoutRenewing,
     ConfirmsADeadSession,
     KeepsKeysAfterClose,
+    HalvesATimeToLive,
+    IgnoresConditionsWithATimeToLive,
+    IgnoresAnEviction,
 }
 
 pub struct Flawed {
@@ -61,9 +64,10 @@ impl Plugin for Flawed {
     }
 
     fn capabilities(&self) -> Capabilities {
+        let of_memory = self.memory.plugin().capabilities();
         match self.flaw {
-            Flaw::DeclaresMergedChanges => Capabilities::default().with_merged_changes(),
-            _ => Capabilities::default(),
+            Flaw::DeclaresMergedChanges => of_memory.with_merged_changes(),
+            _ => of_memory,
         }
     }
 
@@ -224,6 +228,32 @@ impl Registry for FlawedSession {
             _ => later,
         };
         Ok(stream::iter(snapshot).chain(later).boxed())
+    }
+
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        mut ttl: Duration,
+        mut conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        match self.flaw {
+            Flaw::HalvesATimeToLive => ttl /= 2,
+            Flaw::IgnoresConditionsWithATimeToLive => conditions.clear(),
+            _ => {}
+        }
+        self.inner.put_with_ttl(key, value, ttl, conditions).await
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        self.inner.time_to_live(key).await
+    }
+
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        match self.flaw {
+            Flaw::IgnoresAnEviction => Ok(()),
+            _ => self.inner.end_session(session).await,
+        }
     }
 
     async fn close(&self) -> Result<()> {

@@ -37,6 +37,18 @@ const CAUGHT: &[(Flaw, &str, &str)] = &[
     (Flaw::ConfirmsWithoutRenewing, "heartbeats_keep_an_idle_session", "the member's entry"),
     (Flaw::ConfirmsADeadSession, "a_dead_session_is_not_confirmed", "actual: success"),
     (Flaw::KeepsKeysAfterClose, "a_session_takes_only_its_own_keys_with_it", "the keys left"),
+    (Flaw::HalvesATimeToLive, "the_time_that_is_left_can_be_read", "the time that is left"),
+    (
+        Flaw::IgnoresConditionsWithATimeToLive,
+        "conditions_and_fences_hold_for_a_time_to_live",
+        "creating the key again",
+    ),
+    (
+        Flaw::IgnoresConditionsWithATimeToLive,
+        "a_late_request_stores_no_time_to_live",
+        "after the late request",
+    ),
+    (Flaw::IgnoresAnEviction, "an_evicted_client_loses_its_locks_and_keys_at_once", "the members"),
 ];
 
 fn main() -> ExitCode {

@@ -1,6 +1,10 @@
 //! A migrator or a client is killed after each step of a move.
 
-use std::{env, process::Stdio};
+use std::{
+    env,
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
@@ -17,6 +21,8 @@ use crate::cluster::{Cluster, StoreNamespace, until};
 const STEPS: [&str; 6] = ["checked", "copied", "frozen", "acknowledged", "verified", "decided"];
 /// Makes this binary a child: JSON of the two URLs, the namespace, and for a migrator its steps.
 const CHILD: &str = "ROLLKEEP_MIGRATION_CHILD";
+/// The time to live of a key that must move with the cluster.
+const TTL: Duration = Duration::from_secs(3600);
 
 type Orders = (String, String, String, Option<usize>);
 
@@ -54,6 +60,8 @@ async fn kill(
         cluster.start("b", from.config_towards(&to)).await?,
     ];
     cluster.makes_progress().await?;
+    let began = Instant::now();
+    nodes[0].client.put_with_ttl("/flag", "on", TTL).await?;
     let migrate = || Migration::new(from.config(), to.config()).run();
 
     let sandbox = Sandbox::new()?;
@@ -93,6 +101,10 @@ async fn kill(
     };
     until("a second try", try_again).await?;
     cluster.makes_progress().await?;
+    let reader = Client::connect(to.config()).await?;
+    let left = reader.time_to_live("/flag").await?.context("the flag has no time to live")?;
+    ensure!(left + began.elapsed() >= TTL, "the flag has only {left:?} left");
+    reader.close().await?;
     cluster.audit(nodes, &to).await
 }
 
