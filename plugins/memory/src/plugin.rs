@@ -1,9 +1,15 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use rollkeep_api::{Plugin, Registry, Result, Setting, Settings, async_trait, link_plugin};
+use rollkeep_api::{
+    Capabilities, Plugin, Registry, Result, Setting, Settings, async_trait, link_plugin,
+};
 
-use crate::{session::MemorySession, store::Store};
+use crate::{
+    connection::ConnectionId,
+    session::{Access, MemorySession},
+    store::Store,
+};
 
 /// The `memory` back end, for a test that wraps it in a plugin of its own.
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,21 +29,37 @@ impl Plugin for MemoryPlugin {
         &["memory"]
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_ttl(Duration::ZERO).with_ending_other_sessions()
+    }
+
     fn prepare(&self, settings: &mut Settings) -> Result<()> {
         // The name is chosen here, not in `open`, so that a client's later sessions find its store.
         if store_name(settings)?.is_empty() {
             let url = format!("memory:unnamed-{}", Store::unique_number());
             settings.set(&Setting::URL, url, settings.origin(&Setting::URL).clone());
         }
+        ConnectionId::assign(settings);
         Ok(())
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
-        let mut stores = NAMED_STORES.lock();
-        let store = stores.entry(store_name(settings)?).or_default().clone();
-        Ok(Box::new(MemorySession::open(store, timeout)))
+        open(settings, Access::ReadWrite)
     }
+
+    async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
+        open(settings, Access::ReadOnly)
+    }
+}
+
+fn open(settings: &Settings, access: Access) -> Result<Box<dyn Registry>> {
+    let timeout = settings.duration(&Setting::SESSION_TIMEOUT)?;
+    let (store, connection) = (named_store(settings)?, ConnectionId::of(settings));
+    Ok(Box::new(MemorySession::open(store, connection, timeout, access)?))
+}
+
+pub(crate) fn named_store(settings: &Settings) -> Result<Arc<Store>> {
+    Ok(NAMED_STORES.lock().entry(store_name(settings)?).or_default().clone())
 }
 
 fn store_name(settings: &Settings) -> Result<String> {

@@ -3,39 +3,83 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use parking_lot::MutexGuard;
 use rollkeep_api::{
-    Change, Changes, Commit, Depth, Entry, Error, ErrorKind, Key, Outcome, Pages, Registry, Result,
-    Session, SessionId, Version, Watch, async_trait, pages_after,
+    Bytes, Change, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome, Pages,
+    Registry, Result, Session, SessionAges, SessionId, Version, Watch, async_trait, pages_after,
 };
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::{State, Store};
+use crate::{
+    connection::{ConnectionId, no_reply},
+    store::{State, Store},
+};
 
 const PAGE_ENTRIES: usize = 1000;
-/// The longest that the expiry task sleeps, since a session that opens meanwhile may be due sooner.
-const REAPER_NAP: Duration = Duration::from_secs(1);
+/// The longest that the expiry task sleeps, since a session or a key that is added meanwhile may be
+/// due sooner.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    ReadWrite,
+    ReadOnly,
+}
 
 pub(crate) struct MemorySession {
     store: Arc<Store>,
     session: Session,
+    connection: Option<ConnectionId>,
+    access: Access,
+    /// Every session has this task, so expiry goes on when another client's runtime has ended.
     expiry: AbortOnDropHandle<()>,
 }
 
 impl MemorySession {
-    pub(crate) fn open(store: Arc<Store>, timeout: Duration) -> Self {
+    pub(crate) fn open(
+        store: Arc<Store>,
+        connection: Option<ConnectionId>,
+        timeout: Duration,
+        access: Access,
+    ) -> Result<Self> {
         let session = Session::new(SessionId::new(Store::unique_number()), timeout);
-        store.now().deadlines.insert(session.id, Instant::now() + timeout);
+        store.reach(connection)?.open_session(session, connection);
         let expiry = AbortOnDropHandle::new(tokio::spawn(expire_overdue(store.clone())));
-        Self { store, session, expiry }
+        Ok(Self { store, session, connection, access, expiry })
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.store.now();
-        if state.deadlines.contains_key(&self.session.id) {
+        let state = self.store.reach(self.connection)?;
+        if state.has_session(self.session.id) {
             Ok(state)
         } else {
             Err(Error::new(ErrorKind::SessionExpired, "the session has ended"))
         }
+    }
+
+    fn writable_state(&self) -> Result<MutexGuard<'_, State>> {
+        if self.access == Access::ReadOnly {
+            return Err(Error::new(ErrorKind::Denied, "the session is read-only"));
+        }
+        self.state()
+    }
+
+    /// Applies a write of these keys, unless a test has asked for it to be left unanswered.
+    async fn write(
+        &self,
+        keys: Vec<Key>,
+        apply: impl FnOnce(&mut State) -> Outcome,
+    ) -> Result<Outcome> {
+        // Nothing here waits, so a loop of writes would keep heartbeats off a single thread.
+        tokio::task::coop::consume_budget().await;
+        let mut state = self.writable_state()?;
+        let connection = self.connection.and_then(|id| state.connections.get_mut(&id));
+        let Some(fault) = connection.and_then(|it| it.take_unanswered(&keys)) else {
+            return Ok(apply(&mut state));
+        };
+        if fault.is_applied {
+            apply(&mut state);
+        }
+        Err(no_reply())
     }
 
     /// The entries below a key that were created no later than `newest`.
@@ -48,12 +92,11 @@ impl MemorySession {
     }
 }
 
-/// Looks at the store whenever a session is due, so that watchers hear of it on time.
+/// Looks at the store whenever a session or a key is due, so that watchers hear of it on time.
 async fn expire_overdue(store: Arc<Store>) {
     loop {
-        let wake =
-            store.now().deadlines.values().copied().fold(Instant::now() + REAPER_NAP, Ord::min);
-        sleep_until(wake).await;
+        let next_expiry = store.now().next_expiry();
+        sleep_until(next_expiry.into_iter().fold(Instant::now() + LONGEST_SLEEP, Ord::min)).await;
     }
 }
 
@@ -64,7 +107,7 @@ impl Registry for MemorySession {
     }
 
     async fn heartbeat(&self) -> Result<()> {
-        self.state()?.deadlines.insert(self.session.id, Instant::now() + self.session.timeout);
+        self.state()?.renew_session(self.session.id);
         Ok(())
     }
 
@@ -77,9 +120,8 @@ impl Registry for MemorySession {
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
-        // Nothing here waits, so a loop of writes would keep heartbeats off a single thread.
-        tokio::task::coop::consume_budget().await;
-        Ok(self.state()?.commit(self.session.id, commit))
+        let keys = commit.writes.iter().map(|write| write.key().clone()).collect();
+        self.write(keys, |state| state.commit(self.session.id, commit)).await
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
@@ -90,11 +132,47 @@ impl Registry for MemorySession {
 
     async fn close(&self) -> Result<()> {
         self.expiry.abort();
-        self.store.now().end_session(self.session.id);
+        self.store.reach(self.connection)?.end_session(self.session.id);
         Ok(())
     }
 
     fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
         self.pages(lock, last.created)
+    }
+
+    async fn put_with_ttl(
+        &self,
+        key: &Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Result<Outcome> {
+        let put = |state: &mut State| {
+            state.put_with_ttl(self.session.id, key.clone(), value, ttl, conditions)
+        };
+        self.write(vec![key.clone()], put).await
+    }
+
+    async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
+        Ok(self.state()?.time_to_live(key))
+    }
+
+    async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
+        let state = self.state()?;
+        Ok(sessions.iter().map(|session| state.session_ages(*session)).collect())
+    }
+
+    async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
+        let state = self.state()?;
+        Ok(keys.iter().map(|key| state.key_age(key)).collect())
+    }
+
+    async fn end_session(&self, session: SessionId) -> Result<()> {
+        self.writable_state()?.end_session(session);
+        Ok(())
+    }
+
+    async fn latest_version(&self) -> Result<Option<Version>> {
+        Ok(Some(self.state()?.latest_version()))
     }
 }

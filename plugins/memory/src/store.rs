@@ -1,14 +1,21 @@
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::Bound,
     sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use rollkeep_api::{Change, Commit, Entry, Key, Outcome, Scope, SessionId, Version, Watch, Write};
+use rollkeep_api::{
+    Bytes, Change, Commit, Condition, Entry, Error, ErrorKind, Key, Outcome, Result, Scope,
+    Session, SessionAges, SessionId, Version, Watch, Write,
+};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::watchers::Watchers;
+use crate::{
+    connection::{Connection, ConnectionId},
+    watchers::Watchers,
+};
 
 /// The content that the clients of one name share.
 #[derive(Default)]
@@ -21,29 +28,118 @@ impl Store {
         NEXT.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// The state as of now, so without the sessions that are overdue.
+    /// The state as it was left, perhaps with sessions and keys that are overdue.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    /// The state as of now, so without the sessions and keys that are overdue.
     pub(crate) fn now(&self) -> MutexGuard<'_, State> {
-        let mut state = self.0.lock();
+        let mut state = self.lock();
         let now = Instant::now();
-        while let Some((&id, _)) = state.deadlines.iter().find(|(_, deadline)| **deadline <= now) {
+        while let Some((&id, _)) = state.sessions.iter().find(|(_, it)| it.deadline <= now) {
             state.end_session(id);
         }
+        while let Some((_, key)) = state.expiries.first().filter(|(due, _)| *due <= now).cloned() {
+            state.delete(&key);
+        }
         state
+    }
+
+    /// Like [`Self::now`], but fails if a test has cut the connection off.
+    pub(crate) fn reach(&self, connection: Option<ConnectionId>) -> Result<MutexGuard<'_, State>> {
+        let state = self.now();
+        if connection.and_then(|id| state.connections.get(&id)).is_some_and(|it| it.is_cut) {
+            return Err(Error::new(ErrorKind::Unavailable, "the test has cut the client off"));
+        }
+        Ok(state)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// When each live session expires.
-    pub(crate) deadlines: HashMap<SessionId, Instant>,
-    entries: BTreeMap<Key, Entry>,
+    /// Only the connections that a test has given a fault.
+    pub(crate) connections: HashMap<ConnectionId, Connection>,
+    sessions: HashMap<SessionId, LiveSession>,
+    entries: BTreeMap<Key, StoredEntry>,
+    /// The `expires` of each entry that has one, soonest first.
+    expiries: BTreeSet<(Instant, Key)>,
     revision: u64,
     watchers: Watchers,
 }
 
+struct LiveSession {
+    connection: Option<ConnectionId>,
+    timeout: Duration,
+    opened: Instant,
+    /// One timeout after the last heartbeat.
+    deadline: Instant,
+}
+
+struct StoredEntry {
+    entry: Entry,
+    created: Instant,
+    /// Set for a key with a time to live.
+    expires: Option<Instant>,
+}
+
+/// Sessions.
+impl State {
+    pub(crate) fn open_session(&mut self, session: Session, connection: Option<ConnectionId>) {
+        let (timeout, opened) = (session.timeout, Instant::now());
+        let live = LiveSession { connection, timeout, opened, deadline: opened + timeout };
+        self.sessions.insert(session.id, live);
+    }
+
+    pub(crate) fn has_session(&self, session: SessionId) -> bool {
+        self.sessions.contains_key(&session)
+    }
+
+    pub(crate) fn sessions_of(&self, connection: ConnectionId) -> Vec<SessionId> {
+        let own = self.sessions.iter().filter(|(_, it)| it.connection == Some(connection));
+        own.map(|(id, _)| *id).collect()
+    }
+
+    pub(crate) fn renew_session(&mut self, session: SessionId) {
+        if let Some(live) = self.sessions.get_mut(&session) {
+            live.deadline = Instant::now() + live.timeout;
+        }
+    }
+
+    pub(crate) fn session_ages(&self, session: SessionId) -> SessionAges {
+        let live = self.sessions.get(&session);
+        let renewed = live.map(|live| live.deadline - live.timeout);
+        SessionAges::new(live.map(|live| live.opened.elapsed()), renewed.map(|it| it.elapsed()))
+    }
+
+    /// Does nothing unless the session is live, so it never removes keys with a time to live.
+    pub(crate) fn end_session(&mut self, session: SessionId) {
+        if self.sessions.remove(&session).is_none() {
+            return;
+        }
+        self.end_watches(session);
+        let entries = self.entries.values().map(|stored| &stored.entry);
+        let owned = entries.filter(|entry| entry.owner == Some(session));
+        for key in owned.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
+            self.delete(&key);
+        }
+    }
+
+    pub(crate) fn end_watches(&mut self, session: SessionId) {
+        self.watchers.end_session(session);
+    }
+
+    /// When the next session or key expires.
+    pub(crate) fn next_expiry(&self) -> Option<Instant> {
+        let sessions = self.sessions.values().map(|live| live.deadline);
+        sessions.chain(self.expiries.first().map(|(due, _)| *due)).min()
+    }
+}
+
+/// Keys.
 impl State {
     pub(crate) fn get(&self, key: &Key) -> Option<&Entry> {
-        self.entries.get(key)
+        self.entries.get(key).map(|stored| &stored.entry)
     }
 
     /// The descendants of `under` in key order, starting past `after`.
@@ -54,23 +150,19 @@ impl State {
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let start = after.map_or_else(|| under.prefix(), Key::to_string);
         let range = self.entries.range::<str, _>((Bound::Excluded(&*start), Bound::Unbounded));
-        range.map(|(_, entry)| entry).take_while(|entry| entry.key.is_below(under))
+        range.map(|(_, stored)| &stored.entry).take_while(|entry| entry.key.is_below(under))
     }
 
-    pub(crate) fn commit(&mut self, session: SessionId, commit: Commit) -> Outcome {
-        let has_descendants = |key: &Key| self.below(key, None).next().is_some();
-        if let Some(refusal) = commit.refusal(session, |key| self.get(key), has_descendants) {
-            return refusal;
-        }
-        self.revision += 1;
-        for write in commit.writes {
-            match write {
-                Write::Put(key, value) => self.put(key, value, None),
-                Write::PutEphemeral(key, value) => self.put(key, value, Some(session)),
-                Write::Delete(key) => self.delete(&key),
-            }
-        }
-        Outcome::Committed(Version::new(self.revision))
+    pub(crate) fn key_age(&self, key: &Key) -> Option<Duration> {
+        self.entries.get(key).map(|stored| stored.created.elapsed())
+    }
+
+    pub(crate) fn time_to_live(&self, key: &Key) -> Option<Duration> {
+        Some(self.entries.get(key)?.expires?.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn latest_version(&self) -> Version {
+        Version::new(self.revision)
     }
 
     /// The present entries of a watch, and a queue of the changes after them.
@@ -89,28 +181,72 @@ impl State {
         (snapshot, self.watchers.add(session, watch))
     }
 
-    pub(crate) fn end_session(&mut self, session: SessionId) {
-        self.deadlines.remove(&session);
-        self.watchers.end_session(session);
-        let owned = self.entries.values().filter(|entry| entry.owner == Some(session));
-        for key in owned.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
-            self.delete(&key);
+    pub(crate) fn commit(&mut self, session: SessionId, commit: Commit) -> Outcome {
+        if let Some(refusal) = self.refusal(session, &commit) {
+            return refusal;
         }
+        self.revision += 1;
+        for write in commit.writes {
+            match write {
+                Write::Put(key, value) => {
+                    let old = self.entries.get(&key);
+                    let (owner, expires) =
+                        old.map_or((None, None), |it| (it.entry.owner, it.expires));
+                    self.put(key, value, owner, expires);
+                }
+                Write::PutEphemeral(key, value) => self.put(key, value, Some(session), None),
+                Write::Delete(key) => self.delete(&key),
+            }
+        }
+        Outcome::Committed(self.latest_version())
     }
 
-    fn put(&mut self, key: Key, value: rollkeep_api::Bytes, new_owner: Option<SessionId>) {
-        let version = Version::new(self.revision);
-        let old = self.get(&key);
-        let entry = Entry::new(key.clone(), value, version)
-            .with_created(old.map_or(version, |old| old.created))
-            .with_owner(new_owner.or(old.and_then(|old| old.owner)));
-        self.watchers.announce(&key, &Change::Put(entry.clone()));
-        self.entries.insert(key, entry);
+    pub(crate) fn put_with_ttl(
+        &mut self,
+        session: SessionId,
+        key: Key,
+        value: Bytes,
+        ttl: Duration,
+        conditions: Vec<Condition>,
+    ) -> Outcome {
+        let judged_as = Commit::new(conditions, [Write::PutEphemeral(key.clone(), value.clone())]);
+        if let Some(refusal) = self.refusal(session, &judged_as) {
+            return refusal;
+        }
+        self.revision += 1;
+        self.put(key, value, Some(SessionId::TTL), Some(Instant::now() + ttl));
+        Outcome::Committed(self.latest_version())
     }
 
-    fn delete(&mut self, key: &Key) {
-        if self.entries.remove(key).is_some() {
+    pub(crate) fn delete(&mut self, key: &Key) {
+        if self.remove(key).is_some() {
             self.watchers.announce(key, &Change::Delete(key.clone()));
         }
+    }
+
+    fn refusal(&self, session: SessionId, commit: &Commit) -> Option<Outcome> {
+        let has_descendants = |key: &Key| self.below(key, None).next().is_some();
+        commit.refusal(session, |key| self.get(key), has_descendants)
+    }
+
+    fn put(&mut self, key: Key, value: Bytes, owner: Option<SessionId>, expires: Option<Instant>) {
+        let version = self.latest_version();
+        let old = self.remove(&key);
+        let entry = Entry::new(key.clone(), value, version)
+            .with_created(old.as_ref().map_or(version, |old| old.entry.created))
+            .with_owner(owner);
+        self.watchers.announce(&key, &Change::Put(entry.clone()));
+        self.expiries.extend(expires.map(|due| (due, key.clone())));
+        let created = old.map_or_else(Instant::now, |old| old.created);
+        self.entries.insert(key, StoredEntry { entry, created, expires });
+    }
+
+    /// Removes an entry without telling the watchers.
+    fn remove(&mut self, key: &Key) -> Option<StoredEntry> {
+        let old = self.entries.remove(key)?;
+        if let Some(due) = old.expires {
+            self.expiries.remove(&(due, key.clone()));
+        }
+        Some(old)
     }
 }
