@@ -1,13 +1,19 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
+use futures::StreamExt;
 use rollkeep::{
-    Fence, Transaction,
-    group::{Member, Peer, Strategy},
+    Client, ErrorKind, Fence, Transaction,
+    group::{Balancer, Member, Peer, Strategy},
     load::Load,
+    once::Start,
 };
+use serde_json::json;
 
 use crate::link::Store;
 
@@ -81,7 +87,7 @@ async fn a_panic_in_a_sampler_skips_one_refresh() {
     let mut member = group.join("node", &0).await.unwrap();
     let mut view = group.view().await.unwrap();
     let mut samples = 0;
-    member.refresh_every(std::time::Duration::from_secs(1), move || {
+    member.refresh_every(Duration::from_secs(1), move || {
         samples += 1;
         assert!(samples > 1, "the first sample fails on purpose");
         samples
@@ -154,4 +160,75 @@ async fn records_that_nobody_fails_over_cause_a_warning() {
         drop(group.join("crashing", &()).await.unwrap());
     }
     assert!(has_warned());
+}
+
+#[tokio::test(start_paused = true)]
+async fn metadata_without_a_load_can_be_balanced() {
+    let group = Store::new().client().await.group::<u32>("/g").unwrap();
+    let mut members = Vec::new();
+    for (name, cores) in [("a", 1), ("b", 3), ("c", 0)] {
+        members.push(group.join(name, &cores).await.unwrap());
+    }
+    let view = group.view().await.unwrap();
+    let picks = |balancer: &Balancer<u32>, count| {
+        (0..count).map(|_| balancer.pick().unwrap().name.clone()).collect::<String>()
+    };
+    let in_turn = view.plain_balancer(Strategy::RoundRobin).filter(|peer| peer.metadata > 0);
+    assert_eq!(picks(&in_turn, 4), "abab");
+    let weighted = view.plain_balancer(Strategy::Weighted);
+    assert_eq!(picks(&weighted, 3), "abc");
+    assert_eq!(picks(&weighted.weights(|peer| peer.metadata), 8), "babbbabb");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_client_follows_a_group_and_its_events_serialize() {
+    let store = Store::new();
+    let writer = store.client().await;
+    let reader = Client::connect_read_only(store.config()).await.unwrap();
+    let member = writer.group("/g").unwrap().join("a", &7).await.unwrap();
+    let peer = json!({"name": "a", "incarnation": member.incarnation(), "metadata": 7});
+
+    let group = reader.group::<u32>("/g").unwrap();
+    let (mut view, events) = (group.view().await.unwrap(), group.events().await.unwrap());
+    assert_eq!(json!(view.members()), json!([peer]));
+    member.leave().await.unwrap();
+    view.changed().await.unwrap();
+    assert!(view.members().is_empty());
+
+    writer.put("/g/members/b", "?").await.unwrap();
+    let events: Vec<_> = events.take(4).map(|event| json!(event.unwrap())).collect().await;
+    let error = events[3]["error"].as_str().unwrap();
+    assert!(error.contains("/g/members/b"), "{error}");
+    let expected = [
+        json!({"event": "joined", "peer": peer}),
+        json!({"event": "synced"}),
+        json!({"event": "left", "peer": peer, "departure": "clean"}),
+        json!({"event": "undecodable", "name": "b", "error": error}),
+    ];
+    assert_eq!(events, expected);
+
+    assert_eq!(group.join("c", &1).await.unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(group.failovers(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Denied);
+}
+
+#[test]
+fn recipes_need_no_runtime_when_the_client_has_its_own_thread() -> rollkeep::Result<()> {
+    futures::executor::block_on(async {
+        let client = Client::connect(Store::new().config().set("own-thread", "true")).await?;
+        let group = client.group::<()>("/g")?;
+        let mut failovers = group.failovers(Duration::from_millis(50)).await?;
+        let mut alerts = client.live_value::<u32>("/alerts", 0).await?;
+        let member = group.join("a", &()).await?;
+        client.delete("/g/members/a").await?;
+        member.lost().await;
+        failovers.next().await?.complete(Transaction::new().put("/alerts", "1")).await?;
+        alerts.changed().await?;
+
+        let job = client.once("/job", Duration::from_secs(60));
+        let Start::Run(run) = job.try_start().await? else { panic!("nobody else runs it") };
+        let period = run.period();
+        assert!(matches!(job.try_start_at(period.start()).await?, Start::Running));
+        run.complete().await?;
+        client.close().await
+    })
 }

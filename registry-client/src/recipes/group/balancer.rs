@@ -55,13 +55,17 @@ impl Default for LoadShares {
 }
 
 type Filter<M> = Box<dyn Fn(&Peer<M>) -> bool + Send + Sync>;
+type Weigher<M> = Box<dyn Fn(&Peer<M>) -> u32 + Send + Sync>;
 
 /// Picks members from a [`GroupView`], with no call to the store. Busy members are skipped.
 #[must_use = "a balancer does nothing until it is asked to pick"]
 pub struct Balancer<M> {
     view: GroupView<M>,
     strategy: Strategy,
+    load: fn(&M) -> &dyn Load,
     filters: Vec<Filter<M>>,
+    /// Takes the place of [`Load::weight`].
+    weigher: Option<Weigher<M>>,
     turns: Mutex<Turns<M>>,
 }
 
@@ -83,32 +87,72 @@ struct Candidate<M> {
 }
 
 impl<M: Load> GroupView<M> {
-    /// A balancer over these members.
+    /// A balancer over these members. For metadata that does not implement [`Load`], see
+    /// [`plain_balancer`](Self::plain_balancer).
     pub fn balancer(&self, strategy: Strategy) -> Balancer<M> {
-        let turns = Turns { candidates: Vec::new(), generation: None, last: String::new() };
-        Balancer { view: self.clone(), strategy, filters: Vec::new(), turns: Mutex::new(turns) }
+        Balancer { load: |metadata| metadata, ..self.plain_balancer(strategy) }
     }
 }
 
-impl<M: Load> Balancer<M> {
+impl<M> GroupView<M> {
+    /// A balancer for metadata of any type. No member is busy and all are equal, unless you add a
+    /// [`filter`](Balancer::filter) or [`weights`](Balancer::weights).
+    ///
+    /// ```
+    /// # use rollkeep::group::Strategy;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
+    /// # let client = rollkeep::Client::connect("memory:").await?;
+    /// let servers = client.group::<String>("/servers")?;
+    /// let _me = servers.join("a", &"10.0.0.7:80".to_owned()).await?;
+    /// let balancer = servers.view().await?.plain_balancer(Strategy::RoundRobin);
+    /// assert_eq!(balancer.pick().unwrap().metadata, "10.0.0.7:80");
+    /// # Ok(()) }
+    /// ```
+    pub fn plain_balancer(&self, strategy: Strategy) -> Balancer<M> {
+        let turns = Turns { candidates: Vec::new(), generation: None, last: String::new() };
+        Balancer {
+            view: self.clone(),
+            strategy,
+            load: |_| &(),
+            filters: Vec::new(),
+            weigher: None,
+            turns: Mutex::new(turns),
+        }
+    }
+}
+
+impl<M> Balancer<M> {
     /// Narrows the balancer to the members that `keep` accepts, such as one worker group.
     pub fn filter(mut self, keep: impl Fn(&Peer<M>) -> bool + Send + Sync + 'static) -> Self {
         self.filters.push(Box::new(keep));
         self
     }
 
+    /// Gives the weights for [`Strategy::Weighted`], in place of [`Load::weight`]. `weight` is
+    /// called once for each value that a member publishes.
+    pub fn weights(mut self, weight: impl Fn(&Peer<M>) -> u32 + Send + Sync + 'static) -> Self {
+        self.weigher = Some(Box::new(weight));
+        self.turns.get_mut().candidates.iter_mut().for_each(|it| it.weight = None);
+        self
+    }
+
     /// The member for the next piece of work; `None` if none can take it.
     pub fn pick(&self) -> Option<Arc<Peer<M>>> {
-        let can_work =
-            |peer: &Peer<M>| !peer.metadata.is_busy() && self.filters.iter().all(|keep| keep(peer));
+        let load = self.load;
+        let can_work = |peer: &Peer<M>| {
+            !load(&peer.metadata).is_busy() && self.filters.iter().all(|keep| keep(peer))
+        };
         let mut turns = self.turns.lock();
         turns.follow(&self.view);
         let picked = match self.strategy {
             Strategy::Random => turns.any(can_work),
             Strategy::RoundRobin => turns.next_by_name(can_work),
-            Strategy::Weighted => turns.next_by_weight(can_work, |load| load.weight().into()),
+            Strategy::Weighted => turns.next_by_weight(can_work, |peer| match &self.weigher {
+                Some(weight) => weight(peer).into(),
+                None => load(&peer.metadata).weight().into(),
+            }),
             Strategy::ByLoad(shares) => {
-                turns.next_by_weight(can_work, |load| shares.weight(load.usage()))
+                turns.next_by_weight(can_work, |peer| shares.weight(load(&peer.metadata).usage()))
             }
         };
         picked.cloned()
@@ -159,12 +203,12 @@ impl<M> Turns<M> {
     fn next_by_weight(
         &mut self,
         can_work: impl Fn(&Peer<M>) -> bool,
-        weight_of: impl Fn(&M) -> i64,
+        weight_of: impl Fn(&Peer<M>) -> i64,
     ) -> Option<&Arc<Peer<M>>> {
         let (mut total, mut richest) = (0, None);
         for (index, Candidate { peer, weight, credit }) in self.candidates.iter_mut().enumerate() {
             let weight = match can_work(peer) {
-                true => *weight.get_or_insert_with(|| weight_of(&peer.metadata)),
+                true => *weight.get_or_insert_with(|| weight_of(peer)),
                 false => 0,
             };
             if weight == 0 {

@@ -13,6 +13,10 @@ impl<M: Load + DeserializeOwned + Send + Sync + 'static> Group<M> {
     /// The members that are not busy, as a [`Discover`] of the services that `connect` makes.
     ///
     /// A member is removed while it is busy, and connected to anew afterwards.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, and leaves nothing behind if it is dropped.
     pub async fn discover<S, F>(
         &self,
         mut connect: F,

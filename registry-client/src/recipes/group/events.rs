@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::Stream;
 use rollkeep_api::{Entry, Error, Event, Key, Result, Scope};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer, de::DeserializeOwned};
 
 use super::{
     Group, Incarnation,
@@ -13,7 +13,7 @@ use super::{
 use crate::recipes::retry::retry_until_available;
 
 /// A member of a group, as others see it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Peer<M> {
     /// The name that it joined under.
@@ -25,7 +25,8 @@ pub struct Peer<M> {
 }
 
 /// How a member left. No variant will be added: every departure that is not clean is a crash.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Departure {
     /// By [`Member::leave`](super::Member::leave).
     Clean,
@@ -34,7 +35,10 @@ pub enum Departure {
 }
 
 /// A change in a group.
-#[derive(Debug, Clone)]
+///
+/// It serializes as `{"event": "left", "peer": {…}, "departure": "clean"}`, with an error as text.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum GroupEvent<M> {
     /// A member was there when the stream began, or has come. After a restart under the same
@@ -65,10 +69,15 @@ pub enum GroupEvent<M> {
         /// The member's name.
         name: String,
         /// What is wrong.
+        #[serde(serialize_with = "as_text")]
         error: Error,
     },
     /// The events so far describe the whole group, as with [`Event::Synced`].
     Synced,
+}
+
+fn as_text<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(error)
 }
 
 impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
@@ -77,6 +86,11 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
     /// Like a [`Subscription`](crate::Subscription), the stream continues through lost connections.
     /// Use its `Left` events for work that every survivor must do. For work that only one survivor
     /// must do, use [`failovers`](Self::failovers).
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, and leaves nothing behind if it is dropped. A dropped wait for the
+    /// stream's next event misses no event.
     pub async fn events(
         &self,
     ) -> Result<impl Stream<Item = Result<GroupEvent<M>>> + Send + Unpin + use<M>> {
@@ -88,7 +102,7 @@ impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
                 let (left, event) = list.apply(event?);
                 if let Some(peer) = left {
                     let mark = record(&layout.left, peer.incarnation)?;
-                    match retry_until_available(|| client.exists(&mark)).await? {
+                    match retry_until_available(&client, || client.exists(&mark)).await? {
                         Some(true) => yield GroupEvent::Left { peer, departure: Departure::Clean },
                         Some(false) => yield GroupEvent::Left { peer, departure: Departure::Crash },
                         // The client has ended, and the subscription is about to say why.

@@ -58,6 +58,7 @@ impl<M: Serialize> Group<M> {
     ///
     /// If the call is dropped or fails, others may see the member join and crash.
     pub async fn join(&self, name: &str, metadata: &M) -> Result<Member<M>> {
+        self.client.context("join", None, self.client.check_writable())?;
         let key = self.client.context("join", None, self.layout.member(name))?;
         let incarnation = Incarnation::new();
         let value =
@@ -99,7 +100,7 @@ impl<M: Serialize> Group<M> {
             // The member must learn of its loss even while the store refuses writes.
             drop(on_finish);
             if !is_revoked {
-                retry_until_done(revoke).await;
+                retry_until_done(&client, revoke).await;
             }
         });
         finished
@@ -108,6 +109,11 @@ impl<M: Serialize> Group<M> {
 
 impl<M: Serialize> Member<M> {
     /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) if the membership is lost.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call may or may not have published the metadata, as with
+    /// [`Registration::update`].
     pub async fn update(&self, metadata: &M) -> Result<()> {
         self.registration.update(encode(self.name(), self.incarnation, metadata)?).await
     }
@@ -164,12 +170,16 @@ impl<M> Member<M> {
     }
 
     /// Completes once the member is out of its group for good, and says why.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits.
     pub fn lost(&self) -> impl Future<Output = Loss> + Send + use<M> {
         let (ended, incarnation) = (self.ended.clone(), self.incarnation);
         let group = self.group.clone();
         async move {
             ended.cancelled().await;
-            match retry_until_available(|| group.was_claimed(incarnation)).await {
+            match retry_until_available(&group.client, || group.was_claimed(incarnation)).await {
                 Ok(None) => Loss::Closed,
                 Ok(Some(true)) if group.has_failover => Loss::FailedOver,
                 _ => Loss::Displaced,

@@ -17,6 +17,10 @@ pub struct GroupView<M>(pub(super) LocalCopy<MemberList<M>>);
 
 impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
     /// A live list of the members. It returns once the list is complete.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, and leaves nothing behind if it is dropped.
     pub async fn view(&self) -> Result<GroupView<M>> {
         let members = &self.layout.members;
         let apply = |list: &mut MemberList<M>, event| {

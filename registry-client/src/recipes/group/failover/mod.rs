@@ -6,7 +6,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 
 use rollkeep_api::{Entry, ErrorKind, Result, Scope};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use self::departed::DepartedMembers;
 use super::{
@@ -45,7 +45,12 @@ impl<M> Group<M> {
     ///
     /// That includes members that died while no survivor was running; their grace counts from this
     /// call. The process need not be a member itself.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only reads, and leaves nothing behind if it is dropped.
     pub async fn failovers(&self, grace: Duration) -> Result<Failovers<M>> {
+        self.client.context("failovers", Some(self.key()), self.client.check_writable())?;
         let state = DepartedMembers::new(self.layout.clone());
         let departed = LocalCopy::start(
             &self.client,
@@ -78,7 +83,13 @@ impl<M> Failovers<M> {
                 continue;
             };
             if due > Instant::now() {
-                timeout_at(due, self.departed.content_changed()).await.unwrap_or(Ok(()))?;
+                let client = &self.group.client;
+                match client.timeout_at(due, self.departed.content_changed()).await {
+                    Some(changed) => changed?,
+                    // The timer ends early only if the client has ended.
+                    None if due > Instant::now() => return Err(client.closed().await),
+                    None => {}
+                }
                 continue;
             }
             self.not_before.insert(incarnation, Instant::now() + RETRY_PAUSE);
@@ -171,6 +182,10 @@ impl<M> Failover<M> {
     }
 
     /// Completes once the claim is lost, and may go to another survivor.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<M> {
         self.guard.lost()
     }
@@ -179,6 +194,10 @@ impl<M> Failover<M> {
     /// once.
     ///
     /// After an error the failover may still be open: call this again, or drop it.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call has either ended the failover and applied `with`, or done neither.
     pub async fn complete(&self, with: Transaction) -> Result<()> {
         let failing = record(&self.group.layout.failing, self.incarnation)?;
         let end = with.fenced(self.fence()).if_exists(&failing).delete(&failing);
