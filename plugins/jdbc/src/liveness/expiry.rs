@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use rollkeep_api::{Error, ErrorKind, Result, limits::SHORTEST_TTL};
-use tokio::{sync::watch, time::sleep};
+use rollkeep_api::{Result, limits::SHORTEST_TTL};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use crate::{
     connect::{
@@ -31,8 +34,6 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3);
 /// A random extra delay, so that clients that wake for the same deadline do not all do the work.
 const JITTER: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_millis(500);
-/// How long a read-only session waits after its account was refused.
-const DENIED_RETRY: Duration = Duration::from_secs(30);
 /// How long after its time to live a key may stay while a client is connected. It allows for
 /// [`LONGEST_DELAY`], the jitter and the transaction.
 pub(crate) const TTL_SLACK: Duration = Duration::from_secs(4);
@@ -54,14 +55,14 @@ pub(crate) async fn run(
         seen: SeenOverdue::default(),
         ttl: TtlExpiry::new(),
         write_access: context.options.is_read_only.then(WriteAccess::default),
-        has_warned: false,
     };
+    let mut has_warned = false;
     loop {
         context.pool.await_idle(WRITE_WAIT).await;
-        let delay = match expiry.pass(progress.is_some()).await {
-            Ok(delay) => delay,
-            Err(error) => expiry.note_failure(&error).await,
-        };
+        let delay = expiry.pass(progress.is_some()).await.unwrap_or_else(|error| {
+            maintenance::report("ending overdue sessions", &error, &mut has_warned);
+            RETRY
+        });
         if delay.is_zero() {
             progress.iter().for_each(|progress| progress.send_replace(()));
             continue;
@@ -85,15 +86,29 @@ struct Expiry<'a> {
     ttl: TtlExpiry,
     /// Only a read-only session has this.
     write_access: Option<WriteAccess>,
-    has_warned: bool,
 }
 
 impl Expiry<'_> {
-    /// Ends the overdue sessions, and then removes a batch of expired keys. Returns how long to wait
-    /// before the next pass.
+    /// Removes what is overdue, and returns how long to wait before the next pass.
     async fn pass(&mut self, is_opening: bool) -> Result<Duration> {
+        let (context, began) = (self.context, Instant::now());
+        let deadlines = Deadlines::read(context, LONGEST_DELAY).await;
+        if let Some(access) = &mut self.write_access {
+            access.note_statement(context, began, deadlines.is_ok());
+        }
+        match (self.remove_overdue(&deadlines?, is_opening).await, &mut self.write_access) {
+            (Err(error), Some(access)) => Ok(access.note_failure(context, &error).await),
+            (result, _) => result,
+        }
+    }
+
+    /// Ends the overdue sessions first, and then removes one batch of expired keys.
+    async fn remove_overdue(
+        &mut self,
+        deadlines: &Deadlines,
+        is_opening: bool,
+    ) -> Result<Duration> {
         let context = self.context;
-        let deadlines = Deadlines::read(context, LONGEST_DELAY).await?;
         if let Some(access) = self.write_access.as_mut().filter(|_| deadlines.any_is_overdue()) {
             access.check(context).await?;
         }
@@ -138,20 +153,6 @@ impl Expiry<'_> {
             delay = delay.min(grace);
         }
         Ok(delay)
-    }
-
-    /// Reports a pass that failed, and returns how long to wait before the next.
-    async fn note_failure(&mut self, error: &Error) -> Duration {
-        let Some(access) = &mut self.write_access else {
-            maintenance::report("ending overdue sessions", error, &mut self.has_warned);
-            return RETRY;
-        };
-        access.note_failure(self.context, error).await;
-        match error.kind() {
-            ErrorKind::Denied => DENIED_RETRY,
-            ErrorKind::Unavailable => RETRY,
-            _ => LONGEST_DELAY,
-        }
     }
 }
 

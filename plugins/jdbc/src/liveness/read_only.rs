@@ -12,10 +12,15 @@ use crate::{
     listing,
 };
 
+/// How long to wait before the next pass, after a write was refused to the account.
+const DENIED_RETRY: Duration = Duration::from_secs(30);
+/// The same, after a write failed for another reason.
+const RETRY: Duration = Duration::from_secs(1);
+
 /// What a read-only session has learnt from its attempts to write.
 #[derive(Default)]
 pub(crate) struct WriteAccess {
-    /// When a write last failed or was held up.
+    /// When a write, or a read of the heartbeat table, last failed or was held up.
     last_trouble: Option<Instant>,
     has_warned: bool,
 }
@@ -31,10 +36,15 @@ impl WriteAccess {
             }
             failure
         })?;
-        if began.elapsed() > context.options.heartbeat_interval {
+        self.note_statement(context, began, true);
+        Ok(())
+    }
+
+    /// Notes how a statement on the heartbeat table has ended.
+    pub fn note_statement(&mut self, context: &SessionContext, began: Instant, succeeded: bool) {
+        if !succeeded || began.elapsed() > context.options.heartbeat_interval {
             self.last_trouble = Some(Instant::now());
         }
-        Ok(())
     }
 
     /// For how long writes have worked, as far as the session knows. Whatever stopped its own write
@@ -43,19 +53,21 @@ impl WriteAccess {
         self.last_trouble.map_or(Duration::MAX, |time| time.elapsed())
     }
 
-    /// Notes that an expiry pass has failed, and warns once of what is left.
-    pub async fn note_failure(&mut self, context: &SessionContext, error: &Error) {
+    /// Notes that what is overdue could not be removed, and warns of it once. Returns how long to
+    /// wait before trying again.
+    pub async fn note_failure(&mut self, context: &SessionContext, error: &Error) -> Duration {
         self.last_trouble = Some(Instant::now());
         tracing::debug!(%error, "ending overdue sessions failed");
-        if self.has_warned {
-            return;
+        let is_denied = error.kind() == ErrorKind::Denied;
+        if !self.has_warned {
+            let Ok(Some(overdue)) = describe_overdue(context).await else { return RETRY };
+            self.has_warned = true;
+            match is_denied {
+                true => tracing::warn!("{overdue}, because this client may not write"),
+                false => tracing::warn!(%error, "{overdue}, because this client could not write"),
+            }
         }
-        let Ok(Some(overdue)) = describe_overdue(context).await else { return };
-        self.has_warned = true;
-        match error.kind() {
-            ErrorKind::Denied => tracing::warn!("{overdue}, because this client may not write"),
-            _ => tracing::warn!(%error, "{overdue}, because this client could not write"),
-        }
+        if is_denied { DENIED_RETRY } else { RETRY }
     }
 }
 
