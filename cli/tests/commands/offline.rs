@@ -112,6 +112,19 @@ fn backends_lists_what_is_linked(shell: &Shell) -> Result<()> {
         has("memory") && has("jdbc-sqlite") && has("etcd") == cfg!(feature = "etcd"),
         "{listed}"
     );
+    let sqlite = listed.lines().find(|line| line.starts_with("jdbc-sqlite")).unwrap_or_default();
+    ensure!(sqlite.contains(" 3000ms ") && sqlite.matches(" yes").count() == 3, "{listed}");
+    let backends: Vec<serde_json::Value> =
+        serde_json::from_value(shell.json("rollkeep backends --json")?)?;
+    for backend in &backends {
+        let fields = ["has_ttl", "has_history", "ends_other_sessions"].map(|name| &backend[name]);
+        match backend["type"].as_str() {
+            Some("jdbc-sqlite" | "etcd") => ensure!(fields == [true; 3], "{backend}"),
+            Some("zookeeper") => ensure!(fields == [true, false, false], "{backend}"),
+            _ => {}
+        }
+        ensure!(backend["has_ttl"] == backend["ttl_slack_ms"].is_u64(), "{backend}");
+    }
     Ok(())
 }
 

@@ -12,6 +12,7 @@ pub const CASES: &[Case] = cases![
     a_forced_unlock_deposes_the_holder_for_the_waiter,
     an_export_comes_back_whole_with_higher_versions,
     migrate_takes_a_running_registration_along,
+    a_dry_run_of_an_import_tells_what_the_import_then_does,
 ];
 pub const ANY_STORE: &[Case] = cases![
     import_checks_everything_before_it_writes,
@@ -63,6 +64,39 @@ fn an_export_comes_back_whole_with_higher_versions(shell: &Shell) -> Result<()> 
     let again = shell.json(&format!("cat all.jsonl | {copy} --json import --overwrite"))?;
     ensure!(again == json!({"entries": 3, "unchanged": 1, "written": 2}), "{again}");
     shell.prints(&format!("{copy} get /a"), "负载")
+}
+
+fn a_dry_run_of_an_import_tells_what_the_import_then_does(shell: &Shell) -> Result<()> {
+    let lines = [
+        r#"{"rollkeep_export":1}"#,
+        r#"{"key":"/new","value":"1"}"#,
+        r#"{"key":"/other","value":"2"}"#,
+        r#"{"key":"/same","value":"3"}"#,
+        r#"{"end_revision":9000000000000}"#,
+    ];
+    std::fs::write(shell.path("in"), lines.join("\n"))?;
+    shell.run(0, "rollkeep put /other old && rollkeep put /same 3")?;
+    let mut holder = shell.start("rollkeep lock /lock -- sh -c 'echo held; exec sleep 600'")?;
+    holder.shows("held")?;
+    let before = shell.run(0, "rollkeep ls -rl")?.stdout();
+
+    let refused = shell.run(1, "rollkeep import --dry-run in")?;
+    ensure!(refused.stdout().starts_with("create /new\nrefuse /other\n"), refused.stdout());
+    ensure!(refused.stderr() == shell.run(1, "rollkeep import in")?.stderr(), refused.stderr());
+    shell.prints(
+        "rollkeep import --dry-run --overwrite < in",
+        "create /new\nupdate /other\n1 to create, 1 to update, 0 refused, 1 already there\n\
+         the store's clients would lose their locks, because its versions must be raised\n",
+    )?;
+    shell.prints("rollkeep ls -rl", &before)?;
+
+    let done = shell.json("rollkeep --json import --overwrite in")?;
+    ensure!(done == json!({"entries": 3, "unchanged": 1, "written": 2}), "{done}");
+    holder.ends_with(3)?;
+    let plan = shell.json("rollkeep --json import --dry-run in")?;
+    let nothing = json!({"created": [], "updated": [], "refused": [], "unchanged": 3, "ends_sessions": false});
+    ensure!(plan == nothing, "{plan}");
+    Ok(())
 }
 
 fn import_checks_everything_before_it_writes(shell: &Shell) -> Result<()> {

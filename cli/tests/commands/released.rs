@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use rollkeep_test_servers::{Kind, Need, Trial, trial};
 use rustix::process::Signal;
 
-use crate::{Shell, cases, feature};
+use crate::{Shell, cases, feature, incidents::eviction};
 
 type PairCase = (&'static str, fn(&Pair) -> Result<()>);
 
@@ -24,6 +24,9 @@ const CASES: &[PairCase] = cases![
     a_change_wakes_the_other_binary,
     the_other_binary_expires_a_dead_session,
 ];
+
+/// The cases in which `first` needs a command that the released binary does not have.
+const CURRENT_FIRST: &[PairCase] = cases![a_released_client_can_be_evicted];
 
 const RELEASED_COMMIT: &str = include_str!("../../../.ci/released-commit");
 /// Names the released binary, if it is not where `scripts/released` puts it.
@@ -123,14 +126,21 @@ fn the_other_binary_expires_a_dead_session(Pair { shell, first, second }: &Pair)
     shell.prints(&format!("{second} ls -r"), "")
 }
 
+fn a_released_client_can_be_evicted(Pair { shell, first, second }: &Pair) -> Result<()> {
+    eviction::evict_a_frozen_holder(shell, first, second)?;
+    let [first, second] =
+        [first, second].map(|it| format!("{it} --set namespace=${{REGISTRY_NAMESPACE}}_live"));
+    eviction::evict_a_live_waiter(shell, &first, &second)
+}
+
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for kind in Kind::ALL {
-        for &(name, case) in CASES {
-            for (order, binaries) in [
-                ("released_first", ["./released-rollkeep", "rollkeep"]),
-                ("current_first", ["rollkeep", "./released-rollkeep"]),
-            ] {
+        for (order, binaries, more) in [
+            ("released_first", ["./released-rollkeep", "rollkeep"], &[][..]),
+            ("current_first", ["rollkeep", "./released-rollkeep"], CURRENT_FIRST),
+        ] {
+            for &(name, case) in CASES.iter().chain(more) {
                 let released = Need::new("released", released_binary().map(drop));
                 let mut needs = vec![feature(kind), kind.need(), released];
                 needs.extend((kind == Kind::Postgres).then(|| Need::program("faketime")));
