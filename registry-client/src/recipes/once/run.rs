@@ -1,0 +1,177 @@
+//! The right to run one period, and its completion.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use rollkeep_api::{ErrorKind, FencingToken, Result};
+
+use super::{period::Period, record::Record, schedule::Schedule};
+use crate::{Client, Fence, LockGuard, Transaction, session::Access};
+
+const PAUSE_AFTER_OUTAGE: Duration = Duration::from_millis(50);
+
+/// The sole right to run a job for one period.
+///
+/// If it is dropped or lost before [`complete`](Self::complete), the next attempt runs the job
+/// again. So the job runs at least once, and what is committed with its completion is applied
+/// exactly once. A run does not end with its period, and does not delay the next period's run.
+#[must_use = "a run that is dropped leaves its period to the next attempt"]
+pub struct Run {
+    client: Client,
+    // Boxed to keep `Start` small.
+    schedule: Box<Schedule>,
+    period: Period,
+    guard: LockGuard,
+}
+
+impl Run {
+    pub(super) fn new(
+        client: Client,
+        schedule: Schedule,
+        period: Period,
+        guard: LockGuard,
+    ) -> Self {
+        Self { client, schedule: schedule.into(), period, guard }
+    }
+
+    /// The period to run the job for.
+    pub fn period(&self) -> Period {
+        self.period
+    }
+
+    /// The fencing token: a number that is higher than that of every earlier run of this period.
+    pub fn token(&self) -> FencingToken {
+        self.guard.token()
+    }
+
+    /// A fence that makes a [`Transaction`](Transaction::fenced) fail once this run is lost.
+    pub fn fence(&self) -> &Fence {
+        self.guard.fence()
+    }
+
+    /// Whether this caller still has the run, as for a [lock](LockGuard::is_held).
+    pub fn is_held(&self) -> bool {
+        self.guard.is_held()
+    }
+
+    /// Completes once the run is lost or has ended, as for a [lock](LockGuard::lost).
+    ///
+    /// # Cancel safety
+    ///
+    /// The future only waits.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.guard.lost()
+    }
+
+    /// Records that the period is done. It is [`complete_with`](Self::complete_with) without writes.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call may or may not have completed the period.
+    pub async fn complete(self) -> Result<()> {
+        self.complete_with(Transaction::new()).await
+    }
+
+    /// Records that the period is done, and commits `writes` in the same fenced transaction.
+    ///
+    /// While the store cannot be reached, this keeps trying for as long as the run is held. If a
+    /// reply is lost, it reads the record to see what happened. It fails as
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) only if that gives no answer. After any other
+    /// error, such as [`Lost`](ErrorKind::Lost), nothing was applied. It is always safe to call
+    /// [`try_start`](super::Once::try_start) again.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call has either completed the period and applied `writes`, or done neither.
+    pub async fn complete_with(self, writes: Transaction) -> Result<()> {
+        let (client, job) = (self.client.clone(), self.schedule.job.clone());
+        // The run is dropped here and not in the task. Otherwise a caller that also waits for
+        // `lost()` could see that first, and take a completed run for a lost one.
+        let commit = Box::pin(async move { self.commit(writes).await.map(|()| self) });
+        let completed = client.manager.in_task(Access::Write, commit);
+        client.observe("complete", Some(&job), completed).await.map(drop)
+    }
+
+    /// Gives the period up, and waits until another caller can start it.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the call is dropped or fails, the period is given up in the background.
+    pub async fn release(self) -> Result<()> {
+        self.guard.release().await
+    }
+
+    async fn commit(&self, writes: Transaction) -> Result<()> {
+        let read = || self.schedule.read(&self.client);
+        let mut record = self.while_held(read).await?;
+        loop {
+            let completion = self.completion(&record, writes.clone());
+            let send = || self.client.commit_as("complete", completion.clone());
+            let Err(error) = self.while_held(send).await else { return Ok(()) };
+            record = match error.kind() {
+                // Either another period was completed meanwhile, or a condition of `writes` failed.
+                ErrorKind::ConditionFailed => match self.while_held(read).await? {
+                    newer if newer.version != record.version => newer,
+                    _ => return Err(error),
+                },
+                ErrorKind::OutcomeUnknown => match self.while_held(|| self.read_back()).await {
+                    Ok(newer) if newer.names(self.token()) => return Ok(()),
+                    Ok(newer) if newer.version == record.version => newer,
+                    Ok(newer) if !newer.is_done(self.period.number()) => newer,
+                    _ => return Err(error),
+                },
+                _ => return Err(error),
+            };
+        }
+    }
+
+    /// The transaction that adds this period to the record, if the record has not changed.
+    fn completion(&self, record: &Record, writes: Transaction) -> Transaction {
+        let key = &self.schedule.done;
+        let now = Period::containing(SystemTime::now(), self.schedule.length);
+        let mut completed = record.clone();
+        completed.add(self.period.number(), now.map_or(0, Period::number), self.token());
+        let completion = writes.fenced(self.fence()).put_json(key, &completed);
+        match record.version {
+            Some(version) => completion.if_version(key, version),
+            None => completion.if_absent(key),
+        }
+    }
+
+    /// Reads the record at a time when an unanswered completion can no longer be applied.
+    async fn read_back(&self) -> Result<Record> {
+        // No earlier write of this client is applied after a commit, even one that writes nothing.
+        let barrier = Transaction::new().if_exists(&self.schedule.done);
+        match self.client.commit_repeatable(&barrier).await {
+            Err(error) if error.kind() != ErrorKind::ConditionFailed => Err(error),
+            _ => self.schedule.read(&self.client).await,
+        }
+    }
+
+    /// Repeats a call while the store is unavailable. Fails as `Lost` if the run is lost meanwhile.
+    async fn while_held<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        loop {
+            match call().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => self.fence().check()?,
+                result => return result,
+            }
+            self.client.sleep(PAUSE_AFTER_OUTAGE).await;
+        }
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("job", &self.schedule.job)
+            .field("period", &self.period.number())
+            .field("token", &self.token())
+            .field("is_held", &self.is_held())
+            .finish()
+    }
+}
