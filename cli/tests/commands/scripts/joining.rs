@@ -1,9 +1,13 @@
 //! `group join` and `group ls`, beside a Rust program in the same group.
 
-use std::{fs, io::Write, time::Duration};
+use std::{
+    fs,
+    io::Write,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
-use rollkeep::Transaction;
+use rollkeep_conformance::proxy::Fault;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -13,6 +17,10 @@ use crate::{Case, Shell, cases};
 pub const CASES: &[Case] = cases![
     scripts_and_rust_programs_see_each_other,
     a_member_whose_name_is_taken_over_does_not_take_it_back,
+];
+pub const OVER_A_LINK: &[Case] = cases![
+    a_member_that_cannot_leave_still_stops_its_command,
+    a_member_that_was_failed_over_joins_anew,
 ];
 pub const ANY_STORE: &[Case] = cases![
     a_command_that_fails_is_a_crash_and_one_that_succeeds_is_not,
@@ -91,6 +99,40 @@ fn a_stopped_member_leaves_before_its_command_gets_the_signal(shell: &Shell) -> 
     observer.sees("left a Clean")
 }
 
+fn a_member_that_cannot_leave_still_stops_its_command(shell: &Shell) -> Result<()> {
+    let observer = Observer::start(shell)?;
+    let (proxy, url) = observer.start_proxy(shell)?;
+    let member = shell.start(&format!(
+        "rollkeep --url '{url}' group join /web a -- sh -c '
+            trap \"echo stopped; exit\" TERM
+            sleep 600 & echo ready; wait'"
+    ))?;
+    member.shows("ready")?;
+    proxy.link().set(Fault::BlackHole);
+    let signalled = Instant::now();
+    member.signal(Signal::TERM)?;
+    member.shows("stopped")?;
+    ensure!(signalled.elapsed() >= Duration::from_secs(5), "after {:?}", signalled.elapsed());
+    member.says("could not leave the group within 5s")
+}
+
+fn a_member_that_was_failed_over_joins_anew(shell: &Shell) -> Result<()> {
+    let mut observer = Observer::start(shell)?;
+    let (proxy, url) = observer.start_proxy(shell)?;
+    let member = shell.start(&format!(
+        "rollkeep --url '{url}' --set session-timeout=6s group join /web a --failover -- \
+         sh -c 'echo ready; exec sleep 600'"
+    ))?;
+    member.shows("ready")?;
+    observer.sees("joined a null")?;
+    proxy.link().set(Fault::Cut);
+    observer.sees("left a Crash")?;
+    ensure!(observer.fail_one_over()? == "a");
+    proxy.link().heal();
+    member.says("was failed over")?;
+    observer.sees("joined a null")
+}
+
 fn a_signal_to_the_whole_group_is_a_clean_departure_too(shell: &Shell) -> Result<()> {
     let mut observer = Observer::start(shell)?;
     let mut member = shell.start(
@@ -107,14 +149,7 @@ fn a_signal_to_the_whole_group_is_a_clean_departure_too(shell: &Shell) -> Result
 fn a_member_is_failed_over_only_if_it_asks_for_that(shell: &Shell) -> Result<()> {
     shell.run(1, "rollkeep group join /web plain -- false")?;
     shell.run(1, "rollkeep group join /web recorded --failover -- false")?;
-    let observer = Observer::start(shell)?;
-    let name = observer.run(async {
-        let mut failovers = observer.group.failovers(Duration::from_millis(100)).await?;
-        let crashed = failovers.next().await?;
-        let name = crashed.name().to_owned();
-        crashed.complete(Transaction::new()).await.map(|_| name)
-    })?;
-    ensure!(name == "recorded");
+    ensure!(Observer::start(shell)?.fail_one_over()? == "recorded");
     shell.prints("rollkeep ls /web/joined; rollkeep ls /web/failing", "")
 }
 

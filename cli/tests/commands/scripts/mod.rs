@@ -37,6 +37,7 @@ pub fn trials() -> Vec<Trial> {
     // ZooKeeper's server does.
     add(&[Kind::ZooKeeper], watching::AFTER_AN_EXPIRY, &[]);
     add(&[Kind::Sqlite, Kind::ZooKeeper], once::AFTER_AN_EXPIRY, &[]);
+    add(&[Kind::Postgres], joining::OVER_A_LINK, &[]);
     add(&Kind::ALL, &on_every_store, &[]);
     add(&Kind::ALL, once::WITH_A_WRONG_CLOCK, &["faketime"]);
     add(&networked, watching::OVER_A_LINK, &[]);

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use rollkeep::{
-    Client, Config,
+    Client, Config, Transaction,
     group::{Group, GroupEvent},
 };
+use rollkeep_conformance::proxy::Proxy;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -35,6 +36,25 @@ impl Observer {
 
     pub fn run<T>(&self, work: impl Future<Output = rollkeep::Result<T>>) -> Result<T> {
         Ok(self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await })??)
+    }
+
+    /// Starts a link to the store that can be cut, and returns it with the URL that uses it. The
+    /// observer itself does not use it.
+    pub fn start_proxy(&self, shell: &Shell) -> Result<(Proxy, String)> {
+        let store = shell.server.setup().address().to_string();
+        let proxy = self.runtime.block_on(Proxy::start(store))?;
+        let url = shell.server.url_at(proxy.address());
+        Ok((proxy, url))
+    }
+
+    /// Fails a crashed member over, and returns its name.
+    pub fn fail_one_over(&self) -> Result<String> {
+        self.run(async {
+            let mut failovers = self.group.failovers(Duration::from_millis(100)).await?;
+            let crashed = failovers.next().await?;
+            let name = crashed.name().to_owned();
+            crashed.complete(Transaction::new()).await.map(|_| name)
+        })
     }
 
     /// Checks the next change, which is written as `joined NAME METADATA` or `left NAME DEPARTURE`.

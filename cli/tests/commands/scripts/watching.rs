@@ -6,10 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rollkeep_conformance::proxy::{Fault, Proxy};
+use rollkeep_conformance::proxy::Fault;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
 use super::observer::Observer;
 use crate::{
@@ -125,15 +124,9 @@ fn a_watch_without_a_command_prints_each_list(shell: &Shell) -> Result<()> {
     shell.prints("rollkeep group watch /web | head -c 4", "NAME")
 }
 
-fn start_proxy(runtime: &Runtime, shell: &Shell) -> Result<(Proxy, String)> {
-    let proxy = runtime.block_on(Proxy::start(shell.server.setup().address().to_string()))?;
-    let url = shell.server.url_at(proxy.address());
-    Ok((proxy, url))
-}
-
 fn an_unreachable_store_is_not_an_empty_group(shell: &Shell) -> Result<()> {
-    let (observer, runtime) = (Observer::start(shell)?, Runtime::new()?);
-    let (proxy, url) = start_proxy(&runtime, shell)?;
+    let observer = Observer::start(shell)?;
+    let (proxy, url) = observer.start_proxy(shell)?;
     let _first = observer.run(observer.group.join("a", &json!(null)))?;
     let line = format!("rollkeep --url '{url}' group watch /web --exec cat");
     let watch = shell.start(&line)?;
@@ -150,8 +143,8 @@ fn an_unreachable_store_is_not_an_empty_group(shell: &Shell) -> Result<()> {
 }
 
 fn members_get_time_to_return_after_an_outage(shell: &Shell) -> Result<()> {
-    let (mut observer, runtime) = (Observer::start(shell)?, Runtime::new()?);
-    let (proxy, url) = start_proxy(&runtime, shell)?;
+    let mut observer = Observer::start(shell)?;
+    let (proxy, url) = observer.start_proxy(shell)?;
     let member = shell.start("rollkeep --set session-timeout=6s group join /web a")?;
     observer.sees("joined a null")?;
     let watch = shell.start(&format!("rollkeep --url '{url}' group watch /web --exec cat"))?;
