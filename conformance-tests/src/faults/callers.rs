@@ -58,12 +58,14 @@ struct Kept<'a> {
 
 impl<'a> Kept<'a> {
     /// Keeps a call for each input, and checks that the client can still read and write.
-    async fn add<I, F: Future + 'a>(
+    ///
+    /// The check is boxed because a debug build would keep every one of them on the case's stack.
+    fn add<I, F: Future + 'a>(
         &mut self,
-        name: &str,
+        name: &'static str,
         inputs: impl IntoIterator<Item = I>,
         call: impl Fn(I) -> F,
-    ) -> Result<()> {
+    ) -> LocalBoxFuture<'a, Result<()>> {
         // After a cancelled write, the next one has to replace the client's record first.
         let _ = self.client.put("/cancelled", "").now_or_never();
         for input in inputs {
@@ -72,12 +74,15 @@ impl<'a> Kept<'a> {
                 self.futures.push(future);
             }
         }
-        let others = async {
-            self.client.put("/other", name).await?;
-            self.client.get("/other").await
-        };
-        let what = format!("a put and a get beside a kept {name}");
-        soon(&what, others).await?.context(what).map(drop)
+        let client = self.client;
+        Box::pin(async move {
+            let others = async {
+                client.put("/other", name).await?;
+                client.get("/other").await
+            };
+            let what = format!("a put and a get beside a kept {name}");
+            soon(&what, others).await?.context(what).map(drop)
+        })
     }
 }
 
@@ -151,8 +156,8 @@ async fn a_kept_call_blocks_no_other(cx: Context) -> Result<()> {
     kept.add("failovers", 0..COPIES, |_| crashed.failovers(Duration::ZERO)).await?;
     kept.add("next failover", survivors, async |mut queue| queue.next().await).await?;
     kept.add("complete", 0..COPIES, |_| failover.complete(Transaction::new())).await?;
-    keep_calls_of_recipes(&mut kept).await?;
-    keep_calls_of_operators(&mut kept, &cx).await?;
+    Box::pin(keep_calls_of_recipes(&mut kept)).await?;
+    Box::pin(keep_calls_of_operators(&mut kept, &cx)).await?;
     let (leaver, config) = (cx.client().await?, cx.config());
     kept.add("close", [leaver], async |leaver| leaver.close().await).await?;
     kept.add("connect_read_only", [config.clone()], Client::connect_read_only).await?;

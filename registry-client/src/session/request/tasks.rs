@@ -48,7 +48,8 @@ impl SessionManager {
     ///
     /// If the work panics, the client ends: the promise that the work was keeping no longer holds.
     pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output: Send> + Send + 'static) {
-        let manager = self.clone();
+        // A debug build would copy a large future on the stack for each wrapper around it.
+        let (manager, work) = (self.clone(), Box::pin(work));
         let task = async move {
             let work = AssertUnwindSafe(work).catch_unwind();
             if let Some(Err(panic)) = manager.closing.run_until_cancelled(work).await {
@@ -63,15 +64,24 @@ impl SessionManager {
     /// Dropping the future drops the call before `drop` returns, so a cancelled write is known to
     /// be unconfirmed before the caller's next write starts. The call must return by itself when
     /// the client ends, because only the call knows whether its write was sent.
-    pub(crate) async fn in_task<T: Send + 'static>(
+    pub(crate) fn in_task<T: Send + 'static>(
         &self,
         access: Access,
         call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        // Boxing the call at once keeps it out of the application's future, which stays small.
+        self.run_in_task(access, Box::pin(call))
+    }
+
+    async fn run_in_task<T: Send + 'static>(
+        &self,
+        access: Access,
+        mut call: Pin<Box<impl Future<Output = Result<T>> + Send + 'static>>,
     ) -> Result<T> {
         if access == Access::Write {
             self.check_writable()?;
         }
-        let (mut call, runtime) = (Box::pin(call), &self.runtime.handle);
+        let runtime = &self.runtime.handle;
         // If the client is still open after this, its own thread runs until the task has started.
         let keeps_the_thread = self.runtime.tasks.token();
         if self.state() == ConnectionState::Closed {
