@@ -11,6 +11,7 @@ mod migration;
 mod node;
 mod options;
 mod peer;
+mod rebalance;
 mod report;
 mod scale;
 mod speed;
@@ -58,6 +59,8 @@ enum Part {
     Migration,
     /// The gateway beside ZooKeeper: speed, a million nodes, and 10,000 idle sessions
     Gateway,
+    /// How long partitions take to be shared evenly after a join, a departure and a crash
+    Rebalance,
 }
 
 /// The processes that the parts start.
@@ -105,6 +108,7 @@ async fn main() -> Result<()> {
             Part::Footprint => footprint::run(&options).await,
             Part::Migration => migration::run(&options).await,
             Part::Gateway => gateway::run(&options).await,
+            Part::Rebalance => rebalance::run(&options).await,
         }?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use serde_json::Value;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_rollkeep-benches");
 
 /// A part, its stores, its report, and a figure that each of this many rows must have.
-const RUNS: [(&str, &str, &str, &str, usize); 14] = [
+const RUNS: [(&str, &str, &str, &str, usize); 15] = [
     ("speed", "postgres", "speed", "median", 8 + 4 + 3),
     ("speed", "mariadb", "speed", "median", 8 + 7 + 4 + 3),
     ("speed", "sqlite", "speed", "median", 8 + 8 + 4),
@@ -24,6 +24,7 @@ const RUNS: [(&str, &str, &str, &str, usize); 14] = [
     ("footprint", "postgres", "growth", "tables_mb", 10),
     ("migration", "zookeeper,postgres", "migration", "median_s", 2),
     ("gateway", "postgres,zookeeper", "gateway-speed", "speed_against_zookeeper", 5),
+    ("rebalance", "postgres", "rebalance", "crash_ms", 1),
 ];
 
 fn main() -> std::process::ExitCode {
