@@ -40,16 +40,17 @@ mod primitives;
 mod recipes;
 mod reserved;
 mod session;
+pub mod testing;
 
 pub use rollkeep_api::{
-    self as api, Bytes, Entry, Error, ErrorKind, Event, FencingToken, IntoKey, Key, Result, Scope,
-    Session, SessionId, TicketKind, Version, limits,
+    self as api, Bytes, Entry, Error, ErrorKind, Event, FencingToken, HistoryPage, IntoKey, Key,
+    PastChange, Result, Scope, Session, SessionAges, SessionId, Since, TicketKind, Version, limits,
 };
 
 pub use crate::{
     client::Client,
     config::{Config, Resolved},
-    ops::{admin::ClientInfo, export, migration},
+    ops::{admin::*, export, migration},
     primitives::{
         fence::Fence,
         lock::{Contender, Lock, LockGuard},
@@ -59,7 +60,9 @@ pub use crate::{
     },
     recipes::{
         election::{Election, Leadership},
-        group, load,
+        group,
+        live_value::*,
+        load, once, partitions,
     },
     session::{ConnectionState, Health, StateChange, StateChanges},
 };

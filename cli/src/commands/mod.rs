@@ -10,13 +10,16 @@ pub mod completions;
 pub mod config;
 #[cfg(feature = "zookeeper")]
 pub mod copy;
+pub mod evict;
 pub mod export;
 pub mod get;
+pub mod group;
 pub mod import;
 pub mod lock;
 pub mod locks;
 pub mod ls;
 pub mod migrate;
+pub mod once;
 pub mod put;
 pub mod raise_revision;
 pub mod register;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod copying;
+mod incidents;
 mod keys;
 mod libpq;
 mod locking;
@@ -13,6 +14,7 @@ mod operating;
 mod processes;
 mod released;
 mod running_gateway;
+mod scripts;
 mod secrets;
 mod serving;
 mod shell;
@@ -85,6 +87,8 @@ fn main() -> ExitCode {
     let with_zookeeper =
         |&case| on(Kind::Sqlite, case, [feature(Kind::ZooKeeper), Kind::ZooKeeper.need()]);
     trials.extend(copying::CASES.iter().map(with_zookeeper));
+    trials.extend(incidents::trials());
+    trials.extend(scripts::trials());
     trials.extend(manual::trials());
     trials.extend(released::trials());
     run_at_once(3, trials)

@@ -17,7 +17,7 @@ fn verify_leaves_the_store_as_it_was(sh: &Shell) -> Result<()> {
     let before = sh.run(0, "rollkeep ls -rl /")?.stdout();
     let verify = sh.run(
         0,
-        "rollkeep verify tree::only_a_leaf the_revision_can_be_raised a_lost_reply_leaves_no",
+        "rollkeep verify tree::only_a_leaf the_revision_can_be_raised faults::a_lost_reply_leaves_no",
     )?;
     let table = verify.stdout();
     ensure!(verify.stderr().is_empty(), verify.stderr());
@@ -27,7 +27,7 @@ fn verify_leaves_the_store_as_it_was(sh: &Shell) -> Result<()> {
 
 fn verify_reports_as_json(sh: &Shell) -> Result<()> {
     // A bare `memory:` would give each of a case's clients a store of its own.
-    let report = sh.json("rollkeep --url memory: --json verify versions_ --skip never")?;
+    let report = sh.json("rollkeep --url memory: --json verify writes::versions_ --skip never")?;
     let case = &report["cases"][0];
     ensure!(report["backend"] == "memory" && report["passed"] == 1, "{report}");
     ensure!(case["name"] == "writes::versions_rise" && case["result"] == "passed", "{report}");

@@ -1,14 +1,17 @@
 //! The cases that need no fault: one file for each part of the contract.
 
+mod administration;
 mod backend;
 mod keys;
 mod locks;
 mod model;
+mod read_only;
 mod recipes;
 mod registrations;
 mod sessions;
 mod subscriptions;
 mod tree;
+mod ttl;
 mod writes;
 
 use crate::Case;
@@ -24,6 +27,9 @@ pub fn cases() -> Vec<Case> {
         subscriptions::cases(),
         locks::cases(),
         recipes::cases(),
+        ttl::cases(),
+        read_only::cases(),
+        administration::cases(),
         model::cases(),
         backend::cases(),
         crate::faults::cases(),

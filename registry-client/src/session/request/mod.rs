@@ -1,5 +1,6 @@
 //! One call to the store: its task, its deadline and its attempts.
 
+mod optional;
 mod reads;
 mod retry;
 mod tasks;
