@@ -105,7 +105,7 @@ impl Child {
             if owns_descendants {
                 descendants::adopt_orphans()?;
             }
-            let (mut supervisor, channel) = supervisor(grace, io::stdin().as_fd())?;
+            let (mut supervisor, channel) = prepare_supervisor(grace, io::stdin().as_fd())?;
             if holding == Holding::Lock {
                 // How long the command may be suspended. Heartbeats are at most a third of the
                 // timeout apart, so the session survives a pause of half the timeout.
@@ -214,7 +214,7 @@ impl Child {
 }
 
 /// Prepares to start a supervisor, whose command will read `stdin`.
-fn supervisor(grace: Duration, stdin: BorrowedFd) -> io::Result<(Command, ToSupervisor)> {
+fn prepare_supervisor(grace: Duration, stdin: BorrowedFd) -> io::Result<(Command, ToSupervisor)> {
     let (channel, supervisor_end) = ToSupervisor::open(stdin)?;
     let mut supervisor = this_program(SUPERVISOR)?;
     supervisor.arg(grace.as_millis().to_string()).stdin(supervisor_end);

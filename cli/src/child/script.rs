@@ -10,7 +10,7 @@ use std::{
 
 use tokio::{io::AsyncWriteExt, net::unix::pipe};
 
-use super::{channel::ToSupervisor, supervisor};
+use super::{channel::ToSupervisor, prepare_supervisor};
 
 /// The time between SIGTERM and SIGKILL.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl Script {
     fn start(&self) -> io::Result<((tokio::process::Child, ToSupervisor), pipe::Sender)> {
         let (writer, reader) = pipe::pipe()?;
         let (mut supervisor, channel) =
-            supervisor(GRACE_PERIOD, reader.into_blocking_fd()?.as_fd())?;
+            prepare_supervisor(GRACE_PERIOD, reader.into_blocking_fd()?.as_fd())?;
         if self.is_check {
             // Ctrl-C must not reach a check, or stopping would look like a failed check.
             supervisor.arg("--no-daemons").stdout(Stdio::null()).process_group(0);
