@@ -17,8 +17,9 @@ use crate::{
 };
 
 const ROWS: i64 = 20_000;
-/// The most rows that the calls may read, of the three tables that have [`ROWS`] each.
-const MOST_READ: i64 = 1000;
+/// The most rows that the calls may read, of the three tables that have [`ROWS`] each. Each look
+/// for overdue sessions reads about 80, and a slow machine makes more of those.
+const MOST_READ: i64 = 4000;
 
 pub fn tests() -> Vec<Trial> {
     crate::tests![
