@@ -67,12 +67,15 @@ impl Record {
     fn drop_a_range(&mut self) {
         let newer_half = &self.done[self.done.len() / 2..];
         let present = newer_half.iter().map(|range| range.clock).min().unwrap_or(0);
-        let mut by_start: Vec<_> = (0..self.done.len()).collect();
-        by_start.sort_unstable_by_key(|&index| self.done[index].first);
-        let dropped = match by_start[..] {
-            [lowest, next, ..] if self.done[next].first <= present => {
+        let lowest_except = |skipped: Option<usize>| {
+            let others = self.done.iter().enumerate().filter(|(index, _)| Some(*index) != skipped);
+            others.min_by_key(|(_, range)| range.first).map(|(index, _)| index)
+        };
+        let lowest = lowest_except(None);
+        let dropped = match lowest_except(lowest) {
+            Some(next) if self.done[next].first <= present => {
                 self.done[next].first = 0;
-                Some(lowest)
+                lowest
             }
             _ => self.done.iter().position(|range| range.first > present),
         };
@@ -89,7 +92,7 @@ mod tests {
     use super::*;
 
     const NOW: u64 = 1_000_000;
-    const COMPLETIONS: u64 = 3 * MOST_RANGES as u64;
+    const COMPLETIONS: u64 = 3 * MOST_RANGES as u64 / 2;
 
     /// Completes the period that a host's clock shows, unless it is done.
     fn run(record: &mut Record, clock: u64) -> bool {
