@@ -19,6 +19,9 @@ pub fn config(store: &str) -> Config {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/client.md")]
 #[doc = include_str!("../../docs/recipes.md")]
+#[doc = include_str!("../../docs/partitions.md")]
+#[doc = include_str!("../../docs/ttl.md")]
+#[doc = include_str!("../../docs/testing-your-application.md")]
 #[doc = include_str!("../../docs/configuration.md")]
 #[doc = include_str!("../../docs/deployment.md")]
 struct Manual;

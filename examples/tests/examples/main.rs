@@ -3,17 +3,28 @@
 //! Cargo gives a test no path to an example, so this binary holds them all, and is the one that
 //! [`EXAMPLE`] names when it is started with that variable.
 
+#[path = "../../blocking.rs"]
+mod blocking;
 #[path = "../../cluster.rs"]
 mod cluster;
 mod crashes;
 #[path = "../../discovery.rs"]
 mod discovery;
+#[path = "../../feature_flags.rs"]
+mod feature_flags;
 #[path = "../../locking.rs"]
 mod locking;
+#[path = "../../maintenance_flag.rs"]
+mod maintenance_flag;
 #[path = "../../metrics.rs"]
 mod metrics;
+#[path = "../../once_per_period.rs"]
+mod once_per_period;
 #[path = "../../scheduler/main.rs"]
 mod scheduler;
+#[path = "../../sharded_consumer.rs"]
+mod sharded_consumer;
+mod sharding;
 
 use std::{
     env,
@@ -34,6 +45,11 @@ fn main() -> ExitCode {
         Ok("locking") => return locking::main().report(),
         Ok("metrics") => return metrics::main().report(),
         Ok("scheduler") => return scheduler::main().report(),
+        Ok("blocking") => return blocking::main().report(),
+        Ok("feature_flags") => return feature_flags::main().report(),
+        Ok("maintenance_flag") => return maintenance_flag::main().report(),
+        Ok("once_per_period") => return once_per_period::main().report(),
+        Ok("sharded_consumer") => return sharded_consumer::main().report(),
         _ => {}
     }
     let mut trials = vec![
@@ -46,6 +62,29 @@ fn main() -> ExitCode {
         trial("locking_counts_to_three", [], || {
             prints(&mut example("locking")?, &["the counter is 3", "a deposed holder cannot write"])
         }),
+        trial("feature_flags_keep_the_last_good_value", [], || {
+            let lines = [
+                "at the start: Flags { new_checkout: false, page_size: 20 }",
+                "after a change: Flags { new_checkout: true, page_size: 50 }",
+                "after a mistake: Flags { new_checkout: true, page_size: 50 }",
+                "the mistake: /feature-flags/shop: the value is not the expected JSON",
+                "after a delete: Flags { new_checkout: false, page_size: 20 }",
+            ];
+            prints(&mut example("feature_flags")?, &lines)
+        }),
+        trial("once_per_period_writes_one_report", [], writes_one_report),
+        trial("blocking_work_keeps_its_lock", [], || {
+            let lines = ["still holding it after 4s of blocking work", "wrote the report"];
+            prints(&mut example("blocking")?, &lines)
+        }),
+        trial("a_maintenance_flag_outlives_its_script_and_expires", [], || {
+            let lines = [
+                "the script has exited",
+                "maintenance has begun: replacing a disk",
+                "maintenance is over",
+            ];
+            prints(&mut example("maintenance_flag")?, &lines)
+        }),
         trial("metrics_are_served", [], serves_metrics),
         trial("cluster_needs_no_arguments", [], || fails_over(&mut example("cluster")?).map(drop)),
         trial("scheduler_needs_no_arguments", [], || {
@@ -56,6 +95,7 @@ fn main() -> ExitCode {
         }),
         trial("scheduler_refuses_a_workflow_that_cannot_finish", [], refuses_bad_workflows),
     ];
+    trials.extend(sharding::trials());
     for kind in Kind::ALL {
         let needs = || [kind.linked(), kind.need()];
         trials.push(trial(format!("{kind}::cluster_runs_from_its_file"), needs(), move || {
@@ -95,6 +135,13 @@ fn fails_over(cluster: &mut Command) -> Result<String> {
     let printed = output(cluster, &["master-1: worker-2 is gone", "master-2: worker-2 is gone"])?;
     ensure!(printed.matches("ALERT: worker-2").count() == 1, "{printed}");
     Ok(printed)
+}
+
+fn writes_one_report() -> Result<()> {
+    let lines = ["host-1: the job failed", "host-1: the report is already written"];
+    let printed = output(&mut example("once_per_period")?, &lines)?;
+    ensure!(printed.matches("wrote the report").count() == 1, "{printed}");
+    Ok(())
 }
 
 fn serves_metrics() -> Result<()> {
