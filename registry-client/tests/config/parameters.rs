@@ -1,6 +1,7 @@
 //! Every URL parameter is honoured, refused, or named in a warning.
 
-use rollkeep::{Config, api::Setting};
+use futures::executor::block_on;
+use rollkeep::{Client, Config, ErrorKind, api::Setting};
 
 use crate::{Folder, refused, url, value, warnings::only_warning};
 
@@ -264,9 +265,10 @@ fn sqlites_open_mode_is_read_as_flags_in_the_url_and_in_the_drivers_properties()
     for config in ["2", "6", "70", "32774"].into_iter().flat_map(forms) {
         assert_eq!(shown(&config), shown(&url("sqlite:app.db")));
     }
-    for (flags, cause) in
-        [("1", "writes"), ("65", "writes"), ("4", "writes"), ("134", "memory:"), ("rw", "a number")]
-    {
+    for config in ["1", "65", "4"].into_iter().flat_map(forms) {
+        refused_to_a_writer(config, "open_mode");
+    }
+    for (flags, cause) in [("134", "memory:"), ("rw", "a number")] {
         for config in forms(flags) {
             refused(&config, &["open_mode", cause]);
         }
@@ -296,10 +298,20 @@ fn a_schema_key_is_refused_on_a_store_without_schemas() {
 }
 
 #[test]
-fn a_read_only_sqlite_file_is_refused_under_every_name() {
+fn a_read_only_sqlite_file_is_refused_to_a_writer_under_every_name() {
     for query in ["readonly", "readonly=1", "read_only=true", "_query_only=1"] {
-        refused(&url(&format!("sqlite:app.db?{query}")), &["only", "writes"]);
+        let name = query.split('=').next().unwrap();
+        refused_to_a_writer(url(&format!("sqlite:app.db?{query}")), name);
     }
+}
+
+/// Checks a configuration that is valid, but only for a read-only client.
+fn refused_to_a_writer(config: Config, parameter: &str) {
+    config.resolve().unwrap();
+    let error = block_on(Client::connect(config.set("own-thread", "true"))).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    let message = error.to_string();
+    assert!(message.contains(parameter) && message.contains("writes"), "{message}");
 }
 
 #[test]
