@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
-use rollkeep::{Client, Config, ErrorKind, Scope, Since, Version};
+use rollkeep::{Client, Config, ErrorKind, Scope, Since, Transaction, Version};
 use rollkeep_test_servers::{Kind, PASSWORD, Server, Setup, Trial, shared};
+use zookeeper_client::{Acls, CreateMode};
 
 use crate::{
     frame::{BOTH, case, config, connect, driver, expect_event, expect_refusal, leases, listed},
@@ -23,6 +24,8 @@ pub fn trials() -> Vec<Trial> {
     };
     let others = [
         case!(Kind::ZooKeeper, no_znode_is_created_or_removed),
+        case!(Kind::ZooKeeper, an_export_passes_over_znodes_of_another_account),
+        case!(Kind::ZooKeeper, a_large_namespace_is_read_whole_only_if_the_account_may_not_write),
         case!(Kind::ZooKeeper, a_wrong_digest_is_refused_in_an_emptied_namespace),
         case!(Kind::ZooKeeper, wrong_reader_digests_are_refused),
         case!(Kind::Etcd, no_lease_is_granted_and_nothing_is_written),
@@ -136,6 +139,47 @@ async fn no_znode_is_created_or_removed(kind: Kind) -> Result<()> {
     Ok(())
 }
 
+async fn an_export_passes_over_znodes_of_another_account(kind: Kind) -> Result<()> {
+    let server = shared(kind)?;
+    let url = format!("{}/beside-others", server.url());
+    let open_to_all = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    driver(&server).await?.create("/beside-others", b"", &open_to_all).await?;
+    let other = Client::connect(config(format!("{url}/other")).set("digest", "other:pw")).await?;
+    let last = other.put("/private/key", "2").await?;
+
+    // No guards exist, and a reader with a digest must not create ones that only it can use.
+    let viewer = Client::connect_read_only(config(&url).set("digest", "viewer:pw")).await?;
+    let refused = end_revision(&viewer, "/app").await.err().context("it found a version")?;
+    ensure!(refused.to_string().contains("excludes this client"), "{refused}");
+
+    let reader = Client::connect_read_only(config(url)).await?;
+    ensure!(end_revision(&reader, "/app").await? >= last);
+    Ok(reader.close().await?)
+}
+
+async fn a_large_namespace_is_read_whole_only_if_the_account_may_not_write(
+    kind: Kind,
+) -> Result<()> {
+    let server = shared(kind)?;
+    let (accounts, raw) = (server.add_accounts("large-export")?, driver(&server).await?);
+    let writer = Client::connect(config(&accounts.writer_url)).await?;
+    for batch in 0..101 {
+        let put = |all: Transaction, number| all.put(format!("/bulk/{batch}-{number}"), "x");
+        writer.commit((0..100).fold(Transaction::new(), put)).await?;
+    }
+    let last = writer.put("/bulk/0-0", "last").await?;
+    raw.auth("digest", format!("reader:{PASSWORD}").as_bytes()).await?;
+
+    for (url, writes) in [(accounts.reader_url, false), (accounts.writer_url, true)] {
+        let reader = Client::connect_read_only(config(url).set("request-timeout", "2m")).await?;
+        ensure!(end_revision(&reader, "/small").await? >= last);
+        let node = format!("/large-export/.registry/zookeeper/session-{}", reader.session().id);
+        assert_eq!(raw.check_stat(&node).await?.is_some(), writes);
+        reader.close().await?;
+    }
+    Ok(())
+}
+
 async fn a_wrong_digest_is_refused_in_an_emptied_namespace(kind: Kind) -> Result<()> {
     let server = shared(kind)?;
     for namespace in ["read-emptied", "read-nested/emptied"] {
@@ -171,6 +215,13 @@ async fn no_lease_is_granted_and_nothing_is_written(kind: Kind) -> Result<()> {
 
 async fn export(client: &Client) -> Result<String> {
     Ok(String::from_utf8(client.export("/").try_collect::<Vec<_>>().await?.concat())?)
+}
+
+/// The version in the last line of an export.
+async fn end_revision(client: &Client, key: &str) -> Result<Version> {
+    let lines: Vec<_> = client.export(key).try_collect().await?;
+    let end: serde_json::Value = serde_json::from_slice(lines.last().context("no lines")?)?;
+    Ok(Version::new(end["end_revision"].as_u64().context("no end_revision")?))
 }
 
 async fn refusal(config: Config) -> Result<ErrorKind> {

@@ -7,7 +7,7 @@ use rollkeep_api::{Error, ErrorKind, Result};
 pub enum Access {
     /// Reading and writing.
     ReadWrite,
-    /// Only reading. The session changes nothing in the store, not even for its own upkeep.
+    /// Only reading. The session changes no key, and needs no write for its own upkeep.
     ReadOnly,
 }
 
