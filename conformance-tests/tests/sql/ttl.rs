@@ -147,7 +147,8 @@ async fn many_expired_keys_delay_no_session(kind: Kind) -> Result<()> {
     )
     .await?;
 
-    let _expirer = site.client().await?;
+    // A client whose heartbeat is late ends no session, and would start with the keys.
+    let _expirer = session(site.config().set("heartbeat-refresh-interval", "20s")).await?;
     let left = "SELECT COUNT(*) FROM registry_client_heartbeat WHERE expire_time < 3";
     until("every key to go", async || Ok(site.number(left).await? == 0)).await?;
     let commits = "SELECT COUNT(*) FROM registry_data_change_event \
