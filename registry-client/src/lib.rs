@@ -27,7 +27,13 @@
 //! | exclude other processes | [`Client::lock`], [`Client::read_lock`], [`Client::semaphore`] |
 //! | pick a leader | [`Client::election`] |
 //! | list members, split and balance work, fail the dead over | [`Client::group`] |
+//! | share a fixed set of partitions | [`Client::partitions`] |
+//! | run a job once in each period | [`Client::once`] |
+//! | follow a typed setting | [`Client::live_value`] |
+//! | store a key that expires | [`Client::put_with_ttl`] |
 //! | know whether the session can be relied on | [`Client::state`], [`Client::state_changes`] |
+//! | look without writing, or end a stuck client's session | [`Client::connect_read_only`], [`Client::evict`] |
+//! | cause faults in your own tests | [`testing`] |
 //! | save entries to a file, and load them | [`Client::export`], [`export::Import`] |
 //! | move a running cluster to another store | [`migration`] |
 //! | write a back end | [`api`] |
@@ -50,7 +56,10 @@ pub use rollkeep_api::{
 pub use crate::{
     client::Client,
     config::{Config, Resolved},
-    ops::{admin::*, export, migration},
+    ops::{
+        admin::{ClientInfo, Eviction},
+        export, migration,
+    },
     primitives::{
         fence::Fence,
         lock::{Contender, Lock, LockGuard},
@@ -61,7 +70,7 @@ pub use crate::{
     recipes::{
         election::{Election, Leadership},
         group,
-        live_value::*,
+        live_value::LiveValue,
         load, once, partitions,
     },
     session::{ConnectionState, Health, StateChange, StateChanges},
