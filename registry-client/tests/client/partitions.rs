@@ -95,7 +95,7 @@ async fn next(member: &mut Member) -> Partition {
 }
 
 async fn keys(client: &Client, directory: &str) -> Vec<String> {
-    let entries = client.list(format!("{GROUP}/{directory}")).await.unwrap();
+    let entries = client.list(format!("{GROUP}/partitions/{directory}")).await.unwrap();
     entries.into_iter().map(|entry| entry.key.to_string()).collect()
 }
 
@@ -135,9 +135,9 @@ async fn with_a_hundred_members_the_writes_of_a_join_grow_only_with_what_moves()
 #[tokio::test(start_paused = true)]
 async fn the_count_and_the_key_work_up_to_their_limits() {
     let client = client_with_a_long_session().await;
-    let deep = "/a".repeat(limits::KEY_SEGMENTS - 3);
+    let deep = "/a".repeat(limits::KEY_SEGMENTS - 4);
     let long = |bytes: usize| format!("{deep}{}", "a".repeat(bytes - deep.len()));
-    for (key, count) in [(GROUP.to_owned(), MAX_COUNT), (long(931), 200)] {
+    for (key, count) in [(GROUP.to_owned(), MAX_COUNT), (long(920), 200)] {
         let mut member = client.partitions(key, count).unwrap().join().await.unwrap();
         let mut held = Vec::new();
         for _ in 0..count {
@@ -146,7 +146,7 @@ async fn the_count_and_the_key_work_up_to_their_limits() {
         assert!(held.iter().map(Partition::number).eq(0..count));
     }
     let too_large = [
-        client.partitions(long(932), 1),
+        client.partitions(long(921), 1),
         client.partitions(format!("{deep}/a"), 1),
         client.partitions(GROUP, 0),
         client.partitions(GROUP, MAX_COUNT + 1),
@@ -161,13 +161,32 @@ async fn the_stored_keys_keep_their_form() {
     let client = Client::connect(Store::new().config().set("client-name", "w1")).await.unwrap();
     let mut member = client.partitions(GROUP, 2).unwrap().join().await.unwrap();
     let (first, _second) = (next(&mut member).await, next(&mut member).await);
-    let [stored] = &client.list("/g/members").await.unwrap()[..] else { panic!("not one member") };
+    let [stored] = &client.list("/g/partitions/members").await.unwrap()[..] else {
+        panic!("not one member")
+    };
     let id = stored.key.name().parse::<uuid::Uuid>().unwrap();
     assert!(stored.is_ephemeral());
     assert_eq!(stored.value, r#"{"name":"w1","count":2,"assigned":"0-1"}"#);
-    assert_eq!(keys(&client, "claims").await, [0, 1].map(|it| format!("/g/claims/{id}/{it}-1")));
-    assert_eq!(client.lock("/g/coordinator").queue().await.unwrap().len(), 1);
-    assert_eq!(first.fence().to_string(), format!("both:/g/members/{id}//g/claims/{id}/0-1"));
+    assert_eq!(
+        keys(&client, "claims").await,
+        [0, 1].map(|it| format!("/g/partitions/claims/{id}/{it}-1"))
+    );
+    assert_eq!(client.lock("/g/partitions/coordinator").queue().await.unwrap().len(), 1);
+    assert_eq!(
+        first.fence().to_string(),
+        format!("both:/g/partitions/members/{id}//g/partitions/claims/{id}/0-1")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_membership_group_can_have_the_same_key() {
+    let client = Store::new().client().await;
+    let workers = client.group::<()>(GROUP).unwrap();
+    let name = uuid::Uuid::new_v4().to_string();
+    let _worker = workers.join(&name, &()).await.unwrap();
+    let mut member = client.partitions(GROUP, 1).unwrap().join().await.unwrap();
+    assert!(next(&mut member).await.is_held());
+    assert_eq!(client.children("/g/members").await.unwrap(), [name]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -289,7 +308,7 @@ async fn a_member_whose_key_is_overwritten_joins_again() {
     let (client, owners) = (Store::new().client().await, Owners::new(4));
     let _members = [owners.join(&client, 0).await, owners.join(&client, 1).await];
     owners.settle(0..2).await;
-    client.put("/g/members/not-a-member", "?").await.unwrap();
+    client.put("/g/partitions/members/not-a-member", "?").await.unwrap();
     client.put(&keys(&client, "members").await[0], "not JSON").await.unwrap();
     assert_eq!(owners.settle(0..2).await, 2);
 }
@@ -350,7 +369,8 @@ fn a_member_works_without_a_runtime_of_the_callers() {
 #[tokio::test(start_paused = true)]
 async fn random_faults_never_give_a_partition_two_owners_or_none() {
     const MISHAPS: [Mishap; 3] = [Mishap::ReplyLost, Mishap::AppliedThenSilent, Mishap::Silent];
-    const WRITES: [&str; 3] = ["/g/members", "/g/claims", "/g/coordinator"];
+    const WRITES: [&str; 3] =
+        ["/g/partitions/members", "/g/partitions/claims", "/g/partitions/coordinator"];
     for seed in 0..12 {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);

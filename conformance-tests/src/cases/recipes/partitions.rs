@@ -26,6 +26,8 @@ use crate::{
 };
 
 const GROUP: &str = "/group";
+/// The directory of the group's keys.
+const STORED: &str = "/group/partitions";
 
 pub(crate) fn cases() -> Vec<Case> {
     vec![
@@ -162,7 +164,7 @@ async fn deleted_keys_and_evictions_leave_no_partition_unowned(cx: Context) -> R
         match directory {
             "evict" => _ = operator.evict(a.session().id).await?,
             _ => {
-                for entry in operator.list(format!("{GROUP}/{directory}")).await? {
+                for entry in operator.list(format!("{STORED}/{directory}")).await? {
                     operator.delete(entry.key).await?;
                 }
             }
@@ -185,7 +187,7 @@ async fn deleted_keys_and_evictions_leave_no_partition_unowned(cx: Context) -> R
         eventually(&what, async || working(owners.fences()?).await, 4).await?;
         owners.settle(&["a", "b"]).await?;
     }
-    let claims = async || Ok(operator.list(format!("{GROUP}/claims")).await?.len());
+    let claims = async || Ok(operator.list(format!("{STORED}/claims")).await?.len());
     eventually("the claims in the store", claims, 4).await
 }
 
@@ -216,7 +218,7 @@ async fn a_cut_off_owner_loses_its_partitions_first(cx: Context) -> Result<()> {
 async fn a_lost_reply_leaves_no_partition_unowned(cx: Context) -> Result<()> {
     let (peer, remote) = (cx.client().await?, Remote::patient(&cx).await?);
     let owners = Owners::new(GROUP, 4);
-    let (members, claims) = (format!("{GROUP}/members"), format!("{GROUP}/claims"));
+    let (members, claims) = (format!("{STORED}/members"), format!("{STORED}/claims"));
     let has_keys = async |directory: &str| Ok(!peer.list(directory).await?.is_empty());
     let nothing = || async { Ok(()) };
 

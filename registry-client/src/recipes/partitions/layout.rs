@@ -30,10 +30,12 @@ pub(super) struct MemberKeys {
 
 impl Layout {
     pub(super) fn new(root: Key) -> Result<Self> {
+        // A membership group with the same key has `members` and `claims` of its own.
+        let directory = root.join("partitions")?;
         let layout = Self {
-            coordinator: lock_key(root.join("coordinator")?)?,
-            members: root.join("members")?,
-            claims: root.join("claims")?,
+            coordinator: lock_key(directory.join("coordinator")?)?,
+            members: directory.join("members")?,
+            claims: directory.join("claims")?,
             root,
         };
         // Checks the longest claim, so that a limit is not first hit in the background.
