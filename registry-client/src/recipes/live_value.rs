@@ -83,7 +83,8 @@ impl<T> LiveValue<T> {
     }
 
     /// Why the key's present value is ignored; `None` if it is valid or absent. Each ignored value
-    /// is also logged as a warning.
+    /// is also logged as a warning. The error can quote a part of the value, but the warning does
+    /// not.
     pub fn decode_error(&self) -> Option<Error> {
         self.copy.read(|decoded| decoded.error.clone())
     }
@@ -193,7 +194,12 @@ impl<T: DeserializeOwned> Decoded<T> {
                 self.changes += 1;
             }
             Err(error) => {
-                tracing::warn!(%error, "a setting's new value is ignored");
+                // The error can quote the value, and a setting may hold a secret.
+                tracing::warn!(
+                    key = %entry.key,
+                    version = %entry.version,
+                    "a setting's new value is ignored, because it cannot be decoded",
+                );
                 self.error = Some(error);
             }
         }

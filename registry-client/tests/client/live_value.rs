@@ -30,7 +30,7 @@ async fn only_a_new_valid_value_is_a_change() {
 #[tokio::test(start_paused = true)]
 async fn a_bad_first_value_gives_the_default_and_is_logged() {
     let client = Store::new().client().await;
-    client.put("/limit", "many").await.unwrap();
+    client.put_json("/limit", "a secret").await.unwrap();
     // If another test's thread reached the warning first after the subscriber was installed,
     // `tracing` would turn that warning off.
     drop(client.live_value::<u32>("/limit", 1).await.unwrap());
@@ -43,6 +43,7 @@ async fn a_bad_first_value_gives_the_default_and_is_logged() {
     assert_eq!((error.kind(), error.key()), (ErrorKind::Decode, Some(limit.key())));
     let logged = std::fs::read_to_string(&log).unwrap();
     assert!(logged.contains("new value is ignored") && logged.contains("/limit"), "{logged}");
+    assert!(error.to_string().contains("a secret") && !logged.contains("a secret"), "{logged}");
 }
 
 #[tokio::test(start_paused = true)]
