@@ -19,11 +19,14 @@ const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').re
 
 /// Adds a setting for each relative path that is in effect, whichever source it came from.
 pub fn make_paths_absolute(options: &mut StoreOptions) -> CliResult {
-    let resolved = options.config().resolve()?;
-    for (prefix, store) in [("", Some(&resolved)), ("next.", resolved.next())] {
-        let Some(store) = store else { continue };
-        options.settings.extend(files(store));
-        options.settings.extend(sqlite_url(store).map(|url| (format!("{prefix}url"), url)));
+    // A named pipe can be read only once, and connecting needs its content.
+    if options.file.as_deref().is_none_or(Path::is_file) {
+        let resolved = options.config().resolve()?;
+        for (prefix, store) in [("", Some(&resolved)), ("next.", resolved.next())] {
+            let Some(store) = store else { continue };
+            options.settings.extend(files(store));
+            options.settings.extend(sqlite_url(store).map(|url| (format!("{prefix}url"), url)));
+        }
     }
     if let Some(file) = &mut options.file {
         *file = path::absolute(&file).map_err(|cause| {

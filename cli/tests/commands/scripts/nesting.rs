@@ -16,6 +16,7 @@ pub const WITH_A_PASSWORD: &[Case] = cases![
 pub const ANY_STORE: &[Case] = cases![
     every_command_that_runs_another_passes_its_store_on,
     relative_paths_mean_the_same_files_in_another_directory,
+    a_configuration_in_a_named_pipe_is_read_only_once,
     a_child_that_names_a_store_inherits_nothing,
     the_childs_own_settings_win_at_every_depth,
     a_child_keeps_its_own_client_name,
@@ -72,6 +73,14 @@ fn relative_paths_mean_the_same_files_in_another_directory(shell: &Shell) -> Res
     let next = setting(shell, line, "next.effective.database")?;
     ensure!(next.as_str().is_some_and(|path| path.ends_with("@f/next.db")), "{next}");
     Ok(())
+}
+
+fn a_configuration_in_a_named_pipe_is_read_only_once(shell: &Shell) -> Result<()> {
+    let line = "unset REGISTRY_URL; mkfifo app.properties
+        echo registry.url=sqlite:own.db > app.properties &
+        rollkeep --config app.properties lock /l -- ls own.db";
+    shell.prints(line, "own.db\n")?;
+    shell.fails(2, "rollkeep --config absent.yml lock /l -- echo ran", &["absent.yml"])
 }
 
 fn a_child_that_names_a_store_inherits_nothing(shell: &Shell) -> Result<()> {
