@@ -56,7 +56,15 @@ impl Client {
     /// A version at least as high as every version and token that the namespace has handed out.
     /// It works on a read-only client.
     pub(crate) async fn latest_version(&self) -> Result<Version> {
-        let read = |attempt: Attempt| async move { attempt.latest_version().await };
+        let manager = self.manager.clone();
+        let read = move |attempt: Attempt| {
+            let manager = manager.clone();
+            async move {
+                let version = attempt.latest_version().await?;
+                // The version is too low if the client has not yet heard of a raised revision.
+                manager.check_records(&attempt).await.map(|()| version)
+            }
+        };
         self.manager.retry_in_task(Access::Read, read).await
     }
 

@@ -262,11 +262,7 @@ impl Connector {
     async fn check_records(&self, link: &Arc<Link>) {
         loop {
             sleep(link.session.timeout()).await;
-            let attempt = self.manager.attempt_on(link.clone());
-            let _ = match self.manager.is_read_only() {
-                true => self.manager.confirm_namespace(&attempt).await,
-                false => attempt.check_records().await,
-            };
+            let _ = self.manager.check_records(&self.manager.attempt_on(link.clone())).await;
         }
     }
 

@@ -41,6 +41,15 @@ impl SessionManager {
         self.role.check_writable()
     }
 
+    /// Abandons the session if the namespace's record has changed, or if a client that has a record
+    /// of its own has lost it.
+    pub(crate) async fn check_records(&self, attempt: &Attempt) -> Result<()> {
+        match self.is_read_only() {
+            true => self.confirm_namespace(attempt).await,
+            false => attempt.check_records().await,
+        }
+    }
+
     /// Reads the namespace's record again. Success proves that all that the link has read so far
     /// came from before any move. If the record has changed, the session is abandoned, and the next
     /// one acts on the new record.

@@ -186,6 +186,20 @@ async fn a_target_that_is_still_receiving_is_read_only_after_the_decision() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_export_ends_above_a_raise_that_its_client_has_not_heard_of() {
+    let store = Store::new();
+    let clients = [store.client().await, reader(store.config()).await];
+    store.client().await.raise_revision(1_000_000).await.unwrap();
+    let end_revision = async |client: &Client| {
+        let lines: Vec<_> = client.export("/").try_collect().await.unwrap();
+        let last: serde_json::Value = serde_json::from_slice(lines.last().unwrap()).unwrap();
+        last["end_revision"].as_u64().unwrap()
+    };
+    let ends = futures::future::join_all(clients.iter().map(end_revision)).await;
+    assert!(ends.iter().all(|&end| end > 1_000_000), "{ends:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_adopts_a_raised_revision_and_a_restore_that_undoes_it() {
     let store = Store::new();
     let (writer, client) = (store.client().await, reader(store.config()).await);
