@@ -48,7 +48,10 @@ impl ClientRuntime {
     /// the client has not ended before it polls one. The client's own thread then keeps running
     /// until `work` returns.
     pub(super) fn run_in_context<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.uses_callers_runtime() {
+        // Entering a runtime panics while a thread that is ending drops its thread-local values.
+        let is_thread_ending =
+            || Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
+        if self.uses_callers_runtime() || is_thread_ending() {
             return work();
         }
         let (_keeps_the_thread, _entered) = (self.tasks.token(), self.handle.enter());

@@ -10,7 +10,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, TryStreamExt, executor::block_on};
 use rollkeep::{
-    Client, Config, ErrorKind, Result, Scope, Transaction,
+    Client, Config, ErrorKind, Result, Scope, Subscription, Transaction,
     api::{Plugin, Registry, Settings, async_trait},
     export::Import,
     migration::Migration,
@@ -80,6 +80,23 @@ fn the_thread_ends_when_the_last_handle_is_dropped() {
     assert_eq!(closed.now_or_never().unwrap().kind(), ErrorKind::Closed);
     let other = block_on(Client::connect(on_own_thread(&store))).unwrap();
     assert!(!block_on(other.exists("/me")).unwrap());
+}
+
+#[test]
+fn a_subscription_can_be_kept_in_a_thread_local() {
+    thread_local!(static KEPT: Cell<Option<Subscription>> = const { Cell::new(None) });
+    let client = block_on(Client::connect(on_own_thread(&Store::new()))).unwrap();
+    let closed = client.closed();
+    let keep = move || {
+        // Used before tokio's own thread-local value, it is dropped after that one.
+        KEPT.set(None);
+        KEPT.set(Some(block_on(client.subscribe("/k", Scope::Key)).unwrap()));
+    };
+    thread::spawn(keep).join().unwrap();
+    without_runtime(async move {
+        assert_eq!(closed.await.kind(), ErrorKind::Closed);
+        Ok(())
+    });
 }
 
 #[test]
