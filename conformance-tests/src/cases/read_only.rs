@@ -164,6 +164,7 @@ async fn a_reader_follows_a_migration(cx: Context) -> Result<()> {
         steps.try_collect::<Vec<_>>().await?;
         anyhow::Ok(writer.put("/keys/after", "new").await?)
     };
+    let mut ending = ending.try_filter(|event| std::future::ready(*event != Event::Synced));
     // The member leaves the old store meanwhile, which no subscriber may report.
     let (_, (), ended) = tokio::try_join!(
         finish,
