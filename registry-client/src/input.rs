@@ -55,7 +55,7 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<()> {
     if (limits::SHORTEST_TTL..=limits::LONGEST_TTL).contains(&ttl) {
         return Ok(());
     }
-    Err(invalid(format!("the time to live is {ttl:?}, and must be from 1 second to 365 days")))
+    Err(invalid("the time to live must be from 1 second to 365 days"))
 }
 
 /// Checks a number that is to be added to a store's revisions.

@@ -33,6 +33,10 @@ impl Client {
     /// }
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// The stream can be dropped at any time. Dropping a call of `next` loses no page.
     pub fn history<K: IntoKey>(
         &self,
         key: K,

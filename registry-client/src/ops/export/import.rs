@@ -139,6 +139,11 @@ impl Import {
     }
 
     /// Does the import as the stream is read. The first item comes when the checks have passed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the stream is dropped, some of the entries may be written. Run the import again to write
+    /// the rest.
     pub fn run(
         self,
         client: &Client,

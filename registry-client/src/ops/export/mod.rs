@@ -19,6 +19,10 @@ impl Client {
     ///
     /// Like [`scan`](Self::scan), it streams the entries in any order, and is not a snapshot. The
     /// last line marks the file as complete.
+    ///
+    /// # Cancel safety
+    ///
+    /// The stream can be dropped at any time. Dropping a call of `next` loses no line.
     pub fn export<K: IntoKey>(
         &self,
         key: K,

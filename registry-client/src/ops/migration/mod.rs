@@ -126,7 +126,12 @@ impl Migration {
     ///
     /// A refusal, such as a target that is not empty, is an error of the kind
     /// [`ConditionFailed`](ErrorKind::ConditionFailed). Run again after a decision, it completes
-    /// the move. Dropping the stream is like any other failure.
+    /// the move.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the stream is like any other failure: before [`Step::Decided`] the cluster stays on
+    /// the source, and after it the clients complete the move.
     pub fn run(self) -> impl Stream<Item = Result<Step>> + Send + Unpin + 'static {
         Box::pin(async_stream::try_stream! {
             let (source, target) = self.resolve()?;
