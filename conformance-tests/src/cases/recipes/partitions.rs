@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
-use futures::future::try_join_all;
+use futures::{FutureExt, future::try_join_all};
 use parking_lot::Mutex;
 use rollkeep::{
     Client, ErrorKind, Fence, FencingToken, Transaction,
@@ -127,10 +127,10 @@ async fn a_partition_that_is_never_released_is_taken_away(cx: Context) -> Result
     let group = client.partitions(GROUP, 2)?.with_handover_timeout(Duration::from_millis(200));
     let mut stuck_member = group.join().await?;
     let (_kept, stuck) = (gain(&mut stuck_member).await?, gain(&mut stuck_member).await?);
-    let lost = tokio::spawn(stuck.lost());
+    let lost = stuck.lost();
     let moved = gain(&mut group.join().await?).await?;
     same("the partition that moved", moved.number(), stuck.number())?;
-    ensure!(lost.is_finished(), "the partition moved on before `lost()` completed");
+    ensure!(lost.now_or_never().is_some(), "the partition moved on before `lost()` completed");
     let late = checkpoint(&client, &as_text(stuck.fence())?, "late").await;
     refused("the stuck owner's write", late, ErrorKind::Lost).map(drop)
 }
