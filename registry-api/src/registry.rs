@@ -155,7 +155,8 @@ pub trait Registry: Send + Sync + 'static {
     }
 
     /// A version at least as high as every version that a key in the namespace has had, also a key
-    /// that has since been deleted. `None` if the store cannot tell without a write.
+    /// that has since been deleted, and lower than the version of every later commit. `None` if the
+    /// store cannot tell without a write.
     ///
     /// A read-only client needs it for an export. After `None`, that client stores one ephemeral
     /// key to find out, so implement this together with

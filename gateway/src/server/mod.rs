@@ -43,6 +43,10 @@ impl Gateway {
     /// [`run`](Self::run) is called, the gateway closes each connection, as a standby does.
     ///
     /// Fails as [`Config`](ErrorKind::Config) if any of that cannot be done.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call leaves no port open.
     pub async fn bind(settings: Settings) -> Result<Self> {
         settings.check()?;
         let tls = tls::acceptor(&settings)?;
@@ -113,6 +117,10 @@ impl Status {
     }
 
     /// Waits until the gateway serves. It never completes once the gateway has ended.
+    ///
+    /// # Cancel safety
+    ///
+    /// The call only waits, so it may be dropped at any time.
     pub async fn serving(&self) {
         let serves = |term: &Option<Arc<Term>>| term.as_ref().is_some_and(|term| term.is_leader());
         if self.0.clone().wait_for(serves).await.is_err() {
