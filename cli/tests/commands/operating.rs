@@ -76,8 +76,10 @@ fn a_dry_run_of_an_import_tells_what_the_import_then_does(shell: &Shell) -> Resu
     ];
     std::fs::write(shell.path("in"), lines.join("\n"))?;
     shell.run(0, "rollkeep put /other old && rollkeep put /same 3")?;
-    let mut holder = shell.start("rollkeep lock /lock -- sh -c 'echo held; exec sleep 600'")?;
+    let holder = shell.start("rollkeep lock /lock -- sh -c 'echo held; exec sleep 600'")?;
     holder.shows("held")?;
+    let session = shell.json("rollkeep locks --json")?[0]["session"].take();
+    let holder_is_listed = format!("rollkeep clients | grep {session}");
     let before = shell.run(0, "rollkeep ls -rl")?.stdout();
 
     let refused = shell.run(1, "rollkeep import --dry-run in")?;
@@ -89,10 +91,12 @@ fn a_dry_run_of_an_import_tells_what_the_import_then_does(shell: &Shell) -> Resu
          the store's clients would lose their locks, because its versions must be raised\n",
     )?;
     shell.prints("rollkeep ls -rl", &before)?;
+    shell.run(0, &holder_is_listed)?;
 
     let done = shell.json("rollkeep --json import --overwrite in")?;
     ensure!(done == json!({"entries": 3, "unchanged": 1, "written": 2}), "{done}");
-    holder.ends_with(3)?;
+    // Its record is gone at once. An idle client takes up to a session timeout to notice that.
+    shell.run(1, &holder_is_listed)?;
     let plan = shell.json("rollkeep --json import --dry-run in")?;
     let nothing = json!({"created": [], "updated": [], "refused": [], "unchanged": 3, "ends_sessions": false});
     ensure!(plan == nothing, "{plan}");

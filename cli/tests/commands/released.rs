@@ -4,15 +4,14 @@
 //! store, and twice: each binary is once `first` and once `second`.
 
 use std::{
-    env, fs,
+    fs,
     io::Write,
     os::unix::fs::symlink,
-    path::PathBuf,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 use anyhow::{Result, ensure};
-use rollkeep_test_servers::{Kind, Need, Trial, trial};
+use rollkeep_test_servers::{Kind, Need, Trial, released_binary, trial};
 use rustix::process::Signal;
 
 use crate::{Shell, cases, feature, incidents::eviction};
@@ -27,10 +26,6 @@ const CASES: &[PairCase] = cases![
 
 /// The cases in which `first` needs a command that the released binary does not have.
 const CURRENT_FIRST: &[PairCase] = cases![a_released_client_can_be_evicted];
-
-const RELEASED_COMMIT: &str = include_str!("../../../.ci/released-commit");
-/// Names the released binary, if it is not where `scripts/released` puts it.
-const BINARY_VARIABLE: &str = "ROLLKEEP_TEST_RELEASED";
 
 /// The two binaries on one store. `first` and `second` each start a command line in `shell`.
 struct Pair {
@@ -166,16 +161,4 @@ impl Pair {
         });
         Ok(Self { shell, first, second })
     }
-}
-
-fn released_binary() -> Result<PathBuf> {
-    let cache = env::home_dir().unwrap_or_default().join(".cache/rollkeep/released");
-    let usual = cache.join(RELEASED_COMMIT.trim()).join("rollkeep");
-    let path = std::path::absolute(env::var_os(BINARY_VARIABLE).map_or(usual, PathBuf::from))?;
-    ensure!(
-        path.is_file(),
-        "{} is missing: run scripts/released, or set {BINARY_VARIABLE} to the released binary",
-        path.display()
-    );
-    Ok(path)
 }
