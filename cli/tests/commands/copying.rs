@@ -20,6 +20,7 @@ use crate::{Case, Shell, cases, running_gateway::RunningGateway, shell::eventual
 
 pub const CASES: &[Case] = cases![
     a_tree_moves_in_with_its_acls_stats_and_counters,
+    a_key_with_a_time_to_live_still_expires_after_it_has_moved_in,
     the_way_in_names_what_it_could_not_copy_and_a_refused_way_out_is_undone,
     a_node_that_changes_during_the_copy_is_reported,
     a_tree_moves_out_with_its_data_and_acls,
@@ -167,6 +168,22 @@ fn a_tree_moves_in_with_its_acls_stats_and_counters(shell: &Shell) -> Result<()>
     shell.fails(1, &copy, &["stop every gateway"])
 }
 
+fn a_key_with_a_time_to_live_still_expires_after_it_has_moved_in(shell: &Shell) -> Result<()> {
+    // This server keeps an expired node for an hour, so the copy finds it.
+    let setup = Setup::new(Kind::ZooKeeper)?.option("extendedTypesEnabled", true);
+    let zookeeper = setup.java_property("znode.container.checkIntervalMs", 3_600_000).start()?;
+    let put = format!("env -u REGISTRY_NAMESPACE rollkeep --url {}/app put", zookeeper.url());
+    shell.run(0, &format!("{put} /short on --ttl 1s && {put} /long on --ttl 1h"))?;
+    shell.run(0, &format!("rollkeep copy-from-zookeeper {}", zookeeper.url()))?;
+    ensure!(Session::open(zookeeper.setup().address())?.exists("/app/short")?);
+
+    let gateway = RunningGateway::serving(shell, "--sweep-interval 100ms")?;
+    let target = Session::open(&gateway.address)?;
+    eventually("the sweep", || Ok(!target.exists("/app/short")?))?;
+    ensure!(target.exists("/app/long")?);
+    Ok(())
+}
+
 fn the_way_in_names_what_it_could_not_copy_and_a_refused_way_out_is_undone(
     shell: &Shell,
 ) -> Result<()> {
@@ -234,8 +251,7 @@ fn a_node_that_changes_during_the_copy_is_reported(shell: &Shell) -> Result<()> 
 }
 
 fn a_tree_moves_out_with_its_data_and_acls(shell: &Shell) -> Result<()> {
-    let setup = Setup::new(Kind::ZooKeeper)?.option("extendedTypesEnabled", true);
-    let zookeeper = setup.java_property("znode.container.checkIntervalMs", 100).start()?;
+    let zookeeper = Setup::new(Kind::ZooKeeper)?.with_ttl_nodes().start()?;
     let gateway = RunningGateway::serving(shell, "--sweep-interval 1h")?;
     let source = Session::open(&gateway.address)?;
     plant(&source)?;
@@ -278,7 +294,7 @@ fn a_subtree_moves_out_beside_other_nodes_and_overwrites_nothing(shell: &Shell) 
     source.wait(source.client.set_acl("/out/a", &Acls::anyone_read(), None))?;
     gateway.stop(Signal::TERM)?;
 
-    let zookeeper = shared(Kind::ZooKeeper)?;
+    let zookeeper = Server::start(Kind::ZooKeeper)?;
     let copy = |top| format!("rollkeep copy-to-zookeeper --json {}{top}", zookeeper.url());
     let report = shell.run(1, &copy("/out/a"))?.stdout();
     let expected = json!({ "nodes": 5, "ephemerals": 0, "problems": [

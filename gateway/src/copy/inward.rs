@@ -22,7 +22,7 @@ const ZXID_MARGIN: i64 = 1 << 48;
 /// the gateways' store. Then loads the copy, and compares it with a second read of the source.
 ///
 /// ZooKeeper does not tell its clients which nodes are containers or have a TTL, so those become
-/// persistent.
+/// persistent. The keys that Rollkeep stored with a time to live keep it.
 ///
 /// This fails if a gateway serves, or if the store already has nodes.
 ///

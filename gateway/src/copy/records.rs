@@ -17,12 +17,16 @@ const RIGHTS: [(Permissions, Permission); 5] = [
     (Permissions::ADMIN, Permission::ADMIN),
 ];
 
-/// A persistent node with this content.
+/// Rollkeep's ZooKeeper back end gives each of its TTL nodes an ACL entry whose user is this text,
+/// followed by the TTL in milliseconds.
+const TTL_USER_PREFIX: &str = "rollkeep-ttl-";
+
+/// A node with this content. It is persistent, unless its ACL records a TTL.
 pub(super) fn node(data: Vec<u8>, acl: &[driver::Acl], stat: &driver::Stat) -> Node {
     Node {
         data: Some(data.into()),
         acl: Arc::new(own_acl(acl)),
-        kind: NodeKind::Persistent,
+        kind: acl.iter().find_map(recorded_ttl).unwrap_or(NodeKind::Persistent),
         czxid: Zxid(stat.czxid),
         mzxid: Zxid(stat.mzxid),
         pzxid: Zxid(stat.pzxid),
@@ -33,6 +37,11 @@ pub(super) fn node(data: Vec<u8>, acl: &[driver::Acl], stat: &driver::Stat) -> N
         creates: creates(stat.cversion, stat.num_children),
         children: stat.num_children,
     }
+}
+
+fn recorded_ttl(entry: &driver::Acl) -> Option<NodeKind> {
+    let (user, _) = entry.id().split_once(':').filter(|_| entry.scheme() == "digest")?;
+    Some(NodeKind::Ttl { millis: user.strip_prefix(TTL_USER_PREFIX)?.parse().ok()? })
 }
 
 pub(super) fn own_acl(acl: &[driver::Acl]) -> Acl {
