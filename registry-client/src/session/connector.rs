@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{
     backoff::Backoff,
     clock::Moment,
-    cutover::{Cutover, Role},
+    cutover::Cutover,
     heartbeat::OpenSession,
     lease::Lease,
     link::Link,
@@ -22,6 +22,7 @@ use super::{
     reconcile::Reconcilers,
     record_keys::RecordKeys,
     request::{frozen, panicked},
+    role::Role,
     runtime::ClientRuntime,
     state::StateChange,
     status::{Phase, Status},

@@ -16,7 +16,7 @@ use rollkeep_api::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    cutover::Role, heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys,
+    heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys, role::Role,
     runtime::ClientRuntime,
 };
 use crate::reserved::ClientRecord;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     clock::Moment,
-    cutover::Role,
+    role::Role,
     runtime::ClientRuntime,
     state::StateChange,
     status::{Phase, Status},

@@ -18,6 +18,7 @@ mod read_only;
 mod reconcile;
 mod record_keys;
 mod request;
+mod role;
 mod runtime;
 mod state;
 mod status;
@@ -27,11 +28,11 @@ mod timers;
 pub use self::state::{ConnectionState, Health, StateChange, StateChanges};
 pub(crate) use self::{
     connector::start,
-    cutover::Role,
     lease::Lease,
     link::Link,
     manager::SessionManager,
     reconcile::{Reconcile, Reconcilers},
     request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot},
+    role::Role,
     state::as_seconds,
 };

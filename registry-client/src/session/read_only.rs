@@ -8,7 +8,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use rollkeep_api::{Change, Entry, Error, ErrorKind, Result, Scope, Watch};
 use tokio::time::sleep;
 
-use super::{cutover::Role, link::Link, manager::SessionManager, request::Attempt};
+use super::{link::Link, manager::SessionManager, request::Attempt, role::Role};
 use crate::reserved::{NamespaceRecord, NamespaceState};
 
 /// How long a link lasts before the client starts to watch the namespace's record. A client that
