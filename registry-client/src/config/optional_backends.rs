@@ -60,7 +60,15 @@ const OPTIONAL: &[Optional] = &[
     Optional {
         features: "`zookeeper`",
         names: &["zookeeper", "zk"],
-        keys: &["cert-file", "digest", "key-cert-chain-file", "key-file", "tls", "zookeeper"],
+        keys: &[
+            "cert-file",
+            "digest",
+            "key-cert-chain-file",
+            "key-file",
+            "reader-digests",
+            "tls",
+            "zookeeper",
+        ],
     },
     Optional {
         features: "`etcd`",
