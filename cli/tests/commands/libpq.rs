@@ -34,12 +34,10 @@ fn variables_never_change_the_place_that_a_url_names(shell: &Shell) -> Result<()
     );
     // With no schema named, the server goes by PGOPTIONS.
     ensure!(effective(shell, &format!("{stray} rollkeep"))? == format!("{place} other"));
-    ensure!(
-        shell
-            .run(0, &format!("{stray} rollkeep get /k 2>&1; true"))?
-            .stdout()
-            .contains("no schema")
-    );
+    for (command, cause) in [("put /k v", "no schema"), ("get /k", "\"other\" does not exist")] {
+        let said = shell.run(0, &format!("{stray} rollkeep {command} 2>&1; true"))?.stdout();
+        ensure!(said.contains(cause), "{command}: {said}");
+    }
     Ok(())
 }
 

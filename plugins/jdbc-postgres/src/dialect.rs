@@ -33,12 +33,12 @@ pub(crate) const DIALECT: Dialect = Dialect {
     // Every read runs this. Unlike a `SELECT`, it does not have to be planned.
     read_only: Some("SHOW transaction_read_only"),
     may_be_stale: Some(|has_other_hosts| if has_other_hosts { IS_DEMOTED } else { IS_STANDBY }),
-    // It fails if the schema that the settings name does not exist.
+    // It fails if the schema that the settings name does not exist, or none in the search path does.
     lacks_tables: Some(
         "SELECT 1 FROM parse_ident('{t}meta') AS parts \
          WHERE to_regclass('{t}meta') IS NULL AND to_regclass('{t}data') IS NULL \
-           AND CASE cardinality(parts) WHEN 1 THEN true \
-                 ELSE has_schema_privilege(parts[1], 'USAGE') END",
+           AND has_schema_privilege(CASE WHEN cardinality(parts) > 1 THEN parts[1] \
+                 ELSE COALESCE(current_schema()::text, current_setting('search_path')) END, 'USAGE')",
     ),
     read_only_has_exceptions: false,
     has_accounts: true,
