@@ -20,7 +20,8 @@ pub const ANY_STORE: &[Case] = cases![
     a_killed_import_leaves_no_file,
     slips_that_would_cost_data_are_caught
 ];
-pub const ON_A_TERMINAL: &[Case] = cases![top_shows_the_cluster_until_q];
+pub const ON_A_TERMINAL: &[Case] =
+    cases![top_shows_the_cluster_until_q, top_ends_with_its_terminal_although_hang_ups_are_ignored];
 
 fn a_forced_unlock_deposes_the_holder_for_the_waiter(shell: &Shell) -> Result<()> {
     let mut holder = shell.start("rollkeep --set client-name=first lock /a/l -- sleep 600")?;
@@ -209,4 +210,12 @@ fn top_shows_the_cluster_until_q(shell: &Shell) -> Result<()> {
     top.shows("WXYZ")?;
     top.stdin()?.write_all(b"q")?;
     top.ends_with(0)
+}
+
+fn top_ends_with_its_terminal_although_hang_ups_are_ignored(shell: &Shell) -> Result<()> {
+    let session = "trap '' HUP; stty cols 120 rows 40; rollkeep top; touch ended";
+    let terminal = shell.start(&format!("script -qec \"{session}\" /dev/null"))?;
+    terminal.shows("Keys")?;
+    drop(terminal);
+    shell.until("test -e ended")
 }

@@ -80,6 +80,11 @@ async fn show(client: &Client, key: &Key) -> CliResult {
     loop {
         tokio::select! {
             _ = frames.tick() => {
+                // If SIGHUP is ignored, the process outlives its terminal. `event::poll` would then
+                // never return.
+                if !std::io::stdout().is_terminal() {
+                    return Err(CliError::failed("the terminal was closed"));
+                }
                 while event::poll(Duration::ZERO).map_err(unusable)? {
                     if !model.handle(&event::read().map_err(unusable)?) {
                         return Ok(());
