@@ -295,6 +295,10 @@ async fn the_revision_can_be_raised(cx: Context) -> Result<()> {
     let operator = cx.client().await?;
     let floor = operator.put("/key", "").await?.get() + 1_000_000_000;
     operator.raise_revision(floor).await?;
+    // This waits for the operator's new session. One that is still opening when the case ends cannot
+    // be closed, and would stay in the store until it expires.
+    let own_version = operator.put("/key", "").await?;
+    rising("the number, then the operator's version", &[floor, own_version.get()])?;
     let client = cx.client().await?;
     let version = client.put("/key", "").await?;
     let token = client.lock("/lock").acquire().await?.token();
