@@ -16,6 +16,7 @@
 //! - A connection has one mode of watch on a path, and a new mode replaces it.
 //! - `checkWatches` also finds the watches of other connections.
 //! - `checkWatches` can throw on a watched path with no leading slash, as it looks for its parent.
+//!   On the empty path it finds no watch.
 //! - The watch types "persistent" and "recursive" are unknown. "Data" and "children" include them.
 //! - An event has no zxid.
 //! - In a multi only the flags decide the type of a create's result, and bad flags are not malformed.
@@ -130,6 +131,13 @@ impl Release {
                 if self == Self::V3_8
                     && !path.starts_with('/')
                     && (real.code, gateway.code) == (Code::MarshallingError, Code::Ok) =>
+            {
+                real.code = Code::Ok;
+            }
+            (Request::CheckWatches { path, .. }, ..)
+                if self == Self::V3_8
+                    && path.is_empty()
+                    && (real.code, gateway.code) == (Code::NoWatcher, Code::Ok) =>
             {
                 real.code = Code::Ok;
             }
