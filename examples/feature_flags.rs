@@ -28,7 +28,7 @@ pub(crate) async fn main() -> rollkeep::Result<()> {
     println!("after a change: {:?}", flags.get());
 
     operator.put(FLAGS, r#"{"new_checkout": "yes"}"#).await?;
-    println!("the mistake: {}", flags.undecodable().await);
+    println!("the mistake: {}", flags.decode_failed().await);
     println!("after a mistake: {:?}", flags.get());
 
     operator.delete(FLAGS).await?;

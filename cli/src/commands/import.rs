@@ -35,7 +35,7 @@ struct JsonPlan<'p> {
     created: &'p [Key],
     updated: &'p [Key],
     refused: Vec<&'p Key>,
-    unchanged: u64,
+    unchanged: usize,
     ends_sessions: bool,
 }
 
@@ -57,7 +57,7 @@ impl Import {
         if self.dry_run {
             return context
                 .with_reader(async |client, output| {
-                    let plan = import.dry_run(client).await?;
+                    let plan = import.plan(client).await?;
                     print_plan(&plan, output).await?;
                     // The status and the message are those that the import itself would give.
                     plan.refused.into_iter().next().map_or(Ok(()), |first| Err(first.error.into()))

@@ -232,7 +232,7 @@ async fn keep_calls_of_operators(kept: &mut Kept<'_>, cx: &Context) -> Result<()
         Import::from_reader(Cursor::new(lines.join(&b'\n'))).await.map(Import::overwrite)
     };
     let imports = try_join_all(keys("k").into_iter().map(import)).await?;
-    let dry_run = |import: Import| async move { import.dry_run(client).await };
+    let dry_run = |import: Import| async move { import.plan(client).await };
     kept.add("dry_run", imports.clone(), dry_run).await?;
     kept.add("import", imports, |import| import.run(client).count()).await
 }

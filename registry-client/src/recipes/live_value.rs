@@ -95,7 +95,7 @@ impl<T> LiveValue<T> {
     /// # Cancel safety
     ///
     /// The future only waits.
-    pub fn undecodable(&self) -> impl Future<Output = Error> + use<T> {
+    pub fn decode_failed(&self) -> impl Future<Output = Error> + use<T> {
         let mut live = self.clone();
         async move {
             loop {

@@ -159,7 +159,7 @@ async fn a_dry_run_lists_every_refusal_and_the_import_fails_with_the_first() {
         let keys: Vec<_> = ["/fine"].into_iter().chain(refusals.iter().map(|it| it.0)).collect();
         let import = import(&keys, 1_000_000).await;
 
-        let plan = import.dry_run(&client).await.unwrap();
+        let plan = import.plan(&client).await.unwrap();
         let refused = plan.refused.iter().map(|it| (it.key.as_str(), it.error.kind()));
         assert_eq!(refused.collect::<Vec<_>>(), refusals);
         assert_eq!(plan.created, ["/fine"]);
@@ -179,7 +179,7 @@ async fn a_dry_run_knows_exactly_when_the_import_costs_the_locks() {
         let guard = holder.lock("/l").acquire().await.unwrap();
         let import = import(&["/k"], guard.token().get() + ahead).await;
 
-        let plan = import.dry_run(&importer).await.unwrap();
+        let plan = import.plan(&importer).await.unwrap();
         sleep(TIMEOUT * 2).await;
         assert!(guard.is_held());
         import.run(&importer).try_collect::<Vec<_>>().await.unwrap();
@@ -196,7 +196,7 @@ async fn a_dry_run_fails_on_a_file_that_the_import_cannot_use() {
         (import(&["/k", "/k"], 0).await, "also on line 2"),
         (import(&["/k"], u64::MAX).await, "past the limit"),
     ] {
-        let error = import.dry_run(&client).await.unwrap_err().to_string();
+        let error = import.plan(&client).await.unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");
         let error = import.run(&client).try_collect::<Vec<_>>().await.unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");

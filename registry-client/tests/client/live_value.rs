@@ -52,7 +52,7 @@ async fn a_bad_value_with_a_new_owner_keeps_the_good_one_until_it_expires() {
     client.put("/limit", "2").await.unwrap();
     let limit = client.live_value::<u32>("/limit", 1).await.unwrap();
     client.put_with_ttl("/limit", "many", Duration::from_secs(5)).await.unwrap();
-    in_time(limit.undecodable()).await;
+    in_time(limit.decode_failed()).await;
     assert_eq!(*limit.get(), 2);
     tokio::time::sleep(Duration::from_secs(6)).await;
     assert_eq!(*limit.get(), 1);
@@ -65,7 +65,7 @@ async fn a_bad_value_after_a_delete_keeps_the_default() {
     let limit = client.live_value::<u32>("/limit", 1).await.unwrap();
     client.delete("/limit").await.unwrap();
     client.put("/limit", "many").await.unwrap();
-    in_time(limit.undecodable()).await;
+    in_time(limit.decode_failed()).await;
     assert_eq!(*limit.get(), 1);
 }
 

@@ -125,10 +125,10 @@ async fn a_dry_run_tells_what_the_import_does(cx: Context) -> Result<()> {
         Import::from_reader(Cursor::new(file)).await.map(Import::overwrite)
     };
 
-    let from_ahead = import(version.get() + 1_000_000_000).await?.dry_run(&reader).await?;
+    let from_ahead = import(version.get() + 1_000_000_000).await?.plan(&reader).await?;
     same("whether a file with higher versions ends sessions", from_ahead.ends_sessions, true)?;
     let import = import(version.get()).await?;
-    let plan = import.dry_run(&reader).await?;
+    let plan = import.plan(&reader).await?;
     same("the keys to create", plan.created, ["/absent"])?;
     same("the keys to update", plan.updated, ["/other"])?;
     let rest = (plan.unchanged, plan.refused.len(), plan.ends_sessions);

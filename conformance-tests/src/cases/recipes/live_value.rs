@@ -36,7 +36,7 @@ async fn a_setting_has_the_latest_valid_value(cx: Context) -> Result<()> {
     same("the value after a put", *limit.get(), 2)?;
 
     writer.put("/limit", "many").await?;
-    let error = soon("the report of a bad value", limit.undecodable()).await?;
+    let error = soon("the report of a bad value", limit.decode_failed()).await?;
     same("the kind of the report", error.kind(), ErrorKind::Decode)?;
     same("the value after a bad one", *limit.get(), 2)?;
 
@@ -63,7 +63,7 @@ async fn a_cut_off_setting_keeps_its_value_and_catches_up(cx: Context) -> Result
     remote.link.heal();
     soon("the change that was missed", limit.changed()).await??;
     same("the value after the cut", *limit.get(), 3)?;
-    let error = soon("the report of a bad value", spoiled.undecodable()).await?;
+    let error = soon("the report of a bad value", spoiled.decode_failed()).await?;
     same("the kind of the report", error.kind(), ErrorKind::Decode)?;
     same("a value that was spoiled during the cut", *spoiled.get(), 2)?;
     eventually("whether the value is current", async || Ok(limit.stale_reason().is_none()), true)

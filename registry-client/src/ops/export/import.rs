@@ -22,7 +22,7 @@ const IN_FLIGHT: usize = 4;
 ///
 /// If the store's versions are not yet above the file's, the import first
 /// [raises](Client::raise_revision) them. The store's clients then lose their locks.
-/// [`dry_run`](Self::dry_run) tells whether that would happen.
+/// [`plan`](Self::plan) tells whether that would happen.
 ///
 /// ```
 /// # use rollkeep::export::Import;
@@ -62,7 +62,7 @@ pub struct Progress {
     pub written: usize,
 }
 
-/// What an [`Import`] would do, as [`Import::dry_run`] finds it. Each list is in the file's order.
+/// What an [`Import`] would do, as [`Import::plan`] finds it. Each list is in the file's order.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ImportPlan {
@@ -71,7 +71,7 @@ pub struct ImportPlan {
     /// The keys whose values would be replaced.
     pub updated: Vec<Key>,
     /// How many entries the store has already.
-    pub unchanged: u64,
+    pub unchanged: usize,
     /// The entries that cannot be written. If there is any, the import changes nothing, and fails
     /// with the error of the first.
     pub refused: Vec<RefusedEntry>,
@@ -134,8 +134,8 @@ impl Import {
     /// # Cancel safety
     ///
     /// The call only reads, so it can be dropped at any time.
-    pub async fn dry_run(&self, client: &Client) -> Result<ImportPlan> {
-        self.plan(client).await.map_err(name_the_operation)
+    pub async fn plan(&self, client: &Client) -> Result<ImportPlan> {
+        self.make_plan(client).await.map_err(name_the_operation)
     }
 
     /// Does the import as the stream is read. The first item comes when the checks have passed.
@@ -171,7 +171,7 @@ impl Import {
         Box::pin(progress.map_err(name_the_operation))
     }
 
-    async fn plan(&self, client: &Client) -> Result<ImportPlan> {
+    async fn make_plan(&self, client: &Client) -> Result<ImportPlan> {
         let index = Index::new(self.source.clone(), client).await?;
         let mut plan = ImportPlan {
             created: Vec::new(),
