@@ -25,19 +25,19 @@
 //! write to no client before the store has committed it.
 
 mod address_counts;
+mod config;
 #[cfg(feature = "copy")]
 pub mod copy;
 mod journal;
 mod random;
 mod server;
 mod service;
-mod settings;
 mod tree;
 mod watches;
 mod wire;
 
 pub use crate::{
+    config::{STORE_HEARTBEAT_INTERVAL, STORE_SESSION_TIMEOUT, Settings},
     server::{Gateway, Status},
-    settings::{STORE_HEARTBEAT_INTERVAL, STORE_SESSION_TIMEOUT, Settings},
     tree::Account,
 };

@@ -19,8 +19,8 @@ use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
 use super::{four_letter_words, term::Term};
 use crate::{
+    config::Settings,
     service::{Arrival, Flow},
-    settings::Settings,
     watches::ConnectionId,
     wire::{Connect, LENGTH_BYTES, MAX_REQUEST_BYTES, Request},
 };

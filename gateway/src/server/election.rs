@@ -14,9 +14,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::term::{SharedLeadership, Term};
 use crate::{
+    config::Settings,
     journal::{self, Checkpointer, Journal, LEADER, Loaded},
     service::Service,
-    settings::Settings,
 };
 
 /// How long a stop waits for the last answers, and then for the resignation.

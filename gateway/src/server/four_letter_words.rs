@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{service::Statistics, settings::Settings};
+use crate::{config::Settings, service::Statistics};
 
 /// Clients read the leading numbers to learn which requests they may send.
 const VERSION: &str = concat!("3.9.3-rollkeep-", env!("CARGO_PKG_VERSION"));

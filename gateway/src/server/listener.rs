@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection::Handshake, term::Term};
-use crate::{address_counts::AddressCounts, service::count_passed_bound, settings::Settings};
+use crate::{address_counts::AddressCounts, config::Settings, service::count_passed_bound};
 
 /// The pause after `accept` fails, as it does when the process has no file descriptor left.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{election::Candidate, term::Term};
-use crate::settings::Settings;
+use crate::config::Settings;
 
 /// How many connections may wait to be accepted. All the clients come at once after a takeover.
 const BACKLOG: u32 = 4096;

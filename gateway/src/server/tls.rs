@@ -11,7 +11,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::settings::Settings;
+use crate::config::Settings;
 
 /// Returns `None` if the settings do not ask for TLS.
 pub(super) fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {

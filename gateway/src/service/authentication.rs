@@ -1,7 +1,7 @@
 //! Answers `auth` requests, and decides who is admitted.
 
 use crate::{
-    settings::Settings,
+    config::Settings,
     tree::{Account, Identities},
     wire::ErrorCode,
 };

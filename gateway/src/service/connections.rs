@@ -15,7 +15,7 @@ use bytes::BytesMut;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    settings::Settings,
+    config::Settings,
     tree::Identities,
     watches::ConnectionId,
     wire::{self, EventKind, ZkSessionId, Zxid},

@@ -23,8 +23,8 @@ pub(crate) use self::connections::{Arrival, Flow, Traffic, count_passed_bound};
 use self::{connections::Connections, sessions::SessionTimer};
 use crate::{
     address_counts::AddressCounts,
+    config::Settings,
     journal::{Buckets, EntryTimes, JournalEntry, TreeHolder},
-    settings::Settings,
     tree::{Change, Effects, NodeKey, Tree},
     watches::{ConnectionId, Watches},
     wire::{Permissions, ZkSessionId, Zxid},

@@ -7,8 +7,8 @@ use tokio::time::{Instant, advance};
 
 use super::{Arrival, Flow, Service};
 use crate::{
+    config::Settings,
     journal::{Buckets, EntryTimes},
-    settings::Settings,
     tree::{Account, Acl, Tree},
     watches::ConnectionId,
     wire::{
