@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rollkeep_api::{Result, Setting, Settings};
 
-use super::{Checker, refuse, table::Treatment, turns_off, verdict::Verdict};
+use super::{Checker, refuse, rule::Verdict, table::Treatment, turns_off};
 use crate::config::{
     names::{MAX_TYPOS, lookup, names, printable, redacted, relaxed_path},
     section::{Section, trim},

@@ -3,14 +3,14 @@
 //! for a key or a variable with that meaning.
 
 mod keys;
+mod rule;
 mod table;
-mod verdict;
 
 use rollkeep_api::{Result, Setting, Settings, StoreUrl};
 
 use self::{
+    rule::{Verdict, is_off},
     table::{Row, Treatment},
-    verdict::{Verdict, is_off},
 };
 use super::{
     backends::{Backend, Backends},

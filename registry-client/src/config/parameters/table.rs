@@ -2,7 +2,7 @@
 
 use rollkeep_api::StoreUrl;
 
-use super::verdict::{Rule, Verdict};
+use super::rule::{Rule, Verdict};
 use crate::config::{backends::Backend, names::relaxed};
 
 const TABLE: &str = include_str!("table.txt");
