@@ -6,9 +6,11 @@ use rollkeep_api::{Error, Key, Result, Session, Setting};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
+/// What [`Client::lease`] returns. Recipes import it from here, because they may not use `session`.
+pub(crate) use crate::session::Lease;
 use crate::{
     Config, ConnectionState, Health, Resolved, StateChanges,
-    session::{self, Access, Attempt, Lease, Reconcilers, Role, SessionManager},
+    session::{self, Attempt, CallKind, Reconcilers, Role, SessionManager},
 };
 
 /// A session with a registry, kept alive and reopened in the background.
@@ -114,6 +116,13 @@ impl Client {
     /// Connects as the client that moves a namespace, which may write while others are frozen.
     pub(crate) async fn connect_as_migrator(config: Resolved) -> Result<Self> {
         Self::open(config, Role::Migrator).await
+    }
+
+    /// Like [`connect`](Self::connect), without reading the configuration again. It is public only
+    /// for the `rollkeep` command.
+    #[doc(hidden)]
+    pub async fn connect_resolved(config: Resolved, is_read_only: bool) -> Result<Self> {
+        Self::open(config, if is_read_only { Role::ReadOnly } else { Role::Application }).await
     }
 
     async fn open(config: Resolved, role: Role) -> Result<Self> {
@@ -244,6 +253,26 @@ impl Client {
         self.manager.spawn(work);
     }
 
+    /// Runs `call` in a task that the client owns, so that it goes on even if the application stops
+    /// polling the returned future. Dropping that future drops `call`.
+    ///
+    /// If the client's runtime stops first, the error is the reason for that.
+    pub(crate) fn in_task<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        self.manager.in_task(CallKind::Read, call)
+    }
+
+    /// Like [`Self::in_task`], for a call whose writes last. It fails as `Denied` on a read-only
+    /// client, and as `OutcomeUnknown` if the client's runtime stops first.
+    pub(crate) fn write_in_task<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        self.manager.in_task(CallKind::Write, call)
+    }
+
     /// Waits until the time is over or the client has ended.
     ///
     /// Code that the application polls must use this and the next calls in place of tokio's timers,
@@ -271,7 +300,7 @@ impl Client {
     /// is stored after this call stays in the store while the lease is live, unless it is deleted.
     pub(crate) async fn lease(&self) -> Result<Lease> {
         let child = |attempt: Attempt| async move { Ok(attempt.link.lease.child()) };
-        self.manager.retry_in_task(Access::Read, child).await
+        self.manager.retry_in_task(CallKind::Read, child).await
     }
 
     /// Completes when a lease of this client has run out or was ended. It needs no runtime.

@@ -45,6 +45,7 @@ mod ops;
 mod primitives;
 mod recipes;
 mod reserved;
+mod seconds;
 mod session;
 pub mod testing;
 
@@ -55,7 +56,7 @@ pub use rollkeep_api::{
 
 pub use crate::{
     client::Client,
-    config::{Config, Resolved},
+    config::{Config, Overrides, Resolved},
     ops::{
         admin::{ClientInfo, Eviction},
         export, migration,

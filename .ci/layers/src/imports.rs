@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 8;
 pub struct Import {
     pub from: Segments,
     pub to: Segments,
+    /// Whether the item is imported by the name under which the root file makes it public.
+    pub is_public: bool,
     /// The file, the line and the path, for messages.
     pub description: String,
 }
@@ -22,9 +24,12 @@ pub struct Import {
 enum Target<'m> {
     Module(&'m Segments),
     ItemIn(&'m Segments),
+    /// An item that was reached through a `pub use` in the root file.
+    PublicItemIn(&'m Segments),
 }
 
-/// Returns one import for each pair of files where the first mentions the second.
+/// For each pair of files where the first mentions the second, returns one import of a public item
+/// and one of any other item, if there are such imports.
 pub fn resolve_all(modules: &Modules) -> Result<Vec<Import>> {
     let mut imports = BTreeMap::new();
     for (id, module) in modules {
@@ -32,7 +37,8 @@ pub fn resolve_all(modules: &Modules) -> Result<Vec<Import>> {
         // A re-export in the root file counts as an import by the modules that use it.
         for mention in module.mentions.iter().filter(|it| !(it.is_reexport && from.is_empty())) {
             let Some(target) = resolve(modules, id, &mention.path, 0) else { continue };
-            let (Target::Module(to) | Target::ItemIn(to)) = target;
+            let is_public = matches!(target, Target::PublicItemIn(_));
+            let (Target::Module(to) | Target::ItemIn(to) | Target::PublicItemIn(to)) = target;
             let to = &modules[to].file_module;
             let path = mention.path.join("::");
             let description = format!("{}:{}: `{path}`", module.file.display(), mention.line);
@@ -41,13 +47,13 @@ pub fn resolve_all(modules: &Modules) -> Result<Vec<Import>> {
                     !(to.is_empty() && path.ends_with('*')),
                     "{description} hides which modules are imported: name the items instead"
                 );
-                imports.entry((from.clone(), to.clone())).or_insert(description);
+                imports.entry((from.clone(), to.clone(), is_public)).or_insert(description);
             }
         }
     }
     Ok(imports
         .into_iter()
-        .map(|((from, to), description)| Import { from, to, description })
+        .map(|((from, to, is_public), description)| Import { from, to, is_public, description })
         .collect())
 }
 
@@ -95,7 +101,12 @@ fn look_up<'m>(
         return None;
     }
     if let Some((_, path)) = module.uses.iter().find(|(bound, _)| bound == name) {
-        return resolve(modules, id, path, depth + 1);
+        return match resolve(modules, id, path, depth + 1)? {
+            Target::ItemIn(owner) if id.is_empty() && module.public_uses.contains(name) => {
+                Some(Target::PublicItemIn(owner))
+            }
+            target => Some(target),
+        };
     }
     module.uses.iter().filter(|(bound, _)| bound == "*").find_map(|(_, glob)| {
         let Target::Module(source) = resolve(modules, id, glob, depth + 1)? else { return None };

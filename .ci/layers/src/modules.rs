@@ -27,7 +27,11 @@ pub struct Module {
     pub items: Vec<String>,
     /// The name and the path of each `use`. The name of a glob import is `*`.
     pub uses: Vec<(String, Segments)>,
+    /// The names that the module re-exports with a plain `pub use`.
+    pub public_uses: Vec<String>,
     pub mentions: Vec<Mention>,
+    /// The name and the line of each field that the code uses, such as `b` in `a.b`.
+    pub fields: Vec<(String, usize)>,
 }
 
 /// A path in a `use` or in code. The last segment of a glob import is `*`.
@@ -144,6 +148,8 @@ impl Module {
     /// not parse. Some attributes hold a path in a string: `#[serde(with = "crate::a")]`.
     fn add_tokens(&mut self, tokens: TokenStream, is_attribute: bool) {
         let (mut path, mut line, mut follows_colons) = (Segments::new(), 0, false);
+        let tokens = Vec::from_iter(tokens);
+        self.add_fields(&tokens);
         for token in tokens {
             match &token {
                 TokenTree::Punct(colon) if colon.as_char() == ':' => {
@@ -169,11 +175,36 @@ impl Module {
         }
         self.add_path(path, line);
     }
+
+    /// Finds each name that follows a dot in the arguments of a macro.
+    fn add_fields(&mut self, tokens: &[TokenTree]) {
+        for pair in tokens.windows(2) {
+            if let [TokenTree::Punct(dot), TokenTree::Ident(name)] = pair
+                && dot.as_char() == '.'
+            {
+                self.add_field(name);
+            }
+        }
+    }
+
+    fn add_field(&mut self, name: &syn::Ident) {
+        self.fields.push((name.to_string(), name.span().start().line));
+    }
 }
 
 impl Visit<'_> for Module {
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        let first = self.uses.len();
         self.add_use(Segments::new(), &item.tree, !matches!(item.vis, Visibility::Inherited));
+        if matches!(item.vis, Visibility::Public(_)) {
+            self.public_uses.extend(self.uses[first..].iter().map(|(name, _)| name.clone()));
+        }
+    }
+
+    fn visit_member(&mut self, member: &syn::Member) {
+        if let syn::Member::Named(name) = member {
+            self.add_field(name);
+        }
     }
 
     fn visit_path(&mut self, path: &syn::Path) {

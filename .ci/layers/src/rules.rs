@@ -15,6 +15,20 @@ pub struct Layout {
     /// The top-level modules whose children must not import each other.
     #[serde(default)]
     independent: Vec<String>,
+    #[serde(default)]
+    hidden: Vec<Hidden>,
+}
+
+/// A top-level module whose internals some others must not use, although they are above it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hidden {
+    module: String,
+    /// The names of the fields through which code could reach the module without an import.
+    #[serde(default)]
+    fields: Vec<String>,
+    /// The top-level modules that may use only what the root file makes public.
+    from: Vec<String>,
 }
 
 impl Layout {
@@ -25,14 +39,15 @@ impl Layout {
                 violations.push(format!("{}: `{}` has no layer", module.file.display(), id[0]));
             }
         }
-        for name in self.layers.iter().flatten().chain(&self.independent) {
+        let hidden = self.hidden.iter().flat_map(|it| it.from.iter().chain([&it.module]));
+        for name in self.layers.iter().flatten().chain(&self.independent).chain(hidden) {
             if !modules.contains_key(std::slice::from_ref(name)) {
                 let root = modules[&Vec::new()].file.display();
                 violations
                     .push(format!("{root}: `{name}` is in the layers file, but is no module"));
             }
         }
-        for Import { from, to, description } in imports {
+        for Import { from, to, description, .. } in imports {
             let target = modules[to].file.display();
             if self.layer(from).zip(self.layer(to)).is_some_and(|(from, to)| to < from) {
                 violations.push(format!("{description} imports {target} from a higher layer"));
@@ -48,6 +63,7 @@ impl Layout {
                 ));
             }
         }
+        violations.extend(self.hidden.iter().flat_map(|it| it.check(modules, imports)));
         violations
     }
 
@@ -55,6 +71,35 @@ impl Layout {
     fn layer(&self, module: &[String]) -> Option<usize> {
         let Some(name) = module.first() else { return Some(0) };
         self.layers.iter().position(|layer| layer.contains(name)).map(|index| index + 1)
+    }
+}
+
+impl Hidden {
+    fn check(&self, modules: &Modules, imports: &[Import]) -> Vec<String> {
+        let Self { module: hidden, fields, from } = self;
+        let applies_to = |id: &[String]| id.first().is_some_and(|top| from.contains(top));
+        let mut violations = Vec::new();
+        for import in imports.iter().filter(|it| applies_to(&it.from) && !it.is_public) {
+            if import.to.first() == Some(hidden) {
+                violations.push(format!("{} uses the internals of `{hidden}`", import.description));
+            }
+        }
+        for (_, module) in modules.iter().filter(|(id, _)| applies_to(id)) {
+            for (field, line) in module.fields.iter().filter(|(name, _)| fields.contains(name)) {
+                let file = module.file.display();
+                violations
+                    .push(format!("{file}:{line}: `.{field}` uses the internals of `{hidden}`"));
+            }
+        }
+        // Otherwise renaming a field would turn its check off without a sign.
+        for field in fields {
+            if !modules.values().flat_map(|it| &it.fields).any(|(name, _)| name == field) {
+                let root = modules[&Vec::new()].file.display();
+                violations
+                    .push(format!("{root}: `{field}` is in the layers file, but is no field"));
+            }
+        }
+        violations
     }
 }
 

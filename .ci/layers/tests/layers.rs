@@ -118,6 +118,53 @@ fn an_import_between_commands_fails() {
     }
 }
 
+/// Hides the internals of `high` from the commands, and adds `code` to one of the commands.
+fn with_hidden_module(code: &str) -> [(&str, &str); 4] {
+    [
+        (
+            ".ci/layers.toml",
+            "[[app.hidden]]\nmodule = 'high'\nfields = ['inner']\nfrom = ['commands']\n",
+        ),
+        ("app/src/lib.rs", "pub(crate) use high::InCrate;"),
+        ("app/src/high.rs", "fn f(high: High) { high.inner; }"),
+        ("app/src/commands/get.rs", code),
+    ]
+}
+
+#[test]
+fn the_internals_of_a_hidden_module_are_refused_in_every_form() {
+    for code in [
+        "use crate::high::Internal;",
+        "use crate::high;",
+        "use crate::InCrate;",
+        "#[serde(with = \"crate::high::f\")] struct S;",
+        "fn f(high: High) { high.inner.call(); }",
+        "fn f(High { inner, .. }: High) {}",
+        "fn f(high: High) { select! { () = run(high.inner) => {} } }",
+    ] {
+        assert_fails(&with_hidden_module(code), "uses the internals of `high`");
+    }
+}
+
+#[test]
+fn the_public_items_of_a_hidden_module_may_be_used() {
+    for code in ["use crate::Renamed;", "fn f() { High::new().outer; }", "fn f(inner: u8) {}"] {
+        assert_passes(&with_hidden_module(code));
+    }
+}
+
+#[test]
+fn a_hidden_module_and_its_fields_must_exist() {
+    for rule in [
+        "module = 'gone'\nfrom = ['commands']",
+        "module = 'high'\nfrom = ['gone']",
+        "module = 'high'\nfrom = ['commands']\nfields = ['gone']",
+    ] {
+        let table = format!("[[app.hidden]]\n{rule}");
+        assert_fails(&[(".ci/layers.toml", &table)], "`gone` is in the layers file");
+    }
+}
+
 #[test]
 fn the_layers_must_list_exactly_the_top_level_modules() {
     assert_fails(&[("app/src/lib.rs", "mod new;"), ("app/src/new.rs", "")], "`new` has no layer");

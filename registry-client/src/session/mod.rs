@@ -14,6 +14,7 @@ mod heartbeat;
 mod lease;
 mod link;
 mod manager;
+mod migration_state;
 mod read_only;
 mod reconcile;
 mod record_keys;
@@ -32,7 +33,6 @@ pub(crate) use self::{
     link::Link,
     manager::SessionManager,
     reconcile::{Reconcile, Reconcilers},
-    request::{Access, Attempt, ChangeStream, REWATCH_PAUSE, Snapshot},
+    request::{Attempt, CallKind, ChangeStream, REWATCH_PAUSE, Snapshot},
     role::Role,
-    state::as_seconds,
 };

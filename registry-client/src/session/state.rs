@@ -9,7 +9,7 @@ use std::{
 
 use futures::{Stream, StreamExt, stream::BoxStream};
 use rollkeep_api::Error;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::manager::SessionManager;
@@ -59,16 +59,12 @@ pub struct Health {
     /// The state now.
     pub state: ConnectionState,
     /// The time since the last confirmed heartbeat was sent.
-    #[serde(rename = "heartbeat_age_seconds", serialize_with = "as_seconds")]
+    #[serde(rename = "heartbeat_age_seconds", serialize_with = "crate::seconds::serialize")]
     pub heartbeat_age: Duration,
     /// How many subscriptions have lost their watch and have not caught up yet. Mirrors, views and
     /// the recipes' streams count too. [`Mirror::stale_reason`](crate::Mirror::stale_reason) and
     /// the log say why.
     pub stale_subscriptions: usize,
-}
-
-pub(crate) fn as_seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_f64(time.as_secs_f64())
 }
 
 impl Health {
@@ -126,7 +122,7 @@ impl StateChange {
 impl fmt::Display for StateChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Suspended { cause } => write!(f, "suspended, with all still held: {cause}"),
+            Self::Suspended { cause } => write!(f, "suspended, but locks are still held: {cause}"),
             Self::Disconnected { cause } => write!(f, "disconnected, and locks are lost: {cause}"),
             Self::Reconnected { session_kept: true } => {
                 f.write_str("connected, with the session kept")

@@ -80,7 +80,7 @@ pub enum Step {
     #[non_exhaustive]
     Completed {
         /// The time since the source was frozen.
-        #[serde(rename = "frozen_seconds", serialize_with = "crate::session::as_seconds")]
+        #[serde(rename = "frozen_seconds", serialize_with = "crate::seconds::serialize")]
         frozen_for: Duration,
     },
 }

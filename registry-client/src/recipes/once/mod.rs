@@ -27,7 +27,7 @@ use rollkeep_api::{IntoKey, Result};
 
 pub use self::{period::Period, run::Run, start::Start};
 use self::{schedule::Schedule, start::Starter};
-use crate::{Client, session::Access};
+use crate::Client;
 
 /// A handle for running a job once in each period. Creating it does not contact the store.
 #[derive(Debug, Clone)]
@@ -84,9 +84,7 @@ impl Once {
         let key = schedule.job.clone();
         let start = async {
             self.client.check_writable()?;
-            let starter = Starter { client, schedule, period };
-            // Boxed, so that the caller's future stays small enough for a thread's stack.
-            self.client.manager.in_task(Access::Read, Box::pin(starter.start())).await
+            self.client.in_task(Starter { client, schedule, period }.start()).await
         };
         self.client.observe("once", Some(&key), start).await
     }

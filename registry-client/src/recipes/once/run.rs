@@ -1,16 +1,11 @@
 //! The right to run one period, and its completion.
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::{fmt, time::SystemTime};
 
 use rollkeep_api::{ErrorKind, FencingToken, Result};
 
 use super::{period::Period, record::Record, schedule::Schedule};
-use crate::{Client, Fence, LockGuard, Transaction, session::Access};
-
-const PAUSE_AFTER_OUTAGE: Duration = Duration::from_millis(50);
+use crate::{Client, Fence, LockGuard, Transaction, recipes::retry::retry_while};
 
 /// The sole right to run a job for one period.
 ///
@@ -89,8 +84,8 @@ impl Run {
         let (client, job) = (self.client.clone(), self.schedule.job.clone());
         // The run is dropped here and not in the task. Otherwise a caller that also waits for
         // `lost()` could see that first, and take a completed run for a lost one.
-        let commit = Box::pin(async move { self.commit(writes).await.map(|()| self) });
-        let completed = client.manager.in_task(Access::Write, commit);
+        let completed =
+            client.write_in_task(async move { self.commit(writes).await.map(|()| self) });
         client.observe("complete", Some(&job), completed).await.map(drop)
     }
 
@@ -155,13 +150,7 @@ impl Run {
         &self,
         call: impl Fn() -> F,
     ) -> Result<T> {
-        loop {
-            match call().await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => self.fence().check()?,
-                result => return result,
-            }
-            self.client.sleep(PAUSE_AFTER_OUTAGE).await;
-        }
+        retry_while(&self.client, || self.fence().check(), call).await
     }
 }
 

@@ -32,7 +32,7 @@ use super::{
     pause::pause_after,
     set::PartitionSet,
 };
-use crate::{Fence, Transaction, primitives::fence::Holder, session::Lease};
+use crate::{Fence, Transaction, client::Lease, primitives::fence::Holder};
 
 /// The pause before a partition is claimed again, so that a task that keeps failing does not spin.
 const RECLAIM_PAUSE: Duration = Duration::from_secs(1);

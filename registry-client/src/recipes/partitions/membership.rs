@@ -16,7 +16,7 @@ use super::{
     pause::pause_after,
     set::PartitionSet,
 };
-use crate::{Transaction, input, recipes::retry::retry_until_done, session::Lease};
+use crate::{Transaction, client::Lease, input, recipes::retry::retry_until_done};
 
 /// What the application's `Member` shares with its task.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use rollkeep_api::{FencingToken, Key, Result};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Client, Fence, session::Lease};
+use crate::{Client, Fence, client::Lease};
 
 /// A partition that this process owns. Dropping it releases the partition in the background.
 ///

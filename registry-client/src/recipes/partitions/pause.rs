@@ -5,17 +5,18 @@ use std::time::Duration;
 use rollkeep_api::{Error, ErrorKind};
 use tokio::time::sleep;
 
-const AFTER_OUTAGE: Duration = Duration::from_millis(50);
-const AFTER_REFUSAL: Duration = Duration::from_secs(1);
+use crate::recipes::retry::PAUSE_AFTER_OUTAGE;
+
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// Logs a failed call and waits. The wait is short if a lost connection explains the error.
 pub(super) async fn pause_after(error: &Error) {
     use ErrorKind::{Closed, Lost, OutcomeUnknown};
     if error.is_retryable() || matches!(error.kind(), OutcomeUnknown | Lost | Closed) {
         tracing::debug!(%error, "a request for partitions failed; trying again");
-        sleep(AFTER_OUTAGE).await;
+        sleep(PAUSE_AFTER_OUTAGE).await;
     } else {
         tracing::warn!(%error, "the store refused a request for partitions; trying again");
-        sleep(AFTER_REFUSAL).await;
+        sleep(PAUSE_AFTER_REFUSAL).await;
     }
 }
