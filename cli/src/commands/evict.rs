@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use futures::TryStreamExt;
-use rollkeep::{Client, Eviction, Key, SessionId};
+use rollkeep::{Client, Eviction, Key, SessionAges, SessionId};
 use serde::Serialize;
 
 use crate::{
@@ -38,7 +38,7 @@ impl Evict {
             .with_client(async |client, output| {
                 let session = match self.session.readings[..] {
                     [only] => only,
-                    _ => self.session.choose(&existing_sessions(client).await?)?,
+                    ref both => self.session.choose(&existing_sessions(client, both).await?)?,
                 };
                 let eviction = client.evict(session).await?.ok_or_else(|| self.session.absent())?;
                 Report::new(session, &eviction).print(output).await
@@ -47,11 +47,22 @@ impl Evict {
     }
 }
 
-/// The sessions that have a client record or a key in the namespace.
-async fn existing_sessions(client: &Client) -> CliResult<BTreeSet<SessionId>> {
-    let owners = client.scan("/").try_filter_map(async |entry| Ok(entry.owner));
-    let mut sessions: BTreeSet<SessionId> = owners.try_collect().await?;
-    sessions.extend(client.clients().await?.iter().map(|it| it.session));
+/// Returns a set in which to look up which of the `candidates` are sessions of this namespace.
+///
+/// Only a scan of all keys finds a session that has no client record, and the eviction makes a scan
+/// of its own. So this skips the scan if one candidate is a client, and the store knows of no other.
+async fn existing_sessions(
+    client: &Client,
+    candidates: &[SessionId],
+) -> CliResult<BTreeSet<SessionId>> {
+    let mut sessions: BTreeSet<_> = client.clients().await?.iter().map(|it| it.session).collect();
+    let others: Vec<_> = candidates.iter().copied().filter(|id| !sessions.contains(id)).collect();
+    let is_known = |ages: &SessionAges| ages.session.or(ages.heartbeat).is_some();
+    if others.len() == candidates.len() || client.session_ages(&others).await?.iter().any(is_known)
+    {
+        let owners = client.scan("/").try_filter_map(async |entry| Ok(entry.owner));
+        sessions.extend(owners.try_collect::<BTreeSet<_>>().await?);
+    }
     Ok(sessions)
 }
 
@@ -152,6 +163,24 @@ mod tests {
         }
         for text in ["", "0x", "web-1", "+255", "-255", "18446744073709551616"] {
             assert!(SessionArgument::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_keys_are_scanned_only_if_the_clients_do_not_decide() {
+        let client = Client::connect("memory:evict-scan").await.unwrap();
+        let elsewhere = Client::connect("memory:evict-scan?namespace=other").await.unwrap();
+        // The owner of this key is no client, so only a scan finds it.
+        client.put_with_ttl("/flag", "", std::time::Duration::from_secs(600)).await.unwrap();
+        let (own, absent) = (client.session().id, SessionId::new(1 << 60));
+        for (candidates, scans) in [
+            ([own, absent], false),
+            ([own, elsewhere.session().id], true),
+            ([absent, SessionId::new(1 << 61)], true),
+        ] {
+            let found = existing_sessions(&client, &candidates).await.unwrap();
+            assert!(found.contains(&own));
+            assert_eq!(found.contains(&SessionId::TTL), scans, "{candidates:?}");
         }
     }
 
