@@ -5,7 +5,8 @@ use rollkeep_api::{FencingToken, IntoKey, Key, Result, Scope};
 
 use crate::{Client, Contender, Fence, LockGuard, recipes::retry::retry_until_available};
 
-/// Picks one leader among the candidates, in the order in which they came.
+/// Elects one leader among several processes. The candidates become the leader one after another,
+/// in the order in which they called [`campaign`](Self::campaign).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
@@ -14,37 +15,40 @@ use crate::{Client, Contender, Fence, LockGuard, recipes::retry::retry_until_ava
 /// let leadership = election.campaign("10.0.0.7:50052").await?;
 /// assert_eq!(election.leader().await?.unwrap().value, "10.0.0.7:50052");
 /// tokio::select! {
-///     () = leadership.lost() => println!("deposed"),
+///     () = leadership.lost() => println!("no longer the leader"),
 ///     () = async { /* the leader's work */ } => leadership.resign().await?,
 /// }
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-#[must_use = "an election does nothing until it is entered or observed"]
+#[must_use = "an election does nothing until you call campaign, leader or observe"]
 pub struct Election {
     client: Client,
     key: Result<Key>,
 }
 
 impl Client {
-    /// The election with this key. A wrong key is reported when the election is used.
+    /// Returns a handle for the election with this key. The call does not contact the store.
+    ///
+    /// If the key is invalid, the methods of the handle return the error.
     pub fn election(&self, key: impl IntoKey) -> Election {
         Election { client: self.clone(), key: key.into_key() }
     }
 }
 
 impl Election {
-    /// Waits to become the leader. `value` is what observers see, such as an address.
+    /// Makes this process a candidate, and waits until it is the leader. Other processes can read
+    /// `value`, so it is usually the leader's address.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the call withdraws the candidate.
+    /// If the call is dropped, the process is no longer a candidate.
     pub async fn campaign(&self, value: impl AsRef<[u8]>) -> Result<Leadership> {
         let lock = self.client.lock(self.key.clone()?).with_value(value);
         lock.acquire().await.map(Leadership)
     }
 
-    /// The present leader, if there is any candidate.
+    /// Returns the current leader, or `None` if there is no candidate.
     ///
     /// # Cancel safety
     ///
@@ -53,15 +57,15 @@ impl Election {
         Ok(self.client.lock(self.key.clone()?).queue().await?.into_iter().next())
     }
 
-    /// The present leader, then each change of leader. A leader that lasts only a moment may be
-    /// missed.
+    /// Returns a stream that yields the current leader, and then each new leader. It yields `None`
+    /// when there is no leader. It may skip a leader that lasts only for a moment.
     ///
-    /// Like a [`Subscription`](crate::Subscription), the stream outlasts lost connections.
+    /// Like a [`Subscription`](crate::Subscription), the stream continues after a lost connection.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the call ends the watch that it may have opened. Dropping a call of the stream's
-    /// `next` loses no change.
+    /// The call only reads, so it can be dropped at any time. If a call of the stream's `next` is
+    /// dropped, no change is missed.
     pub async fn observe(
         &self,
     ) -> Result<impl Stream<Item = Result<Option<Contender>>> + Send + Unpin + use<>> {
@@ -83,9 +87,11 @@ impl Election {
     }
 }
 
-/// Held by the leader. Dropping it resigns in the background.
+/// Shows that this process is the leader. If it is dropped, the process resigns in the background.
 ///
-/// It can be lost like a [`LockGuard`], and is protected in the same ways.
+/// A leader can lose its leadership, just as the holder of a [`LockGuard`] can lose its lock. So
+/// stop working when [`lost`](Self::lost) completes, and protect your writes with the
+/// [`fence`](Self::fence) or the [`token`](Self::token).
 #[derive(Debug)]
 #[must_use = "the leader resigns when its leadership is dropped"]
 pub struct Leadership(LockGuard);
@@ -96,27 +102,28 @@ impl Leadership {
         self.0.token()
     }
 
-    /// A fence that makes a [`Transaction`](crate::Transaction::fenced) fail once the leadership is
-    /// lost.
+    /// Returns the leader's fence. A transaction that is [fenced](crate::Transaction::fenced) with
+    /// it fails once the leadership is lost.
     pub fn fence(&self) -> &Fence {
         self.0.fence()
     }
 
-    /// Whether this is still the leader. Like [`LockGuard::is_held`], it checks the clock.
+    /// Whether this process is still the leader. It works like [`LockGuard::is_held`].
     pub fn is_held(&self) -> bool {
         self.0.is_held()
     }
 
-    /// Completes once the leadership is lost or resigned.
+    /// Waits until this process has lost the leadership or has resigned.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits, and a loss is final. So a new future also reports an earlier loss.
+    /// The future only waits, so it can be dropped at any time. A loss is permanent, so a future
+    /// that is created after the loss completes at once.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.lost()
     }
 
-    /// Hands over to the next candidate.
+    /// Gives the leadership up, so that the next candidate becomes the leader.
     ///
     /// # Cancel safety
     ///

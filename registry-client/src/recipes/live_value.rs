@@ -1,4 +1,4 @@
-//! One key as a typed setting that follows the store.
+//! Follows one key that holds a setting as JSON.
 
 use std::{fmt, sync::Arc};
 
@@ -7,16 +7,18 @@ use serde::de::DeserializeOwned;
 
 use crate::{Client, input, primitives::subscription::LocalCopy};
 
-/// The latest valid value of one key, decoded from JSON and kept current in the background.
+/// A setting that is stored in one key as JSON. The client keeps a decoded copy, and updates it in
+/// the background. [`Client::live_value`] creates it.
 ///
-/// | the key | [`get`](Self::get) returns |
+/// | if the key | [`get`](Self::get) returns |
 /// |---|---|
-/// | holds a `T` | that value |
-/// | is absent, or was deleted | the default |
-/// | holds anything else | what it returned before; [`decode_error`](Self::decode_error) says why |
+/// | holds a valid `T` | that value |
+/// | does not exist | the default |
+/// | holds anything else | the same as before, and [`decode_error`](Self::decode_error) says why |
 ///
-/// Reading it makes no call to the store. It lags a little. While changes cannot reach it, it
-/// keeps its value, and [`stale_reason`](Self::stale_reason) says why. Clones share the value.
+/// Reading the value does not contact the store, so the value can be slightly out of date. If the
+/// client cannot receive changes, it keeps the last value, and [`stale_reason`](Self::stale_reason)
+/// says why. Clones share one copy of the value.
 pub struct LiveValue<T> {
     key: Key,
     copy: LocalCopy<Decoded<T>>,
@@ -25,7 +27,8 @@ pub struct LiveValue<T> {
 }
 
 impl Client {
-    /// Follows a key that holds a `T` as JSON. It returns once the present value is read.
+    /// Follows a key that holds a `T` as JSON, and returns once it has read the current value.
+    /// `default` is used while the key does not exist.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
@@ -40,7 +43,7 @@ impl Client {
     ///
     /// # Cancel safety
     ///
-    /// The call only reads, and leaves nothing behind if it is dropped.
+    /// The call only reads, so it can be dropped at any time.
     pub async fn live_value<T>(&self, key: impl IntoKey, default: T) -> Result<LiveValue<T>>
     where
         T: DeserializeOwned + Send + Sync + 'static,
@@ -54,24 +57,26 @@ impl Client {
 }
 
 impl<T> LiveValue<T> {
-    /// The key that is followed.
+    /// The key that holds the setting.
     pub fn key(&self) -> &Key {
         &self.key
     }
 
-    /// The latest valid value, or the default.
+    /// Returns the latest valid value, or the default if there is none.
     pub fn get(&self) -> Arc<T> {
         self.copy.read(|decoded| decoded.value().clone())
     }
 
-    /// Waits until [`get`](Self::get) may return another value than at the last wait, or than when
-    /// the handle was made. Fails once the client has ended.
+    /// Waits until the value of [`get`](Self::get) may have changed. If it has changed since the
+    /// previous call, or since this handle was created, the call returns at once. Fails once the
+    /// client has ended.
     ///
-    /// A value that cannot be decoded is no change. Neither is a write of the same bytes.
+    /// Writing the same bytes again does not count as a change. Neither does writing a value that
+    /// cannot be decoded.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call misses no change.
+    /// If the call is dropped, no change is missed: the next call reports it.
     pub async fn changed(&mut self) -> Result<()> {
         loop {
             let changes = self.copy.read(|decoded| decoded.changes);
@@ -82,19 +87,21 @@ impl<T> LiveValue<T> {
         }
     }
 
-    /// Why the key's present value is ignored; `None` if it is valid or absent. Each ignored value
-    /// is also logged as a warning. The error can quote a part of the value, but the warning does
-    /// not.
+    /// Returns the error if the key's current value cannot be decoded, and is therefore ignored.
+    /// Returns `None` if the value is valid or the key does not exist.
+    ///
+    /// The client also logs a warning for each value that it ignores. The error may quote a part of
+    /// the value, but the warning never does.
     pub fn decode_error(&self) -> Option<Error> {
         self.copy.read(|decoded| decoded.error.clone())
     }
 
-    /// Completes as soon as there is a [`decode_error`](Self::decode_error), and returns it. If the
-    /// client ends first, it returns the reason for that.
+    /// Waits until there is a [`decode_error`](Self::decode_error), and returns it. If the client
+    /// ends first, the future returns the reason why it ended.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits.
+    /// The future only waits, so it can be dropped at any time.
     pub fn decode_failed(&self) -> impl Future<Output = Error> + use<T> {
         let mut live = self.clone();
         async move {
@@ -109,16 +116,17 @@ impl<T> LiveValue<T> {
         }
     }
 
-    /// Why the value may be out of date, as for a [`Mirror`](crate::Mirror::stale_reason).
+    /// Returns the reason why the value may be out of date, or `None` while changes are arriving.
+    /// It works like [`Mirror::stale_reason`](crate::Mirror::stale_reason).
     pub fn stale_reason(&self) -> Option<Error> {
         self.copy.stale_reason()
     }
 
-    /// Completes as soon as there is a [`stale_reason`](Self::stale_reason), and returns it.
+    /// Waits until there is a [`stale_reason`](Self::stale_reason), and returns it.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits.
+    /// The future only waits, so it can be dropped at any time.
     pub fn stale(&self) -> impl Future<Output = Error> + use<T> {
         self.copy.clone().stale()
     }
@@ -130,7 +138,7 @@ impl<T> Clone for LiveValue<T> {
     }
 }
 
-/// It leaves the value out, since a setting may hold a secret.
+/// The output does not include the value, because a setting may hold a secret.
 impl<T> fmt::Debug for LiveValue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LiveValue").field("key", &self.key).finish_non_exhaustive()
@@ -141,7 +149,8 @@ struct Decoded<T> {
     default: Arc<T>,
     /// `None` while the default applies.
     good: Option<GoodValue<T>>,
-    /// The good value before the last event, if that was a removal, and when its key was created.
+    /// Set if the last event was a removal: the version at which the removed key was created, and
+    /// its last good value.
     removed: Option<(Version, GoodValue<T>)>,
     error: Option<Error>,
     /// How often the value has changed.

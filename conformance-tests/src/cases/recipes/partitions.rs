@@ -140,7 +140,7 @@ async fn a_different_count_is_refused(cx: Context) -> Result<()> {
     let (eight, sixteen) = (first.partitions(GROUP, 8)?, second.partitions(GROUP, 16)?);
     let member = eight.join().await?;
     let error = refused("the second count", sixteen.join().await, ErrorKind::InvalidInput)?;
-    mentions(&error, "the group has 8 partitions, and this member gives 16")?;
+    mentions(&error, "the group has 8 partitions, but this member asks for 16")?;
     soon("leaving", member.leave()).await??;
     eventually("the group's keys", async || Ok(first.list(GROUP).await?), []).await?;
 

@@ -1,4 +1,4 @@
-//! Getting a stuck client out of the way.
+//! Ends the session of a client that is stuck, to free its locks and keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How often an eviction starts over, before it gives up on a session that keeps writing.
-const PASSES: usize = 10;
+const MAX_TRIES: usize = 10;
 /// How many of a session's keys are deleted at once.
 const DELETED_AT_ONCE: usize = 16;
 
@@ -21,32 +21,24 @@ const DELETED_AT_ONCE: usize = 16;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Eviction {
-    /// The client's name; `None` if the session had no client record, as with another program's.
+    /// The name of the evicted client. It is `None` if the session was not among the
+    /// [`clients`](Client::clients), for example because it belonged to a program that does not use
+    /// Rollkeep.
     pub name: Option<String>,
-    /// The session's ephemeral entries, sorted by key, without the tickets of locks.
+    /// The session's ephemeral entries, sorted by key. The keys that stood for it in the queues of
+    /// locks are not included.
     pub keys: Vec<Entry>,
-    /// The locks that it held or waited for, sorted.
+    /// The keys of the locks that the session held or waited for, sorted.
     pub locks: Vec<Key>,
-    /// Whether the store ended the session. If not, the client's record and keys were deleted.
+    /// Whether the store ended the session. It is false on a store that cannot do that, such as
+    /// ZooKeeper, where only the session's keys are deleted.
     pub ended_session: bool,
 }
 
 impl Client {
-    /// Ends another client's session, so that its locks and ephemeral keys go at once. The store
-    /// then refuses writes that are fenced by those locks.
-    ///
-    /// Returns `None`, and changes nothing, if the session has no client record and no key in this
-    /// namespace. To find its keys, the call reads the whole namespace.
-    ///
-    /// The evicted client is not asked. It may go on working for a moment after the next holder has
-    /// its lock. If it is alive, it opens a new session and publishes its registrations again,
-    /// unless its disconnect strategy is `stop`.
-    ///
-    /// ZooKeeper cannot end another client's session. There the call deletes the client's record,
-    /// without which it cannot write, and then each key that the session still owns.
-    ///
-    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) for this client's own session and for
-    /// [`SessionId::TTL`]. After any other error some keys may be gone, and it is safe to call again.
+    /// Ends another client's session, which removes its locks and ephemeral keys at once. Use it
+    /// when a stuck process holds a lock. From then on, the store refuses writes that are fenced
+    /// with those locks.
     ///
     /// ```
     /// # use rollkeep::Client;
@@ -60,9 +52,25 @@ impl Client {
     /// # Ok(()) }
     /// ```
     ///
+    /// The call reads the whole namespace to find the session's keys. It returns `None` and changes
+    /// nothing if the session is not among the [`clients`](Self::clients) and has no key in this
+    /// namespace.
+    ///
+    /// The evicted client is not told beforehand, so it may keep working for a moment after the
+    /// next holder has got the lock. If it is alive, it opens a new session and publishes its
+    /// registrations again, unless its disconnect strategy is `stop`.
+    ///
+    /// ZooKeeper cannot end another client's session. There the call first stops the session from
+    /// writing, by deleting a reserved key that all its writes require. Then it deletes each key
+    /// that the session still owns.
+    ///
+    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) for this client's own session and for
+    /// [`SessionId::TTL`]. After any other error, some of the keys may already be removed, and it
+    /// is safe to call the method again.
+    ///
     /// # Cancel safety
     ///
-    /// If the call is dropped, the session may have lost none, some or all of its keys. Call it
+    /// If the call is dropped, none, some or all of the session's keys may be removed. Call it
     /// again to remove the rest.
     pub async fn evict(&self, session: SessionId) -> Result<Option<Eviction>> {
         let evict = async {
@@ -77,8 +85,8 @@ impl Client {
             }
             let mut evictor = Evictor { client: self, session, found: None };
             match evictor.run().await {
-                Ok(()) => Ok(evictor.found.map(Found::into_eviction)),
-                Err(error) if evictor.found.is_some() && is_cut_short(&error) => {
+                Ok(()) => Ok(evictor.found.map(SeenEntries::into_eviction)),
+                Err(error) if evictor.found.is_some() && implies_no_change(&error) => {
                     let message = "the eviction may be incomplete, so run it again";
                     Err(Error::new(ErrorKind::OutcomeUnknown, message).with_source(error))
                 }
@@ -93,12 +101,12 @@ struct Evictor<'a> {
     client: &'a Client,
     session: SessionId,
     /// `None` until the session is found to own something.
-    found: Option<Found>,
+    found: Option<SeenEntries>,
 }
 
 impl Evictor<'_> {
     async fn run(&mut self) -> Result<()> {
-        for _ in 0..PASSES {
+        for _ in 0..MAX_TRIES {
             let owned = self.client.entries_owned_by(self.session).await?;
             if owned.entries.is_empty() {
                 return Ok(());
@@ -139,7 +147,7 @@ impl Evictor<'_> {
     /// that an operator has deleted its registrations, and would not publish them again.
     async fn delete_records(&self, directory: &Key) -> Result<bool> {
         let (mut had_record, mut was_empty) = (false, false);
-        for _ in 0..PASSES {
+        for _ in 0..MAX_TRIES {
             let mut records = self.client.list_reserved(directory).await?;
             records.retain(|record| record.owner == Some(self.session));
             // One listing can miss a record that its client is replacing at that moment.
@@ -158,7 +166,7 @@ impl Evictor<'_> {
     /// Leaves the key alone if another session, perhaps the same client's next one, has taken it.
     async fn delete_if_owned(&self, entry: Entry) -> Result<()> {
         let Entry { key, mut version, .. } = entry;
-        for _ in 0..PASSES {
+        for _ in 0..MAX_TRIES {
             let delete = Transaction::new()
                 .requiring(Condition::Version(key.clone(), version))
                 .writing(Write::Delete(key.clone()));
@@ -175,17 +183,17 @@ impl Evictor<'_> {
     }
 }
 
-/// All that the session was seen to own. Some of it may be removed by its own client, which closes
-/// the session once it notices the eviction.
+/// Everything that the session owned in any listing. The evicted client may remove some of it
+/// itself, because it closes the session once it notices the eviction.
 #[derive(Default)]
-struct Found {
+struct SeenEntries {
     name: Option<String>,
     keys: BTreeMap<Key, Entry>,
     locks: BTreeSet<Key>,
     is_ended_by_store: bool,
 }
 
-impl Found {
+impl SeenEntries {
     fn add(&mut self, owned: &OwnedEntries, is_ended_by_store: bool) {
         self.is_ended_by_store = is_ended_by_store;
         for entry in &owned.entries {
@@ -210,12 +218,15 @@ impl Found {
     }
 }
 
-/// Whether the error is of a kind that would tell the caller that nothing was changed, although it
-/// can come at any step.
-fn is_cut_short(error: &Error) -> bool {
+/// Whether an error of this kind tells the caller that nothing was changed. That is untrue for an
+/// eviction that has begun, so the error must be replaced.
+fn implies_no_change(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Closed)
 }
 
 fn keeps_writing() -> Error {
-    Error::new(ErrorKind::Unavailable, "the session keeps writing its keys again")
+    Error::new(
+        ErrorKind::Unavailable,
+        "the session keeps writing keys while they are being deleted",
+    )
 }

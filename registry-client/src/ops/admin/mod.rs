@@ -9,24 +9,25 @@ use rollkeep_api::{Entry, Result, SessionId};
 pub use self::eviction::Eviction;
 use crate::{Client, reserved::ClientRecord};
 
-/// A client with a session in the namespace.
+/// A client that has a session in the namespace. [`Client::clients`] lists them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientInfo {
-    /// Its `client-name`.
+    /// The client's name, from its setting `client-name`.
     pub name: String,
-    /// The owner of its ephemeral keys.
+    /// The ID of the client's session, which is the owner of its ephemeral keys.
     pub session: SessionId,
-    /// How long the store keeps its session after a heartbeat.
+    /// How long the store keeps the session after its last heartbeat.
     pub timeout: Duration,
-    /// Whether it has a `registry.next` to follow a [move](crate::migration) to.
+    /// Whether the client has the setting `registry.next`, which it needs to follow a
+    /// [migration](crate::migration).
     pub has_next: bool,
     pub(crate) is_migrator: bool,
 }
 
 impl Client {
-    /// The Rollkeep clients with a session in this namespace, sorted by name. This client is one of
-    /// them, unless it is read-only.
+    /// Lists the Rollkeep clients that have a session in this namespace, sorted by name. The list
+    /// includes this client, unless it is read-only.
     ///
     /// # Cancel safety
     ///
@@ -52,14 +53,18 @@ impl Client {
 
     /// Raises every version and fencing token in the namespace above `number`.
     ///
-    /// Call it after the store was restored from a backup, with a number above all that were handed
-    /// out. Every client, this one included, then opens a new session: locks are lost, and
-    /// registrations are published again. Another client whose disconnect strategy is `stop` ends.
+    /// Call it after the store was restored from a backup, because the store would otherwise give
+    /// out the same tokens a second time. Choose a number above every token that was given out
+    /// before the restore.
+    ///
+    /// Every client, including this one, then opens a new session. It loses its locks, and
+    /// publishes its registrations again. Another client whose disconnect strategy is `stop` ends
+    /// instead.
     ///
     /// # Cancel safety
     ///
-    /// If the call is dropped, the versions may or may not be raised, and some clients may go on
-    /// with the old ones for up to a session timeout. It is safe to call again.
+    /// If the call is dropped, the versions may or may not be raised, and some clients may keep
+    /// using the old versions for up to one session timeout. It is safe to call the method again.
     pub async fn raise_revision(&self, number: u64) -> Result<()> {
         self.observe("raise-revision", None, self.raise_offset(number)).await
     }

@@ -17,13 +17,6 @@ const IN_FLIGHT: usize = 4;
 
 /// Writes the entries of an [export](Client::export) file into a store.
 ///
-/// Nothing is written until the whole file is checked. Entries that the store already has with
-/// the same value are passed over, so an import that was interrupted can be run again.
-///
-/// If the store's versions are not yet above the file's, the import first
-/// [raises](Client::raise_revision) them. The store's clients then lose their locks.
-/// [`plan`](Self::plan) tells whether that would happen.
-///
 /// ```
 /// # use rollkeep::export::Import;
 /// use futures::TryStreamExt;
@@ -43,6 +36,14 @@ const IN_FLIGHT: usize = 4;
 /// assert!(other.exists("/settings/mode").await?);
 /// # Ok(()) }
 /// ```
+///
+/// The import checks the whole file before it writes anything. It skips the entries that the store
+/// already has with the same value, so you can run an interrupted import again.
+///
+/// The file records how high the versions were in the store that it came from. If this store's
+/// versions are lower, the import first [raises](Client::raise_revision) them, so that fencing
+/// tokens keep rising. The store's clients then lose their locks. [`plan`](Self::plan) tells you
+/// beforehand whether that would happen.
 #[derive(Debug, Clone)]
 #[must_use = "an import does nothing until it is run"]
 pub struct Import {
@@ -50,30 +51,31 @@ pub struct Import {
     overwrites: bool,
 }
 
-/// How far an [`Import`] has come.
+/// The progress of a running [`Import`].
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The entries in the file.
+    /// How many entries the file has.
     pub entries: usize,
-    /// Those that the store had already.
+    /// How many entries are skipped, because the store already has them with the same value.
     pub unchanged: usize,
-    /// Those that have been written.
+    /// How many entries have been written so far.
     pub written: usize,
 }
 
-/// What an [`Import`] would do, as [`Import::plan`] finds it. Each list is in the file's order.
+/// What an [`Import`] would do. [`Import::plan`] returns it. Each list is in the same order as the
+/// file.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ImportPlan {
-    /// The keys that the store does not have.
+    /// The keys that would be created.
     pub created: Vec<Key>,
     /// The keys whose values would be replaced.
     pub updated: Vec<Key>,
-    /// How many entries the store has already.
+    /// How many entries would be skipped, because the store already has them with the same value.
     pub unchanged: usize,
-    /// The entries that cannot be written. If there is any, the import changes nothing, and fails
-    /// with the error of the first.
+    /// The entries that cannot be written. If there are any, the import would change nothing, and
+    /// would fail with the error of the first one.
     pub refused: Vec<RefusedEntry>,
     /// Whether the import would raise the store's versions, so that the store's clients lose their
     /// sessions and locks.
@@ -84,9 +86,9 @@ pub struct ImportPlan {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct RefusedEntry {
-    /// Its key.
+    /// The entry's key.
     pub key: Key,
-    /// Why it cannot be written. The message has the number of its line.
+    /// Why the entry cannot be written. The message includes its line number in the file.
     pub error: Error,
 }
 
@@ -99,37 +101,39 @@ enum Action {
 }
 
 impl Import {
-    /// An import of this file, which is read more than once.
+    /// Prepares an import of the file at `path`. The import reads the file more than once, so for a
+    /// pipe use [`from_reader`](Self::from_reader).
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { source: Source::File(path.into()), overwrites: false }
     }
 
-    /// An import of input that can be read only once, such as a pipe.
+    /// Prepares an import of input that can be read only once, such as a pipe.
     ///
-    /// This reads the input to its end, and fails as soon as a malformed or overlong line arrives.
-    /// It keeps a copy in a temporary file that has no name, so none is left behind even if the
-    /// process is killed.
+    /// The call reads the input to its end, and copies it to a temporary file. It fails as soon as
+    /// it reads a line that is invalid or too long. The temporary file has no name, so it is
+    /// removed even if the process is killed.
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, reading stops at the next entry, and the copy is discarded.
+    /// If the call is dropped, it stops reading at the next entry, and removes the temporary file.
     pub async fn from_reader(input: impl Read + Send + 'static) -> Result<Self> {
         let source = reader::check_and_copy(input).await;
         Ok(Self { source: source.map_err(|it| it.with_operation("import"))?, overwrites: false })
     }
 
-    /// Replaces the values of keys that exist. Without this, one that differs is refused as
-    /// [`ConditionFailed`](ErrorKind::ConditionFailed).
+    /// Lets the import replace the values of keys that exist. Without this, the import fails as
+    /// [`ConditionFailed`](ErrorKind::ConditionFailed) if the store has one of the keys with a
+    /// different value.
     pub fn overwrite(self) -> Self {
         Self { overwrites: true, ..self }
     }
 
-    /// Finds out what [`run`](Self::run) would do now, and changes nothing. It works on a
-    /// [read-only](Client::connect_read_only) client.
+    /// Does a dry run: finds out what [`run`](Self::run) would do now, without changing anything.
+    /// It also works on a [read-only](Client::connect_read_only) client.
     ///
-    /// It makes the same checks as the import. A file that is not valid is an error. An entry that
-    /// conflicts with the store is listed in [`ImportPlan::refused`]. It does not check the
-    /// account's rights, nor whether the store has room.
+    /// The call makes the same checks as the import. It fails if the file is invalid. An entry that
+    /// conflicts with the store is not an error, but is listed in [`ImportPlan::refused`]. The call
+    /// does not check whether the account may write, or whether the store has enough space.
     ///
     /// # Cancel safety
     ///
@@ -138,7 +142,8 @@ impl Import {
         self.make_plan(client).await.map_err(name_the_operation)
     }
 
-    /// Does the import as the stream is read. The first item comes when the checks have passed.
+    /// Runs the import, and reports its progress as a stream. The import advances only while you
+    /// read the stream. The first item comes when the whole file has been checked.
     ///
     /// # Cancel safety
     ///
@@ -192,7 +197,7 @@ impl Import {
         Ok(plan)
     }
 
-    /// Decides what to do with an entry, for both the import and its dry run.
+    /// Decides what to do with an entry, for both `run` and `plan`.
     fn action(&self, index: &Index, entry: &FileEntry) -> Result<Action> {
         let FileEntry { line, key, in_store, .. } = entry;
         let (kind, problem) = match (index.ephemeral_at_or_above(key), in_store) {
@@ -201,7 +206,8 @@ impl Import {
             (None, InStore::OtherValue) if self.overwrites => return Ok(Action::Update),
             (None, InStore::OtherValue) => (
                 ErrorKind::ConditionFailed,
-                "has another value in the store, and overwriting was not asked for".to_owned(),
+                "has another value in the store, and the import is not set to overwrite values"
+                    .to_owned(),
             ),
             (Some(ephemeral), _) if ephemeral == key => {
                 (ErrorKind::InvalidInput, "is an ephemeral key in the store".to_owned())

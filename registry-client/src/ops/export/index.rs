@@ -111,8 +111,9 @@ impl Index {
             }
         }
         self.lines.sort_unstable_by_key(|line| (line.key, line.number));
-        let twins = self.lines.array_windows().filter(|[first, second]| first.key == second.key);
-        match twins.min_by_key(|[_, second]| second.number) {
+        let duplicates =
+            self.lines.array_windows().filter(|[first, second]| first.key == second.key);
+        match duplicates.min_by_key(|[_, second]| second.number) {
             Some([first, second]) => Err(at_line(
                 second.number,
                 format_args!("its key is also on line {}", first.number),

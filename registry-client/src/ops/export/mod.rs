@@ -1,4 +1,6 @@
-//! Persistent entries as a JSON Lines file, and back.
+//! Saves persistent entries to a JSON Lines file, and loads such a file into a store.
+//!
+//! [`Client::export`] produces the lines, and [`Import`] loads them.
 
 mod format;
 mod import;
@@ -14,15 +16,16 @@ pub use self::import::{Import, ImportPlan, Progress, RefusedEntry};
 use crate::{Client, input::to_json};
 
 impl Client {
-    /// Exports the persistent entries at and below a key, as the lines of a file that [`Import`]
-    /// reads. The lines have no line ends. Ephemeral keys and keys with a time to live are left out.
+    /// Exports a key and all keys below it, as the lines of a file that [`Import`] can load. Write
+    /// a newline after each line. Ephemeral keys and keys with a time to live are left out.
     ///
-    /// Like [`scan`](Self::scan), it streams the entries in any order, and is not a snapshot. The
-    /// last line marks the file as complete.
+    /// As with [`scan`](Self::scan), the entries come in any order, and they are not a snapshot of
+    /// one moment. The last line marks the file as complete.
     ///
     /// # Cancel safety
     ///
-    /// The stream can be dropped at any time. Dropping a call of `next` loses no line.
+    /// The stream can be dropped at any time. If a call of its `next` is dropped, no line is
+    /// missed.
     pub fn export<K: IntoKey>(
         &self,
         key: K,

@@ -87,13 +87,16 @@ fn read(
                 if blank_bytes > LONGEST_LINE {
                     return Err(at_line(
                         number,
-                        "the blank lines up to here pass the limit of 4 MiB",
+                        "there are more than 4 MiB of blank lines in a row",
                     ));
                 }
                 continue;
             }
             _ if end.is_some() => {
-                return Err(at_line(number, "it comes after the line with end_revision"));
+                return Err(at_line(
+                    number,
+                    "it comes after the line with end_revision, which must be the last",
+                ));
             }
             _ => blank_bytes = 0,
         }
@@ -127,14 +130,16 @@ fn check_header(line: &[u8], number: u64) -> Result<()> {
     let expected = |_| {
         at_line(
             number,
-            format_args!("expected {{\"rollkeep_export\":{FORMAT}}}, which starts an export"),
+            format_args!(
+                "expected {{\"rollkeep_export\":{FORMAT}}}, which is the first line of every export"
+            ),
         )
     };
     match parse::<Header>(line).map_err(expected)?.rollkeep_export {
         FORMAT => Ok(()),
         format => {
             let message = format!(
-                "the file has format {format}, and this release knows only format {FORMAT}"
+                "the file has format {format}, but this release can read only format {FORMAT}"
             );
             Err(Error::new(ErrorKind::Incompatible, message))
         }

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use rollkeep_api::{Error, ErrorKind, Key, Result, SessionId, Version, Write};
 use tokio::time::Instant;
 
-use super::expiring::{self, Carried};
+use super::expiring::{self, CopiedWithTtl};
 use crate::{Client, Transaction, primitives::batch::Batches};
 
 /// How many transactions are sent to the target at once.
@@ -21,7 +21,7 @@ pub(super) struct TargetCopy<'a> {
     source: &'a Client,
     target: &'a Client,
     /// The condition of every write to the target.
-    guard: Transaction,
+    condition: Transaction,
     /// The target's persistent keys. The value is `None` for a key that an earlier run left behind.
     keys: BTreeMap<Key, Option<Copied>>,
     /// The sessions whose ephemeral keys the last pass found, with one key of each.
@@ -29,7 +29,7 @@ pub(super) struct TargetCopy<'a> {
     /// The source's keys with a time to live that the last pass found.
     keys_with_ttl: Vec<Key>,
     /// Those of them that have been stored in the target.
-    carried: HashMap<Key, Carried>,
+    copied_with_ttl: HashMap<Key, CopiedWithTtl>,
     hasher: RandomState,
     pass: u32,
 }
@@ -45,7 +45,7 @@ impl<'a> TargetCopy<'a> {
     pub(super) async fn new(
         source: &'a Client,
         target: &'a Client,
-        guard: Transaction,
+        condition: Transaction,
     ) -> Result<Self> {
         let (mut keys, mut with_ttl) = (BTreeMap::new(), Vec::new());
         let mut left_behind = target.scan("/");
@@ -57,15 +57,15 @@ impl<'a> TargetCopy<'a> {
             }
         }
         // A put on one of these would keep its time to live, and a put below it would be refused.
-        target.delete_keys(with_ttl, &guard).await?;
+        target.delete_keys(with_ttl, &condition).await?;
         Ok(Self {
             source,
             target,
-            guard,
+            condition,
             keys,
             owners: HashMap::new(),
             keys_with_ttl: Vec::new(),
-            carried: HashMap::new(),
+            copied_with_ttl: HashMap::new(),
             hasher: RandomState::new(),
             pass: 0,
         })
@@ -90,10 +90,11 @@ impl<'a> TargetCopy<'a> {
     }
 
     /// Copies the keys with a time to live. Call it once, after the last [`Self::catch_up`].
-    pub(super) async fn carry_keys_with_ttl(&mut self) -> Result<()> {
+    pub(super) async fn copy_keys_with_ttl(&mut self) -> Result<()> {
         let keys = std::mem::take(&mut self.keys_with_ttl);
         let digest = |value: &_| self.hasher.hash_one(value);
-        self.carried = expiring::carry(self.source, self.target, &self.guard, keys, digest).await?;
+        self.copied_with_ttl =
+            expiring::copy_keys(self.source, self.target, &self.condition, keys, digest).await?;
         Ok(())
     }
 
@@ -106,22 +107,27 @@ impl<'a> TargetCopy<'a> {
         while let Some(entry) = entries.try_next().await? {
             let digest = if entry.has_ttl() {
                 with_ttl += 1;
-                self.carried.remove(&entry.key).map(|carried| carried.digest)
+                self.copied_with_ttl.remove(&entry.key).map(|copied| copied.digest)
             } else {
                 persistent += 1;
                 let copied = self.keys.get(&entry.key).and_then(Option::as_ref);
                 copied.filter(|_| !entry.is_ephemeral()).map(|copied| copied.digest)
             };
             if digest != Some(self.hasher.hash_one(&entry.value)) {
-                return Err(differs(format!("at {}", entry.key)));
+                return Err(differs(format!("the key {} does not match", entry.key)));
             }
         }
         if persistent != self.keys.len() {
-            return Err(differs(format!("it has {persistent} of {} entries", self.keys.len())));
+            return Err(differs(format!(
+                "the target has {persistent} of {} entries",
+                self.keys.len()
+            )));
         }
         let now = Instant::now();
-        match self.carried.iter().find(|(_, missing)| now < missing.earliest_removal) {
-            Some((key, _)) => Err(differs(format!("{key} is gone before its time"))),
+        match self.copied_with_ttl.iter().find(|(_, missing)| now < missing.earliest_removal) {
+            Some((key, _)) => Err(differs(format!(
+                "{key} has disappeared from the target before its time to live was over"
+            ))),
             None => Ok(persistent + with_ttl),
         }
     }
@@ -130,9 +136,10 @@ impl<'a> TargetCopy<'a> {
         self.pass += 1;
         self.owners.clear();
         self.keys_with_ttl.clear();
-        let Self { source, target, guard, keys, owners, keys_with_ttl, hasher, pass, .. } = self;
+        let Self { source, target, condition, keys, owners, keys_with_ttl, hasher, pass, .. } =
+            self;
         let transactions = async_stream::try_stream! {
-            let mut batches = Batches::new(guard.clone());
+            let mut batches = Batches::new(condition.clone());
             for await entry in source.scan("/") {
                 let entry = entry?;
                 if entry.has_ttl() {
@@ -181,6 +188,6 @@ impl<'a> TargetCopy<'a> {
                 to_delete.push(key);
             }
         }
-        Ok(self.target.delete_keys(to_delete, &self.guard).await? > stale)
+        Ok(self.target.delete_keys(to_delete, &self.condition).await? > stale)
     }
 }

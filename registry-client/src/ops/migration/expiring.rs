@@ -1,4 +1,4 @@
-//! Carries the keys that have a time to live to the target.
+//! Copies the keys that have a time to live to the target.
 //!
 //! They are copied once, while the source is frozen and after the persistent entries. So none can
 //! be renewed after its copy, and none is in the way of a persistent entry.
@@ -18,7 +18,7 @@ const IN_FLIGHT: usize = 32;
 const ROUNDING: Duration = Duration::from_secs(1);
 
 /// A key with a time to live that was stored in the target.
-pub(super) struct Carried {
+pub(super) struct CopiedWithTtl {
     pub(super) digest: u64,
     /// The target must have the key until then.
     pub(super) earliest_removal: Instant,
@@ -29,36 +29,36 @@ pub(super) struct Carried {
 /// Only a real write shows that, because a server may have the feature turned off.
 pub(super) async fn check_target(
     target: &Client,
-    guard: &Transaction,
+    condition: &Transaction,
     example: &Key,
 ) -> Result<()> {
     let probe = MigrationKeys::new()?.ttl_probe;
     let put = Write::PutEphemeral(probe.clone(), Bytes::new());
-    let put = guard.clone().writing_with_ttl(put, limits::SHORTEST_TTL);
+    let put = condition.clone().writing_with_ttl(put, limits::SHORTEST_TTL);
     target.commit_repeatable(&put).await.map_err(|error| explain(error, example))?;
-    target.commit_repeatable(&guard.clone().writing(Write::Delete(probe))).await
+    target.commit_repeatable(&condition.clone().writing(Write::Delete(probe))).await
 }
 
 /// Stores each key in the target with the time that it has left, unless it has expired.
-pub(super) async fn carry(
+pub(super) async fn copy_keys(
     source: &Client,
     target: &Client,
-    guard: &Transaction,
+    condition: &Transaction,
     keys: Vec<Key>,
     digest: impl Fn(&Bytes) -> u64,
-) -> Result<HashMap<Key, Carried>> {
+) -> Result<HashMap<Key, CopiedWithTtl>> {
     let digest = &digest;
-    let carry_one = |key: Key| async move {
+    let copy_one = |key: Key| async move {
         let asked = Instant::now();
         let Some((entry, left)) = read(source, &key).await? else { return Ok(None) };
-        let carried = Carried { digest: digest(&entry.value), earliest_removal: asked + left };
+        let copied = CopiedWithTtl { digest: digest(&entry.value), earliest_removal: asked + left };
         // The time starts again when the target stores the key, so the key can only gain time.
         let ttl = (left + ROUNDING).min(limits::LONGEST_TTL);
-        let put = guard.clone().put_with_ttl(&key, &entry.value, ttl);
+        let put = condition.clone().put_with_ttl(&key, &entry.value, ttl);
         target.commit_repeatable(&put).await.map_err(|error| explain(error, &key))?;
-        Ok(Some((key, carried)))
+        Ok(Some((key, copied)))
     };
-    let copies = stream::iter(keys).map(carry_one).buffer_unordered(IN_FLIGHT);
+    let copies = stream::iter(keys).map(copy_one).buffer_unordered(IN_FLIGHT);
     copies.try_filter_map(|copy| std::future::ready(Ok(copy))).try_collect().await
 }
 

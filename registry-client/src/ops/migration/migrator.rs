@@ -40,7 +40,7 @@ impl<'a> Migrator<'a> {
             let (at_source, at_target) = (source.namespace_record().await?, target.namespace_record().await?);
             if at_source.state == NamespaceState::Moved {
                 if at_target.last_move != at_source.last_move {
-                    Err(refusal("the registry has already moved, to another store"))?;
+                    Err(refusal("the registry has already moved, and not to this target"))?;
                 }
                 if !is_dry_run {
                     self.open_target(at_source.last_move, at_source.next_offset).await?;
@@ -97,10 +97,10 @@ impl<'a> Migrator<'a> {
             yield Step::Acknowledged;
             copy.catch_up().await?;
             readiness::refuse_latecomers(copy.owners(), &ready)?;
-            copy.carry_keys_with_ttl().await?;
+            copy.copy_keys_with_ttl().await?;
             yield Step::Verified { entries: copy.verify().await? };
 
-            self.announce(&keys, &ready, &marked).await?;
+            self.store_awaited_clients(&keys, &ready, &marked).await?;
             let offset = source.new_version().await?;
             self.decide(&at_source, offset, frozen, &keys).await?;
             yield Step::Decided;
@@ -116,19 +116,24 @@ impl<'a> Migrator<'a> {
         identity: Option<Uuid>,
     ) -> Result<()> {
         if at_source.state == NamespaceState::Receiving {
-            return Err(refusal("the source is itself the target of a move that has not finished"));
+            return Err(refusal(
+                "the source is itself the target of a migration that has not finished",
+            ));
         }
         self.refuse_clients_of_target().await?;
         match at_target.state {
             NamespaceState::Moved => {
                 return Err(refusal(
-                    "the target is a namespace that was moved away: use a new one",
+                    "the target was the source of an earlier migration, and cannot be used again: \
+                     choose a new namespace",
                 ));
             }
             NamespaceState::Receiving
                 if at_target.source.is_some() && at_target.source != identity =>
             {
-                return Err(refusal("the target holds an unfinished move from another source"));
+                return Err(refusal(
+                    "the target holds an unfinished migration from another source",
+                ));
             }
             // The copy will correct whatever an earlier run left behind.
             NamespaceState::Receiving => {}
@@ -147,7 +152,9 @@ impl<'a> Migrator<'a> {
             |client: &ClientInfo| !client.is_migrator || client.session == self.source.session().id;
         match self.target.clients().await?.into_iter().find(is_obstacle) {
             Some(client) if client.is_migrator => Err(refusal("the target is the source")),
-            Some(client) => Err(refusal(format!("the target is in use, by {:?}", client.name))),
+            Some(client) => {
+                Err(refusal(format!("the target is in use by the client {:?}", client.name)))
+            }
             None => Ok(()),
         }
     }
@@ -158,18 +165,21 @@ impl<'a> Migrator<'a> {
         &self,
         key: &Key,
         id: Option<MigrationId>,
-        given: Transaction,
+        transaction: Transaction,
     ) -> Result<Transaction> {
-        let given =
-            if id.is_none() { given.requiring(Condition::Absent(key.clone())) } else { given };
-        let write = given.writing(Write::PutEphemeral(key.clone(), to_json(&id)?));
+        let transaction = if id.is_none() {
+            transaction.requiring(Condition::Absent(key.clone()))
+        } else {
+            transaction
+        };
+        let write = transaction.writing(Write::PutEphemeral(key.clone(), to_json(&id)?));
         match self.source.commit_as("migrate", write).await {
             Ok(_) => Ok(Transaction::new().requiring(Condition::Owned(key.clone()))),
             Err(error) if error.kind() != ErrorKind::ConditionFailed => Err(error),
             Err(_) if id.is_none() => {
                 Err(refusal("another migration is running, or was killed a moment ago"))
             }
-            Err(_) => Err(lapsed()),
+            Err(_) => Err(session_lost()),
         }
     }
 
@@ -201,7 +211,7 @@ impl<'a> Migrator<'a> {
     }
 
     /// Stores in the target the list of clients that are expected there.
-    async fn announce(
+    async fn store_awaited_clients(
         &self,
         keys: &MigrationKeys,
         ready: &ReadyClients,
@@ -240,14 +250,14 @@ impl<'a> Migrator<'a> {
             .await
         {
             Ok(_) => Ok(()),
-            Err(error) if error.kind() == ErrorKind::ConditionFailed => Err(lapsed()),
+            Err(error) if error.kind() == ErrorKind::ConditionFailed => Err(session_lost()),
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
                 let record = self.source.namespace_record().await;
                 if record.is_ok_and(|record| record.last_move == Some(self.id)) {
                     return Ok(());
                 }
                 let message =
-                    "it is not known whether the move was decided: run the migration again";
+                    "it is not known whether the registry has moved: run the migration again";
                 Err(Error::new(ErrorKind::OutcomeUnknown, message).with_source(error))
             }
             Err(error) => Err(error),
@@ -258,7 +268,10 @@ impl<'a> Migrator<'a> {
     async fn open_target(&self, id: Option<MigrationId>, offset: u64) -> Result<()> {
         let record = self.target.namespace_record().await?;
         if record.last_move != id {
-            return Err(Error::new(ErrorKind::Store, "the target no longer has this move's mark"));
+            return Err(Error::new(
+                ErrorKind::Store,
+                "the target is no longer reserved for this migration",
+            ));
         }
         if record.state != NamespaceState::Receiving {
             return Ok(());
@@ -281,7 +294,7 @@ async fn write_record(
     client.commit_as("migrate", write).await
 }
 
-fn lapsed() -> Error {
-    let message = "the migrator lost its session, so the cluster stays on the source: try again";
+fn session_lost() -> Error {
+    let message = "the migration lost its session, so the cluster stays on the source: try again";
     Error::new(ErrorKind::Unavailable, message).with_operation("migrate")
 }

@@ -1,4 +1,4 @@
-//! Moving a running cluster to another store.
+//! Moves a running cluster to another store. See [`Migration`].
 
 mod copy;
 mod expiring;
@@ -13,15 +13,8 @@ use rollkeep_api::{Error, ErrorKind, Result, Setting};
 use self::migrator::Migrator;
 use crate::{Client, Config, Resolved};
 
-/// Moves a namespace to another store, and its running clients with it.
-///
-/// Every client must name the target in `registry.next` beforehand. They see the move as one lost
-/// session: locks are lost, writes wait a moment, and registrations are published in the target.
-/// Until [`Step::Decided`], any failure leaves the cluster on the source, and the move can be tried
-/// again; after it, the clients complete the move by themselves. The source's data stays.
-///
-/// A key with a time to live moves with at least the time that it has left. If the target cannot
-/// hold such keys, the move is refused while the source has one.
+/// Moves a namespace from one store (the source) to another (the target), while its clients keep
+/// running.
 ///
 /// ```
 /// # use rollkeep::{Client, Config, migration::Migration};
@@ -38,6 +31,17 @@ use crate::{Client, Config, Resolved};
 /// assert!(client.exists("/settings/mode").await?);
 /// # Ok(()) }
 /// ```
+///
+/// Every client must already have the target in its setting `registry.next`. For a client, the
+/// migration looks like one lost session: it loses its locks, its writes wait for a moment, and it
+/// publishes its registrations again in the target.
+///
+/// If the migration fails before [`Step::Decided`], the cluster stays on the source, and you can
+/// try again. If it fails after that step, the clients complete the move by themselves. The data in
+/// the source is not deleted.
+///
+/// A key with a time to live lasts at least as long in the target as it would have in the source.
+/// If the source has such a key and the target does not support them, the migration is refused.
 #[derive(Debug, Clone)]
 #[must_use = "a migration does nothing until it is run"]
 pub struct Migration {
@@ -47,28 +51,31 @@ pub struct Migration {
     is_dry_run: bool,
 }
 
-/// A part of a [`Migration`] that is done. They come in this order.
+/// A step that a [`Migration`] has finished. The steps come in the order in which they are listed
+/// here.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Step {
-    /// The target is empty, and every client knows and reaches it. A dry run ends here.
+    /// The target is empty, and every client has it as `registry.next` and can reach it. A dry run
+    /// ends here.
     #[non_exhaustive]
     Checked {
         /// How many clients will move.
         clients: usize,
     },
-    /// The persistent entries are copied, while the cluster still runs.
+    /// The persistent entries have been copied. The clients are still using the source.
     #[non_exhaustive]
     Copied {
-        /// How many.
+        /// How many entries were copied.
         entries: usize,
     },
-    /// The source is frozen, and the clients are told to stop.
+    /// The source is frozen: the clients have been told to stop writing and to give up their locks.
     Frozen,
     /// Every client has stopped writing and given up its locks, or its session has ended.
     Acknowledged,
-    /// The last changes are copied, and the target is read back and found equal.
+    /// The changes since the first copy have been copied too. The target has been read back, and it
+    /// matches the source.
     #[non_exhaustive]
     Verified {
         /// How many entries were copied, including the keys with a time to live.
@@ -76,7 +83,7 @@ pub enum Step {
     },
     /// The source is marked as moved. The migration can no longer be undone.
     Decided,
-    /// The target is open.
+    /// Clients can now use the target.
     #[non_exhaustive]
     Completed {
         /// The time since the source was frozen.
@@ -106,32 +113,34 @@ impl std::fmt::Display for Step {
 }
 
 impl Migration {
-    /// A move between the stores that two URLs or configurations name.
+    /// Prepares a migration from `source` to `target`. Each is a URL or a [`Config`].
     pub fn new(source: impl Into<Config>, target: impl Into<Config>) -> Self {
         Self { source: source.into(), target: Some(target.into()), is_dry_run: false }
     }
 
-    /// A move to the store that a configuration names in `registry.next`, as the clients' does.
+    /// Prepares a migration to the store that `source` names in `registry.next`. So you can pass
+    /// the same configuration that the clients use.
     pub fn to_next(source: impl Into<Config>) -> Self {
         Self { source: source.into(), target: None, is_dry_run: false }
     }
 
-    /// Stops after [`Step::Checked`], leaving both stores as they were.
+    /// Makes the migration stop after [`Step::Checked`], and leave both stores as they were.
     pub fn dry_run(self) -> Self {
         Self { is_dry_run: true, ..self }
     }
 
-    /// Runs the migration as the stream is read. Keep reading without delay: the cluster cannot
-    /// write from [`Step::Frozen`] to [`Step::Decided`].
+    /// Runs the migration, and reports each finished step as an item of a stream. The migration
+    /// advances only while you read the stream. Read it without delay, because the clients cannot
+    /// write from [`Step::Frozen`] until [`Step::Decided`].
     ///
-    /// A refusal, such as a target that is not empty, is an error of the kind
-    /// [`ConditionFailed`](ErrorKind::ConditionFailed). Run again after a decision, it completes
-    /// the move.
+    /// If a check fails, for example because the target is not empty, the error has the kind
+    /// [`ConditionFailed`](ErrorKind::ConditionFailed). If an earlier run failed after
+    /// [`Step::Decided`], running the migration again completes it.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the stream is like any other failure: before [`Step::Decided`] the cluster stays on
-    /// the source, and after it the clients complete the move.
+    /// Dropping the stream has the same effect as a failure. Before [`Step::Decided`], the cluster
+    /// stays on the source. After it, the clients complete the move.
     pub fn run(self) -> impl Stream<Item = Result<Step>> + Send + Unpin + 'static {
         Box::pin(async_stream::try_stream! {
             let (source, target) = self.resolve()?;
@@ -164,7 +173,8 @@ impl Migration {
             None if source.next().is_none() => None,
             None => for_migrator(&self.source, "next.").resolve()?.next().cloned(),
         };
-        let unset = || Error::new(ErrorKind::Config, "no target is named: set registry.next");
+        let unset =
+            || Error::new(ErrorKind::Config, "the migration has no target: set registry.next");
         Ok((source, target.ok_or_else(unset)?))
     }
 }

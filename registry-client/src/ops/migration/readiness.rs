@@ -16,7 +16,7 @@ use crate::{
     reserved::migration::{MigrationId, MigrationKeys, Obstacle, PlanReply},
 };
 
-const LATE: &str = "came after the check";
+const CONNECTED_LATE: &str = "connected after the clients were checked";
 const POLL: Duration = Duration::from_millis(20);
 /// How long a client has to answer a plan, beyond the time that connecting may take.
 const REPLY_TIME: Duration = Duration::from_secs(5);
@@ -48,7 +48,8 @@ pub(super) async fn check_owners(source: &Client) -> Result<Option<Key>> {
     Ok(key_with_ttl)
 }
 
-/// Waits until every client has found the move's mark in its `registry.next`.
+/// Waits until every client has replied that its `registry.next` is the target that this migration
+/// has marked.
 pub(super) async fn await_replies(source: &Client, id: MigrationId) -> Result<ReadyClients> {
     let deadline = Instant::now() + source.config().options().connection_timeout + REPLY_TIME;
     loop {
@@ -98,7 +99,7 @@ pub(super) async fn await_clients_stopped(source: &Client, ready: &ReadyClients)
             return Ok(());
         }
         let problem = |client: &ClientInfo| match ready.contains_key(&client.session) {
-            false => Some(describe(client, LATE)),
+            false => Some(describe(client, CONNECTED_LATE)),
             // The session of a client that had crashed would have expired by now.
             true if began.elapsed() > client.timeout * 2 + REPLY_TIME => {
                 Some(describe(client, "does not stop"))
@@ -121,7 +122,7 @@ pub(super) fn refuse_latecomers(
 ) -> Result<()> {
     match owners.iter().find(|(owner, _)| !ready.contains_key(owner)) {
         Some((owner, key)) => {
-            Err(not_ready(&[format!("session {owner}, which owns {key}, {LATE}")]))
+            Err(not_ready(&[format!("session {owner}, which owns {key}, {CONNECTED_LATE}")]))
         }
         None => Ok(()),
     }

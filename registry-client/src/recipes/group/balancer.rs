@@ -11,18 +11,20 @@ use crate::recipes::load::{Load, Usage};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Strategy {
-    /// Any of them, with equal chance.
+    /// Picks a member at random. All have the same chance.
     Random,
-    /// Each in turn, by name.
+    /// Picks the members one after another, in the order of their names.
     RoundRobin,
-    /// In proportion to [`Load::weight`], evenly spread. A member of weight 0 is never picked.
+    /// Picks each member in proportion to its [`Load::weight`], and spreads its picks evenly over
+    /// time. A member with the weight 0 is never picked.
     Weighted,
-    /// Like `Weighted`, by how much of each member is free according to [`Load::usage`].
+    /// Like `Weighted`, but a member's weight is how much of its resources is free, according to
+    /// [`Load::usage`].
     ByLoad(LoadShares),
 }
 
-/// How much each figure counts for [`Strategy::ByLoad`]: by default CPU 30, memory 30 and task
-/// pool 40.
+/// How much each resource counts for [`Strategy::ByLoad`]. By default the CPU counts 30, the memory
+/// 30 and the task pool 40.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LoadShares {
     cpu: u32,
@@ -31,7 +33,8 @@ pub struct LoadShares {
 }
 
 impl LoadShares {
-    /// Shares in any scale; only their proportions matter.
+    /// Creates the shares. Only their proportions matter, so `(1, 1, 2)` is the same as
+    /// `(25, 25, 50)`.
     pub const fn new(cpu: u32, memory: u32, task_pool: u32) -> Self {
         Self { cpu, memory, task_pool }
     }
@@ -57,7 +60,8 @@ impl Default for LoadShares {
 type Filter<M> = Box<dyn Fn(&Peer<M>) -> bool + Send + Sync>;
 type Weigher<M> = Box<dyn Fn(&Peer<M>) -> u32 + Send + Sync>;
 
-/// Picks members from a [`GroupView`], with no call to the store. Busy members are skipped.
+/// Picks a member of a group for each piece of work, and skips the busy members. It reads a
+/// [`GroupView`], so it does not contact the store.
 #[must_use = "a balancer does nothing until it is asked to pick"]
 pub struct Balancer<M> {
     view: GroupView<M>,
@@ -66,15 +70,16 @@ pub struct Balancer<M> {
     filters: Vec<Filter<M>>,
     /// Takes the place of [`Load::weight`].
     weigher: Option<Weigher<M>>,
-    turns: Mutex<Turns<M>>,
+    state: Mutex<PickState<M>>,
 }
 
-struct Turns<M> {
+struct PickState<M> {
     /// The view's members, sorted by name.
     candidates: Vec<Candidate<M>>,
     /// The generation of the view that they were taken from.
     generation: Option<u64>,
-    /// The last pick of a round robin. A name keeps its place when others come and go.
+    /// The name that round robin picked last. Unlike an index, a name stays valid when members join
+    /// or leave.
     last: String,
 }
 
@@ -87,16 +92,17 @@ struct Candidate<M> {
 }
 
 impl<M: Load> GroupView<M> {
-    /// A balancer over these members. For metadata that does not implement [`Load`], see
-    /// [`plain_balancer`](Self::plain_balancer).
+    /// Creates a balancer that picks from this view's members. If the metadata does not implement
+    /// [`Load`], use [`plain_balancer`](Self::plain_balancer).
     pub fn balancer(&self, strategy: Strategy) -> Balancer<M> {
         Balancer { load: |metadata| metadata, ..self.plain_balancer(strategy) }
     }
 }
 
 impl<M> GroupView<M> {
-    /// A balancer for metadata of any type. No member is busy and all are equal, unless you add a
-    /// [`filter`](Balancer::filter) or [`weights`](Balancer::weights).
+    /// Creates a balancer for metadata that does not implement [`Load`]. It treats all members as
+    /// equal, and none as busy. Use [`filter`](Balancer::filter) to skip members, and
+    /// [`weights`](Balancer::weights) to give some more work than others.
     ///
     /// ```
     /// # use rollkeep::group::Strategy;
@@ -109,57 +115,60 @@ impl<M> GroupView<M> {
     /// # Ok(()) }
     /// ```
     pub fn plain_balancer(&self, strategy: Strategy) -> Balancer<M> {
-        let turns = Turns { candidates: Vec::new(), generation: None, last: String::new() };
+        let state = PickState { candidates: Vec::new(), generation: None, last: String::new() };
         Balancer {
             view: self.clone(),
             strategy,
             load: |_| &(),
             filters: Vec::new(),
             weigher: None,
-            turns: Mutex::new(turns),
+            state: Mutex::new(state),
         }
     }
 }
 
 impl<M> Balancer<M> {
-    /// Narrows the balancer to the members that `keep` accepts, such as one worker group.
+    /// Makes the balancer pick only members for which `keep` returns true, such as the workers that
+    /// have a GPU. If you add several filters, a member must pass all of them.
     pub fn filter(mut self, keep: impl Fn(&Peer<M>) -> bool + Send + Sync + 'static) -> Self {
         self.filters.push(Box::new(keep));
         self
     }
 
-    /// Gives the weights for [`Strategy::Weighted`], in place of [`Load::weight`]. `weight` is
-    /// called once for each value that a member publishes.
+    /// Makes [`Strategy::Weighted`] get each member's weight from this function, in place of
+    /// [`Load::weight`]. The balancer remembers the result until the member publishes its metadata
+    /// again.
     pub fn weights(mut self, weight: impl Fn(&Peer<M>) -> u32 + Send + Sync + 'static) -> Self {
         self.weigher = Some(Box::new(weight));
-        self.turns.get_mut().candidates.iter_mut().for_each(|it| it.weight = None);
+        self.state.get_mut().candidates.iter_mut().for_each(|it| it.weight = None);
         self
     }
 
-    /// The member for the next piece of work; `None` if none can take it.
+    /// Returns the member that should get the next piece of work, or `None` if no member can take
+    /// it.
     pub fn pick(&self) -> Option<Arc<Peer<M>>> {
         let load = self.load;
         let can_work = |peer: &Peer<M>| {
             !load(&peer.metadata).is_busy() && self.filters.iter().all(|keep| keep(peer))
         };
-        let mut turns = self.turns.lock();
-        turns.follow(&self.view);
+        let mut state = self.state.lock();
+        state.follow(&self.view);
         let picked = match self.strategy {
-            Strategy::Random => turns.any(can_work),
-            Strategy::RoundRobin => turns.next_by_name(can_work),
-            Strategy::Weighted => turns.next_by_weight(can_work, |peer| match &self.weigher {
+            Strategy::Random => state.any(can_work),
+            Strategy::RoundRobin => state.next_by_name(can_work),
+            Strategy::Weighted => state.next_by_weight(can_work, |peer| match &self.weigher {
                 Some(weight) => weight(peer).into(),
                 None => load(&peer.metadata).weight().into(),
             }),
             Strategy::ByLoad(shares) => {
-                turns.next_by_weight(can_work, |peer| shares.weight(load(&peer.metadata).usage()))
+                state.next_by_weight(can_work, |peer| shares.weight(load(&peer.metadata).usage()))
             }
         };
         picked.cloned()
     }
 }
 
-impl<M> Turns<M> {
+impl<M> PickState<M> {
     /// Takes the view's members if they have changed. An incarnation keeps its credit, and also its
     /// weight until it publishes again.
     fn follow(&mut self, view: &GroupView<M>) {
@@ -205,7 +214,7 @@ impl<M> Turns<M> {
         can_work: impl Fn(&Peer<M>) -> bool,
         weight_of: impl Fn(&Peer<M>) -> i64,
     ) -> Option<&Arc<Peer<M>>> {
-        let (mut total, mut richest) = (0, None);
+        let (mut total, mut highest_credit) = (0, None);
         for (index, Candidate { peer, weight, credit }) in self.candidates.iter_mut().enumerate() {
             let weight = match can_work(peer) {
                 true => *weight.get_or_insert_with(|| weight_of(peer)),
@@ -217,11 +226,11 @@ impl<M> Turns<M> {
             }
             *credit += weight;
             total += weight;
-            if richest.is_none_or(|(_, most)| *credit > most) {
-                richest = Some((index, *credit));
+            if highest_credit.is_none_or(|(_, most)| *credit > most) {
+                highest_credit = Some((index, *credit));
             }
         }
-        let picked = &mut self.candidates[richest?.0];
+        let picked = &mut self.candidates[highest_credit?.0];
         picked.credit -= total;
         Some(&picked.peer)
     }

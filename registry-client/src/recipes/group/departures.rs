@@ -8,8 +8,8 @@ use crate::{Client, Transaction};
 /// How many clean departures a group remembers at least. If an observer is so far behind that the
 /// mark of a departure is gone, it reports a crash.
 const DEPARTURES_KEPT: usize = 256;
-/// About one of this many departures removes the old marks, because that needs a listing of all.
-/// Chance picks it, since each member may be a process that leaves only once.
+/// On average, the old marks are removed once in this many departures, because that must list all
+/// marks. A random number decides and not a counter, because a process may leave only once.
 const DEPARTURES_PER_CLEANUP: u32 = 64;
 /// How many marks one transaction deletes. It leaves room for the ancestors of the deepest key.
 const MARKS_AT_ONCE: usize = 64;

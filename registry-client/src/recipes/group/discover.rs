@@ -10,13 +10,15 @@ use super::{Group, GroupEvent, Incarnation, Peer};
 use crate::recipes::load::Load;
 
 impl<M: Load + DeserializeOwned + Send + Sync + 'static> Group<M> {
-    /// The members that are not busy, as a [`Discover`] of the services that `connect` makes.
+    /// Returns the group as a [`Discover`], for tower's load balancers. It calls `connect` to
+    /// create a service for each member that is not busy.
     ///
-    /// A member is removed while it is busy, and connected to anew afterwards.
+    /// When a member becomes busy, its service is removed. When it is no longer busy, `connect` is
+    /// called again.
     ///
     /// # Cancel safety
     ///
-    /// The call only reads, and leaves nothing behind if it is dropped.
+    /// The call only reads, so it can be dropped at any time.
     pub async fn discover<S, F>(
         &self,
         mut connect: F,

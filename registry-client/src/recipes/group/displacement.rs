@@ -1,10 +1,12 @@
-//! Revoking the fence of a member whose name was taken over, or whose key was deleted.
+//! Revokes the fence of a member whose name was taken over, or whose key was deleted.
 //!
 //! A member's fence is the condition that its record exists under `joined`. So the record of a
-//! displaced member is moved to `failing`: the store then refuses its writes in every process, and
-//! survivors still fail it over. The moved record is marked as `displaced` until a survivor claims
-//! it, so that the member keeps its grace. Survivors of the first release ignore the mark, and
-//! claim the record at once.
+//! displaced member is moved to `failing`. The store then refuses the fence, whichever process uses
+//! it, and survivors still fail the member over.
+//!
+//! The moved record is marked as `displaced` until a survivor claims it. The mark tells survivors
+//! to wait for the grace period first. Survivors that run release 0.1.0 ignore the mark, and claim
+//! the record at once.
 
 use std::collections::HashSet;
 
@@ -39,7 +41,8 @@ pub(super) async fn revoke_predecessors(
         })
     };
     let predecessors: Vec<_> = records.iter().filter(is_predecessor).collect();
-    // Read after the listing: while the key is this member's, no record in it is a successor's.
+    // The key is read after the listing. If it still belongs to this member, no newer member has
+    // taken the name, so all the listed records with that name are older.
     if !predecessors.is_empty()
         && client.get(member).await?.and_then(|it| Incarnation::of_member(&it)) == Some(incarnation)
     {
@@ -71,7 +74,8 @@ pub(super) fn marked(record: &Entry, displaced: bool) -> Result<Bytes> {
 }
 
 fn revocation(layout: &Layout, joined: &Entry) -> Result<Transaction> {
-    // A record that is unreadable, or too large for the mark, only loses its grace.
+    // If the record is unreadable or too large for the mark, it is moved without the mark. The only
+    // effect is that survivors do not wait for the grace period.
     let value = marked(joined, true).unwrap_or_else(|_| joined.value.clone());
     let failing = layout.failing.join(joined.key.name())?;
     Ok(Transaction::new().if_exists(&joined.key).put(failing, value).delete(&joined.key))
@@ -96,8 +100,9 @@ async fn warn_of_piled_records(client: &Client, layout: &Layout, joined: &[Entry
     if departed >= RECORDS_BEFORE_WARNING {
         tracing::warn!(
             group = %layout.root,
-            "the group has {departed} records of crashed members that nobody has failed over: run \
-             failovers() in one process, or join through without_failover() and delete the records"
+            "the group has {departed} records of crashed members whose work no process has taken \
+             over: either run failovers() in one process, or use without_failover() for this group \
+             and delete the records"
         );
     }
     Ok(())

@@ -12,37 +12,41 @@ use super::{
 };
 use crate::recipes::retry::retry_until_available;
 
-/// A member of a group, as others see it.
+/// A member of a group, as other processes see it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Peer<M> {
-    /// The name that it joined under.
+    /// The name under which the member joined.
     pub name: String,
-    /// The ID that tells this membership from others with the same name.
+    /// The ID that distinguishes this member from earlier and later members with the same name.
     pub incarnation: Incarnation,
-    /// The metadata that it last published.
+    /// The metadata that the member last published.
     pub metadata: M,
 }
 
-/// How a member left. No variant will be added: every departure that is not clean is a crash.
+/// How a member left its group.
+///
+/// Later releases will not add a variant: every departure that is not clean counts as a crash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Departure {
-    /// By [`Member::leave`](super::Member::leave).
+    /// The member called [`Member::leave`](super::Member::leave).
     Clean,
-    /// In any other way. One that only lost its session may come back, as the same incarnation.
+    /// The member disappeared in any other way. If only its session has ended, it may return with
+    /// the same incarnation.
     Crash,
 }
 
-/// A change in a group.
+/// A change in a group. [`Group::events`] yields these.
 ///
-/// It serializes as `{"event": "left", "peer": {…}, "departure": "clean"}`, with an error as text.
+/// An event serializes as, for example, `{"event": "left", "peer": {…}, "departure": "clean"}`. The
+/// error of `Undecodable` serializes as its message.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum GroupEvent<M> {
-    /// A member was there when the stream began, or has come. After a restart under the same
-    /// name, it follows `Left`.
+    /// A member has joined, or was already there when the stream began. If a process restarts under
+    /// the same name, `Left` for the old member comes first.
     #[non_exhaustive]
     Joined {
         /// The member.
@@ -62,13 +66,14 @@ pub enum GroupEvent<M> {
         /// Whether it left cleanly or crashed.
         departure: Departure,
     },
-    /// A member's value is not the expected JSON. If it was readable before, the member stays with
-    /// its earlier metadata; otherwise it is left out until it is readable.
+    /// A member's metadata cannot be decoded as an `M`. If its earlier metadata could be decoded,
+    /// the member stays in the group with that. Otherwise it is left out until it publishes valid
+    /// metadata.
     #[non_exhaustive]
     Undecodable {
         /// The member's name.
         name: String,
-        /// What is wrong.
+        /// Why the metadata cannot be decoded.
         #[serde(serialize_with = "as_text")]
         error: Error,
     },
@@ -81,16 +86,19 @@ fn as_text<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
 }
 
 impl<M: DeserializeOwned + Send + Sync + 'static> Group<M> {
-    /// The present members, [`GroupEvent::Synced`], then the changes.
+    /// Returns a stream of the group's changes. It starts with a `Joined` event for each current
+    /// member, followed by [`GroupEvent::Synced`].
     ///
-    /// Like a [`Subscription`](crate::Subscription), the stream continues through lost connections.
-    /// Use its `Left` events for work that every survivor must do. For work that only one survivor
-    /// must do, use [`failovers`](Self::failovers).
+    /// Like a [`Subscription`](crate::Subscription), the stream continues after a lost connection.
+    ///
+    /// Use the `Left` events for work that every process must do when a member is gone, such as
+    /// closing its own connection to that member. For work that only one process must do, use
+    /// [`failovers`](Self::failovers).
     ///
     /// # Cancel safety
     ///
-    /// The call only reads, and leaves nothing behind if it is dropped. A dropped wait for the
-    /// stream's next event misses no event.
+    /// The call only reads, so it can be dropped at any time. If a call of the stream's `next` is
+    /// dropped, no event is missed.
     pub async fn events(
         &self,
     ) -> Result<impl Stream<Item = Result<GroupEvent<M>>> + Send + Unpin + use<M>> {
@@ -125,14 +133,14 @@ pub(super) struct MemberList<M> {
 }
 
 /// The member that an event has removed, if any, and the group event to report after that.
-type Steps<M> = (Option<Arc<Peer<M>>>, Option<GroupEvent<M>>);
+type ListChange<M> = (Option<Arc<Peer<M>>>, Option<GroupEvent<M>>);
 
 impl<M: DeserializeOwned> MemberList<M> {
     pub(super) fn new(directory: Key) -> Self {
         Self { directory, peers: BTreeMap::new(), undecodable: BTreeMap::new() }
     }
 
-    pub(super) fn apply(&mut self, event: Event) -> Steps<M> {
+    pub(super) fn apply(&mut self, event: Event) -> ListChange<M> {
         let Some(entry) = event.entry() else { return (None, Some(GroupEvent::Synced)) };
         if !entry.key.is_child_of(&self.directory) {
             return (None, None);
@@ -144,7 +152,7 @@ impl<M: DeserializeOwned> MemberList<M> {
         }
     }
 
-    fn write(&mut self, entry: &Entry) -> Steps<M> {
+    fn write(&mut self, entry: &Entry) -> ListChange<M> {
         let name = entry.key.name().to_owned();
         let decoded = entry.json::<MemberRecord<M>>();
         let incarnation = match &decoded {

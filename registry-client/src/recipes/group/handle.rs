@@ -7,7 +7,8 @@ use rollkeep_api::{IntoKey, Key, Result};
 use super::layout::Layout;
 use crate::{Client, input};
 
-/// A named set of processes, each of which describes itself with an `M`.
+/// A group of processes, such as the workers of a cluster. Each member has a name, and publishes
+/// metadata of the type `M` about itself, such as its port.
 ///
 /// ```
 /// use rollkeep::group::Strategy;
@@ -35,7 +36,8 @@ pub struct Group<M> {
 }
 
 impl Client {
-    /// The group that is stored below this key. This does not contact the store.
+    /// Returns a handle for the group that is stored below this key. The call does not contact the
+    /// store.
     pub fn group<M>(&self, key: impl IntoKey) -> Result<Group<M>> {
         let layout = self.context("group", None, input::key(key).and_then(Layout::new))?;
         Ok(Group {
@@ -48,14 +50,16 @@ impl Client {
 }
 
 impl<M> Group<M> {
-    /// The key that the group is kept below.
+    /// The key below which the group is stored.
     pub fn key(&self) -> &Key {
         &self.layout.root
     }
 
-    /// Makes members that join through this handle leave no record when they die.
+    /// Turns failover off for the members that join through this handle.
     ///
-    /// Use it where nobody runs [`failovers`](Self::failovers), which is what removes the records.
+    /// Normally a member that crashes leaves a record in the store, until a process that runs
+    /// [`failovers`](Self::failovers) has taken over its work. If no process does that, the records
+    /// stay for ever. Use this method for such a group, so that no records are written.
     #[must_use]
     pub fn without_failover(self) -> Self {
         Self { has_failover: false, ..self }

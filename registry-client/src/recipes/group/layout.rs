@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use crate::input;
 
-/// Identifies one membership of a group. A process that restarts and joins under the same name gets
-/// a new one.
+/// The ID that a member gets when it joins a group. If a process restarts and joins under the same
+/// name, it gets a new incarnation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Incarnation(Uuid);
@@ -42,7 +42,8 @@ pub(super) struct MemberRecord<M> {
     pub(super) name: String,
     pub(super) incarnation: Incarnation,
     pub(super) metadata: M,
-    /// Set in a record under `failing` that no survivor has claimed yet. See [`super::displacement`].
+    /// Set in a record under `failing` that no survivor has claimed yet. See
+    /// [`super::displacement`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) displaced: bool,
 }
@@ -81,7 +82,9 @@ impl Layout {
 
     pub(super) fn member(&self, name: &str) -> Result<Key> {
         if name.is_empty() || name.contains('/') {
-            return Err(input::invalid("a member's name is one segment: not empty, and without /"));
+            return Err(input::invalid(
+                "a member's name must not be empty, and must not contain /",
+            ));
         }
         self.members.join(name)
     }

@@ -22,41 +22,50 @@ use crate::{
     recipes::retry::{retry_until_available, retry_until_done},
 };
 
-/// This process's membership of a [`Group`]. It continues through lost sessions, unless a survivor
-/// fails it over first.
+/// This process as a member of a [`Group`]. [`Group::join`] creates it.
 ///
-/// Only [`leave`](Self::leave) is a clean departure. Dropping the member or closing its client
-/// removes it at once too, but counts as a crash: its work may be unfinished.
+/// If the client's session ends, the member disappears from the group, and returns when the client
+/// has a new session. It cannot return if another process has begun its [failover](super::Failover)
+/// by then.
+///
+/// Call [`leave`](Self::leave) to leave cleanly. Dropping the member or closing its client also
+/// removes it at once. But the others see that as a crash, because the member's work may be
+/// unfinished.
 #[must_use = "the member is removed from its group when it is dropped"]
 pub struct Member<M> {
     group: Group<M>,
     registration: Arc<Registration>,
     incarnation: Incarnation,
     fence: Fence,
-    /// Cancelled once the registration has ended and, if it was lost, revoking the fence was tried.
+    /// Cancelled once the registration has ended. If the registration was lost, that is only after
+    /// the first try to revoke the fence.
     ended: CancellationToken,
     refresh: Option<DropGuard>,
 }
 
-/// Why a [`Member`] has lost its membership. It can only join again, as a new incarnation.
+/// Why a [`Member`] is no longer in its group. To return, the process must call [`Group::join`]
+/// again, which gives it a new [`Incarnation`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Loss {
-    /// It was away for too long, and a survivor has claimed its work.
+    /// The member was gone for too long, and another process has begun to take over its work.
     FailedOver,
-    /// Another process has joined under its name, or an operator has deleted its key.
+    /// Another process has joined under the same name, or an operator has deleted the member's key.
     Displaced,
-    /// Its client has ended.
+    /// The member's client has ended.
     Closed,
 }
 
 impl<M: Serialize> Group<M> {
-    /// Joins as a new incarnation, displacing any member with this name. When the call returns,
-    /// the displaced member's [fence](Member::fence) is refused.
+    /// Joins the group under this name, and publishes `metadata`. Each join gets a new
+    /// [`Incarnation`].
+    ///
+    /// If the group already has a member with this name, the new member replaces it. When the call
+    /// returns, the store refuses writes with the old member's [fence](Member::fence).
     ///
     /// # Cancel safety
     ///
-    /// If the call is dropped or fails, others may see the member join and crash.
+    /// If the call is dropped or fails, the others may see the member join and then crash.
     pub async fn join(&self, name: &str, metadata: &M) -> Result<Member<M>> {
         self.client.context("join", None, self.client.check_writable())?;
         let key = self.client.context("join", None, self.layout.member(name))?;
@@ -86,8 +95,9 @@ impl<M: Serialize> Group<M> {
         self.client.context("join", Some(key), revoked).map(|()| member)
     }
 
-    /// Starts the task that revokes a member's fence if its key is deleted, or is taken over by a
-    /// client that does not revoke it. The token is cancelled after the first try.
+    /// Starts a task that revokes the member's fence if the member loses its key. That happens if
+    /// the key is deleted, or is taken over by a client that does not revoke the fence itself. The
+    /// returned token is cancelled after the task's first try.
     fn revoke_on_loss(&self, key: &Registration, incarnation: Incarnation) -> CancellationToken {
         let (client, layout) = (self.client.background_handle(), self.layout.clone());
         let (ended, loss, has_record) = (key.lost(), key.loss(), self.has_failover);
@@ -108,20 +118,22 @@ impl<M: Serialize> Group<M> {
 }
 
 impl<M: Serialize> Member<M> {
-    /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) if the membership is lost.
+    /// Publishes new metadata. Fails as [`Lost`](crate::ErrorKind::Lost) if the membership is
+    /// [lost](Self::lost).
     ///
     /// # Cancel safety
     ///
-    /// A dropped call may or may not have published the metadata, as with
+    /// If the call is dropped, the metadata may or may not be published, as with
     /// [`Registration::update`].
     pub async fn update(&self, metadata: &M) -> Result<()> {
         self.registration.update(encode(self.name(), self.incarnation, metadata)?).await
     }
 
-    /// Publishes what `sample` gives after every `interval`, for as long as the member stays.
+    /// Calls `sample` in the background after every `interval`, and publishes the result as the
+    /// member's metadata. This goes on for as long as the member is in the group.
     ///
-    /// It replaces an earlier timer. If a refresh fails or `sample` panics, that is logged, and the
-    /// next refresh is tried.
+    /// Calling this method again replaces the earlier `interval` and `sample`. If publishing fails
+    /// or `sample` panics, the client logs a warning, and tries again after the next interval.
     pub fn refresh_every(
         &mut self,
         interval: Duration,
@@ -132,7 +144,9 @@ impl<M: Serialize> Member<M> {
             while tokio::time::timeout(interval, registration.lost()).await.is_err() {
                 let sample_value = || encode(registration.key().name(), incarnation, &sample());
                 let Ok(value) = catch_unwind(AssertUnwindSafe(sample_value)) else {
-                    tracing::warn!("a member's metadata was not refreshed: sampling it panicked");
+                    tracing::warn!(
+                        "a member's metadata was not refreshed: the sample function panicked"
+                    );
                     continue;
                 };
                 if let Err(error) = async { registration.update(value?).await }.await {
@@ -147,33 +161,37 @@ impl<M: Serialize> Member<M> {
 }
 
 impl<M> Member<M> {
-    /// The name that it joined under.
+    /// The name under which the member joined.
     pub fn name(&self) -> &str {
         self.registration.key().name()
     }
 
-    /// The ID that tells this membership from others with the same name.
+    /// The ID that distinguishes this member from earlier and later members with the same name.
     pub fn incarnation(&self) -> Incarnation {
         self.incarnation
     }
 
-    /// Makes a [`Transaction`](Transaction::fenced) fail once this incarnation is displaced or its
-    /// failover has begun, so that it cannot touch work that another process has taken. In a group
-    /// [without failover](Group::without_failover), it fails unless the session has the member's key.
+    /// Returns the member's fence. A transaction that is [fenced](Transaction::fenced) with it
+    /// fails once the member is [displaced](Loss::Displaced) or its failover has begun. So the
+    /// member cannot change work that another process has taken over.
+    ///
+    /// In a group [without failover](Group::without_failover), the transaction fails unless the
+    /// client's current session owns the member's key.
     pub fn fence(&self) -> &Fence {
         &self.fence
     }
 
-    /// Whether it is in the group, and its last heartbeat was confirmed.
+    /// Whether the member is in the group now, and its client is
+    /// [connected](ConnectionState::Connected).
     pub fn is_present(&self) -> bool {
         self.registration.is_held() && self.group.client.state() == ConnectionState::Connected
     }
 
-    /// Completes once the member is out of its group for good, and says why.
+    /// Waits until the member is out of its group and cannot return, and returns the reason.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits.
+    /// The future only waits, so it can be dropped at any time.
     pub fn lost(&self) -> impl Future<Output = Loss> + Send + use<M> {
         let (ended, incarnation) = (self.ended.clone(), self.incarnation);
         let group = self.group.clone();
@@ -187,18 +205,21 @@ impl<M> Member<M> {
         }
     }
 
-    /// Leaves cleanly: others see a [`Departure::Clean`](super::Departure::Clean), and nobody
-    /// fails the member over. Fails as [`Lost`](crate::ErrorKind::Lost) if that has already begun.
+    /// Leaves the group cleanly. The others see a [`Departure::Clean`](super::Departure::Clean),
+    /// and no process takes over the member's work.
+    ///
+    /// Fails as [`Lost`](crate::ErrorKind::Lost) if the member's failover has already begun.
     ///
     /// # Cancel safety
     ///
-    /// If the call is dropped or fails, the member is removed all the same, perhaps as a crash.
+    /// If the call is dropped or fails, the member is still removed, but the others may see that as
+    /// a crash.
     pub async fn leave(mut self) -> Result<()> {
         self.refresh = None;
         self.mark_departure().await?;
         self.registration.end().await?;
         if let Err(error) = departures::forget_old(&self.group.client, &self.group.layout).await {
-            tracing::debug!(%error, "old departures are left for another member to remove");
+            tracing::debug!(%error, "old departure records stay until another member leaves");
         }
         Ok(())
     }
@@ -219,7 +240,8 @@ impl<M> Member<M> {
             Err(error) if error.kind() == ErrorKind::Lost => error,
             result => return result,
         };
-        // A displaced member can leave until it is claimed. The claim's lock keeps survivors off.
+        // A displaced member can still leave, unless a survivor has claimed its failover. Holding
+        // the failover's lock keeps survivors from doing that meanwhile.
         let layout = &self.group.layout;
         let claim = client.lock(record(&layout.claims, self.incarnation)?).try_acquire().await?;
         let failing = client.get(record(&layout.failing, self.incarnation)?).await?;

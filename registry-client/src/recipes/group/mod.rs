@@ -1,4 +1,6 @@
 //! Groups of processes: who is in them, how they share work, and who takes over when one crashes.
+//!
+//! Start with [`Group`], which [`Client::group`](crate::Client::group) returns.
 
 mod balancer;
 mod departures;

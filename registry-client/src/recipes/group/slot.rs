@@ -3,10 +3,13 @@
 use super::{GroupView, Member};
 use crate::recipes::load::Load;
 
-/// A member's share of the work: its index among the members that are not busy, sorted by name.
+/// A member's share of numbered work. For example, the second of three members has the index 1, and
+/// [owns](Self::owns) the items 1, 4, 7 and so on.
 ///
-/// Members agree on their slots once their views have settled. Until then two may own the same
-/// item, or none, so claim each item by compare-and-set.
+/// The members that are not busy get their indexes in the order of their names. Each member works
+/// its slot out from its own [`GroupView`]. So shortly after the group has changed, an item may
+/// have two owners or none. Claim each item with
+/// [`compare_and_set`](crate::Client::compare_and_set) before you work on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Slot {
     index: u64,
@@ -14,7 +17,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// The member's index, from 0.
+    /// The member's index, counted from 0.
     pub fn index(self) -> u64 {
         self.index
     }
@@ -24,15 +27,16 @@ impl Slot {
         self.total
     }
 
-    /// Whether the item with this number is this member's: `item % total == index`.
+    /// Whether the item with this number belongs to this member, which is when
+    /// `item % total == index`.
     pub fn owns(self, item: u64) -> bool {
         item % self.total == self.index
     }
 }
 
 impl<M: Load> GroupView<M> {
-    /// A member's slot now. `None` while it is busy, not [present](Member::is_present), or not yet
-    /// in this view.
+    /// Returns the member's current slot. Returns `None` if the member is busy, is not
+    /// [present](Member::is_present), or is not in this view yet.
     pub fn slot(&self, member: &Member<M>) -> Option<Slot> {
         if !member.is_present() {
             return None;

@@ -8,8 +8,10 @@ use super::{LoadReport, Usage, cpu_quota::CpuQuota};
 
 const CONTROL_GROUP: &str = "/sys/fs/cgroup";
 
-/// Makes [`LoadReport`]s. In a container with limits, CPU and memory are the container's or the
-/// host's, whichever is fuller.
+/// Measures the CPU and memory in use, and creates [`LoadReport`]s.
+///
+/// In a container with limits, it measures both the container and the host, and reports the higher
+/// usage.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -32,7 +34,8 @@ pub struct LoadMeter {
 }
 
 impl LoadMeter {
-    /// A meter that reports busy from 90% of CPU or memory, or a full task pool.
+    /// Creates a meter. It reports the member as busy when at least 90% of the CPU or of the memory
+    /// is in use, or when the task pool is full.
     pub fn new() -> rollkeep_api::Result<Self> {
         let mut system = System::new().map_err(|cause| {
             rollkeep_api::Error::new(
@@ -58,15 +61,18 @@ impl LoadMeter {
         })
     }
 
-    /// Sets the usage from which the member is busy. A threshold above 1 is never reached.
+    /// Sets the usage at which the member counts as busy. To ignore a resource, give it a threshold
+    /// above 1.
     #[must_use]
     pub fn with_thresholds(self, thresholds: Usage) -> Self {
         Self { thresholds, ..self }
     }
 
-    /// A report as of now, with the part of the application's task pool that is in use.
+    /// Measures the load now. `task_pool` is the fraction of the application's task pool that is in
+    /// use, from 0 to 1.
     ///
-    /// CPU is the mean since the last report, and 0 in a report made at once after [`new`](Self::new).
+    /// The CPU usage is the average since the previous report. It is 0 in a report that is made
+    /// right after [`new`](Self::new).
     pub fn report(&mut self, task_pool: f64) -> LoadReport {
         // JSON has no NaN, which an empty pool's 0 of 0 would give.
         let part = |part: f64| if part.is_nan() { 0.0 } else { part.clamp(0.0, 1.0) };

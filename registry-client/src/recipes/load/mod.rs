@@ -1,5 +1,5 @@
-//! How loaded a member is, for [slots](crate::group::Slot) and
-//! [balancing](crate::group::Balancer).
+//! Describes how busy a member of a group is. [Slots](crate::group::Slot) and
+//! [balancers](crate::group::Balancer) use this to decide who gets work.
 
 #[cfg(feature = "load-report")]
 mod cpu_quota;
@@ -11,19 +11,25 @@ use serde::{Deserialize, Serialize};
 #[cfg(feature = "load-report")]
 pub use self::meter::LoadMeter;
 
-/// What a member's metadata says of its load. `impl Load for Mine {}` makes all members equal.
+/// Reads a member's load from its metadata.
+///
+/// Every method has a default. With an empty `impl Load for MyMetadata {}`, no member is ever busy,
+/// and all get the same amount of work.
 pub trait Load {
-    /// Whether it wants no more work: it then has no slot and is never picked.
+    /// Whether the member wants no more work. A busy member has no slot, and a balancer never picks
+    /// it.
     fn is_busy(&self) -> bool {
         false
     }
 
-    /// Its size beside the others, for [`Strategy::Weighted`](crate::group::Strategy::Weighted).
+    /// How much work the member should get compared with the others, for
+    /// [`Strategy::Weighted`](crate::group::Strategy::Weighted). The default is 100.
     fn weight(&self) -> u32 {
         100
     }
 
-    /// How much of it is in use, for [`Strategy::ByLoad`](crate::group::Strategy::ByLoad).
+    /// How much of the member's resources is in use, for
+    /// [`Strategy::ByLoad`](crate::group::Strategy::ByLoad).
     fn usage(&self) -> Usage {
         Usage::default()
     }
@@ -31,27 +37,29 @@ pub trait Load {
 
 impl Load for () {}
 
-/// The parts of a member that are in use, each from 0 to 1.
+/// How much of a member's resources is in use. Each field is a fraction from 0 to 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Of the processors that it may use.
+    /// The CPU time in use, as a fraction of what the member may use.
     pub cpu: f64,
-    /// Of the memory that it may use.
+    /// The memory in use, as a fraction of what the member may use.
     pub memory: f64,
-    /// Of the tasks that it can run at once.
+    /// The number of running tasks, as a fraction of how many the member can run at once.
     pub task_pool: f64,
 }
 
 impl Usage {
-    /// These three parts.
+    /// Creates a usage from its three fractions.
     pub const fn new(cpu: f64, memory: f64, task_pool: f64) -> Self {
         Self { cpu, memory, task_pool }
     }
 }
 
-/// The standard metadata of a member. The feature `load-report` adds `LoadMeter`, which makes one;
-/// reading others' needs no feature.
+/// Ready-made metadata for a member, with its host, its process and its load.
+///
+/// To create a report, use `LoadMeter`, which needs the cargo feature `load-report`. Reading the
+/// reports of other members needs no feature.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LoadReport {
@@ -59,11 +67,11 @@ pub struct LoadReport {
     pub host: String,
     /// The process's id.
     pub pid: u32,
-    /// When the process started, in seconds since 1970 by its own clock.
+    /// When the process started, in seconds since the Unix epoch by its host's clock.
     pub started: u64,
-    /// What is in use.
+    /// How much of the member's resources is in use.
     pub usage: Usage,
-    /// Whether any part of the usage has reached its threshold.
+    /// Whether the CPU, the memory or the task pool has reached its threshold.
     pub busy: bool,
 }
 

@@ -1,4 +1,7 @@
-//! A job that many processes are asked to run, and that one of them runs in each period.
+//! Runs a job once in each period, such as once a day, although many processes try to run it.
+//!
+//! Every process calls [`Once::try_start`]. One of them gets a [`Run`], does the work, and
+//! completes the run. The others are told that the job is running or done.
 //!
 //! ```
 //! use std::time::Duration;
@@ -14,6 +17,9 @@
 //! }
 //! # Ok(()) }
 //! ```
+//!
+//! Rollkeep does not call `try_start` for you. Call it several times in each period, so that
+//! another process runs the job if the first one crashes.
 
 mod period;
 mod record;
@@ -29,7 +35,9 @@ pub use self::{period::Period, run::Run, start::Start};
 use self::{schedule::Schedule, start::Starter};
 use crate::Client;
 
-/// A handle for running a job once in each period. Creating it does not contact the store.
+/// A job that runs once in each period. [`Client::once`] creates it, without contacting the store.
+///
+/// See the [module's documentation](self) for an example.
 #[derive(Debug, Clone)]
 #[must_use = "a job does nothing until it is started"]
 pub struct Once {
@@ -38,42 +46,47 @@ pub struct Once {
 }
 
 impl Client {
-    /// The job with this key, which runs once in each period of the length `every`.
+    /// Returns a handle for the job with this key. `every` is the length of the job's periods.
     ///
-    /// Periods count from the Unix epoch, so a day starts at midnight UTC. The length is a whole
-    /// number of milliseconds. Each length is a schedule of its own: callers that give different
-    /// lengths for one key do not affect each other. A wrong key or length is reported when the job
-    /// is used.
+    /// Periods are counted from the Unix epoch, so a period of one day starts at midnight UTC. The
+    /// length must be a whole number of milliseconds.
+    ///
+    /// All callers should give the same length. If one caller gives an hour and another gives a
+    /// day, the job runs once an hour and also once a day.
+    ///
+    /// If the key or the length is invalid, the methods of the handle return the error.
     pub fn once(&self, key: impl IntoKey, every: Duration) -> Once {
         Once { client: self.clone(), schedule: Schedule::new(key, every) }
     }
 }
 
 impl Once {
-    /// The period that contains a time. Fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) for a
-    /// time before 1970.
+    /// Returns the period that contains `time`.
+    ///
+    /// Fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the time is before 1970.
     pub fn period_at(&self, time: SystemTime) -> Result<Period> {
         let period = self.schedule.clone().and_then(|it| Period::containing(time, it.length));
         self.client.context("once", None, period)
     }
 
-    /// Starts the job for the current period by this host's clock, unless that period is done or
-    /// another caller is running it.
+    /// Starts the job for the current period, unless that period is done or another caller is
+    /// running it. This host's clock decides which period is the current one.
     ///
-    /// It does not wait for a runner. It does wait for another caller that is about to start, to
-    /// see whether that one really does. If that caller has crashed, the wait lasts until its
-    /// session expires.
+    /// The call does not wait for a running job to finish. But if another caller is just about to
+    /// start the job, the call waits to see whether it really does. If that caller crashes at this
+    /// moment, the wait lasts until its session expires.
     ///
     /// # Cancel safety
     ///
-    /// A call that is dropped or fails leaves the period to the next attempt. A call that is kept
-    /// without being polled may have started a run, which lasts until the call is dropped.
+    /// If the call is dropped or fails, the next caller can start the period. If you keep the
+    /// future and stop polling it, it may still start a run. Nobody else can then run the period
+    /// until you drop the future.
     pub async fn try_start(&self) -> Result<Start> {
         self.try_start_at(SystemTime::now()).await
     }
 
-    /// Like [`try_start`](Self::try_start), for the period that contains `time`. Use it to catch up
-    /// on a period that was missed, and in tests.
+    /// Like [`try_start`](Self::try_start), but for the period that contains `time`. Use it to run
+    /// a period that was missed, or in tests.
     ///
     /// # Cancel safety
     ///

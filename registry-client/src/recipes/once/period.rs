@@ -9,7 +9,7 @@ use rollkeep_api::Result;
 
 use crate::input;
 
-/// One period of a job.
+/// One period of a job, such as one particular day of a daily job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Period {
     number: u64,
@@ -18,24 +18,24 @@ pub struct Period {
 }
 
 impl Period {
-    /// How many whole periods lie between the Unix epoch and this one.
+    /// The number of the period. Period 0 starts at the Unix epoch.
     pub fn number(self) -> u64 {
         self.number
     }
 
-    /// The period's first moment.
+    /// The time at which the period starts.
     pub fn start(self) -> SystemTime {
         self.start
     }
 
-    /// The first moment of the next period.
+    /// The time at which the period ends and the next one starts.
     pub fn end(self) -> SystemTime {
         self.end
     }
 
     pub(super) fn containing(time: SystemTime, Length(length): Length) -> Result<Self> {
         let Ok(since_epoch) = time.duration_since(UNIX_EPOCH) else {
-            return Err(input::invalid("the time is before 1970, where periods start"));
+            return Err(input::invalid("the time has no period, because it is before 1970"));
         };
         let start_of = |number: u64| {
             UNIX_EPOCH.checked_add(Duration::from_millis(number.checked_mul(length.get())?))
@@ -57,8 +57,8 @@ impl Length {
         let millis = u64::try_from(every.as_millis()).ok().and_then(NonZeroU64::new);
         millis.filter(|it| Duration::from_millis(it.get()) == every).map(Self).ok_or_else(|| {
             input::invalid(format!(
-                "a period cannot last {every:?}: give a whole number of milliseconds, from 1 to \
-                 2^64 - 1"
+                "a period cannot last {every:?}: its length must be a whole number of \
+                 milliseconds, from 1 to 2^64 - 1"
             ))
         })
     }

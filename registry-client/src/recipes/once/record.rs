@@ -1,18 +1,19 @@
 //! The record of the periods that are done. Its JSON is a stored format.
 //!
-//! The record is a set of periods, and not only the latest one. So a completion for a period in the
-//! future blocks no period before it, and a completion for one in the past erases no later one.
+//! The record holds a set of periods, and not only the latest one, because a host's clock may be
+//! wrong. If a host completes a period in the future, the periods before it still run. If a host
+//! completes one in the past, the later periods stay done.
 
 use rollkeep_api::{Entry, FencingToken, Result, Version};
 use serde::{Deserialize, Serialize};
 
 /// The most ranges in a record. A job that never misses a period has one.
-const MOST_RANGES: usize = 1000;
+const MAX_RANGES: usize = 1000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Record {
     /// Ranges that neither overlap nor touch. The one with the latest completion is last.
-    done: Vec<Range>,
+    done: Vec<DoneRange>,
     /// The version of the key, as it was read; `None` if it was absent.
     #[serde(skip)]
     pub(super) version: Option<Version>,
@@ -20,12 +21,13 @@ pub(super) struct Record {
 
 /// Consecutive periods that are done, and the latest completion among them.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Range {
+struct DoneRange {
     first: u64,
     last: u64,
     /// The period that the runner's clock showed at that completion.
     clock: u64,
-    /// The runner's token. It shows a runner that got no reply whether its completion was applied.
+    /// The runner's token. A runner that got no reply looks for it, to learn whether its completion
+    /// was applied.
     token: FencingToken,
 }
 
@@ -40,30 +42,33 @@ impl Record {
     }
 
     /// Whether the record still shows a completion by the run with this token.
-    pub(super) fn names(&self, token: FencingToken) -> bool {
+    pub(super) fn has_completion_by(&self, token: FencingToken) -> bool {
         self.done.iter().any(|range| range.token == token)
     }
 
     /// Adds a period. `clock` is the period that the caller's clock shows now.
     pub(super) fn add(&mut self, period: u64, clock: u64, token: FencingToken) {
-        let mut added = Range { first: period, last: period, clock, token };
-        let touches = |range: &mut Range| {
+        let mut added = DoneRange { first: period, last: period, clock, token };
+        let touches = |range: &mut DoneRange| {
             range.first <= period.saturating_add(1) && period <= range.last.saturating_add(1)
         };
         for range in self.done.extract_if(.., touches) {
             (added.first, added.last) = (added.first.min(range.first), added.last.max(range.last));
         }
         self.done.push(added);
-        if self.done.len() > MOST_RANGES {
+        if self.done.len() > MAX_RANGES {
             self.drop_a_range();
         }
     }
 
-    /// Makes room by counting the oldest missed periods as done, if they are certainly in the past.
+    /// Removes one range, to keep the record small.
     ///
-    /// No single clock can say what is past, so this trusts the slowest clock among the newer half
-    /// of the ranges. If the missed periods may still be to come, nearly all ranges are ahead of
-    /// that clock. Then it forgets the one of those that was completed longest ago.
+    /// Normally it joins the two lowest ranges, so that the oldest missed periods count as done.
+    /// That is only safe if those periods are in the past. Any one host's clock may be wrong, so
+    /// the present is taken from the slowest clock among the newer half of the ranges.
+    ///
+    /// If the missed periods are not in the past by that clock, nearly all ranges are in its
+    /// future. Then this forgets the future range that was completed longest ago.
     fn drop_a_range(&mut self) {
         let newer_half = &self.done[self.done.len() / 2..];
         let present = newer_half.iter().map(|range| range.clock).min().unwrap_or(0);
@@ -92,7 +97,7 @@ mod tests {
     use super::*;
 
     const NOW: u64 = 1_000_000;
-    const COMPLETIONS: u64 = 3 * MOST_RANGES as u64 / 2;
+    const COMPLETIONS: u64 = 3 * MAX_RANGES as u64 / 2;
 
     /// Completes the period that a host's clock shows, unless it is done.
     fn run(record: &mut Record, clock: u64) -> bool {
@@ -100,7 +105,7 @@ mod tests {
         if runs {
             record.add(clock, clock, FencingToken::new(1));
         }
-        assert!(record.is_done(clock) && record.done.len() <= MOST_RANGES);
+        assert!(record.is_done(clock) && record.done.len() <= MAX_RANGES);
         runs
     }
 

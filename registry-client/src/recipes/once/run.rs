@@ -7,12 +7,15 @@ use rollkeep_api::{ErrorKind, FencingToken, Result};
 use super::{period::Period, record::Record, schedule::Schedule};
 use crate::{Client, Fence, LockGuard, Transaction, recipes::retry::retry_while};
 
-/// The sole right to run a job for one period.
+/// The right to run a job for one period. Only one caller has it at a time.
 ///
-/// If it is dropped or lost before [`complete`](Self::complete), the next attempt runs the job
-/// again. So the job runs at least once, and what is committed with its completion is applied
-/// exactly once. A run does not end with its period, and does not delay the next period's run.
-#[must_use = "a run that is dropped leaves its period to the next attempt"]
+/// Do the job's work, and then call [`complete`](Self::complete) or
+/// [`complete_with`](Self::complete_with). If the run is dropped or [lost](Self::lost) before that,
+/// the next call of [`try_start`](super::Once::try_start) runs the job again. So the work may be
+/// done more than once, but the writes that you pass to `complete_with` are applied exactly once.
+///
+/// A run may last longer than its period. The run of the next period does not wait for it.
+#[must_use = "if a run is dropped before it is completed, the job runs again"]
 pub struct Run {
     client: Client,
     // Boxed to keep `Start` small.
@@ -41,45 +44,51 @@ impl Run {
         self.guard.token()
     }
 
-    /// A fence that makes a [`Transaction`](Transaction::fenced) fail once this run is lost.
+    /// Returns the run's fence. A transaction that is [fenced](Transaction::fenced) with it fails
+    /// once the run is lost.
     pub fn fence(&self) -> &Fence {
         self.guard.fence()
     }
 
-    /// Whether this caller still has the run, as for a [lock](LockGuard::is_held).
+    /// Whether this caller still has the run. It works like [`LockGuard::is_held`].
     pub fn is_held(&self) -> bool {
         self.guard.is_held()
     }
 
-    /// Completes once the run is lost or has ended, as for a [lock](LockGuard::lost).
+    /// Waits until the run is lost, completed or released. It works like [`LockGuard::lost`].
     ///
     /// # Cancel safety
     ///
-    /// The future only waits.
+    /// The future only waits, so it can be dropped at any time.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         self.guard.lost()
     }
 
-    /// Records that the period is done. It is [`complete_with`](Self::complete_with) without writes.
+    /// Records that the period is done. It is the same as [`complete_with`](Self::complete_with)
+    /// with an empty transaction.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call may or may not have completed the period.
+    /// If the call is dropped, the period may or may not be recorded as done.
     pub async fn complete(self) -> Result<()> {
         self.complete_with(Transaction::new()).await
     }
 
-    /// Records that the period is done, and commits `writes` in the same fenced transaction.
+    /// Records that the period is done, and commits `writes` in the same transaction. The store
+    /// refuses that transaction if the run is lost.
     ///
-    /// While the store cannot be reached, this keeps trying for as long as the run is held. If a
-    /// reply is lost, it reads the record to see what happened. It fails as
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) only if that gives no answer. After any other
-    /// error, such as [`Lost`](ErrorKind::Lost), nothing was applied. It is always safe to call
-    /// [`try_start`](super::Once::try_start) again.
+    /// If the store cannot be reached, the call keeps trying for as long as the run is held. If the
+    /// store's reply does not arrive, the call reads from the store whether the transaction was
+    /// applied.
+    ///
+    /// It fails as [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) only if it cannot find that out.
+    /// After any other error, such as [`Lost`](ErrorKind::Lost), nothing was applied. After every
+    /// error it is safe to call [`try_start`](super::Once::try_start) again.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call has either completed the period and applied `writes`, or done neither.
+    /// If the call is dropped, either the period is done and `writes` are applied, or neither has
+    /// happened.
     pub async fn complete_with(self, writes: Transaction) -> Result<()> {
         let (client, job) = (self.client.clone(), self.schedule.job.clone());
         // The run is dropped here and not in the task. Otherwise a caller that also waits for
@@ -89,11 +98,12 @@ impl Run {
         client.observe("complete", Some(&job), completed).await.map(drop)
     }
 
-    /// Gives the period up, and waits until another caller can start it.
+    /// Gives the run up without completing it. When the call returns, another caller can start the
+    /// period.
     ///
     /// # Cancel safety
     ///
-    /// If the call is dropped or fails, the period is given up in the background.
+    /// If the call is dropped or fails, the client gives the run up in the background.
     pub async fn release(self) -> Result<()> {
         self.guard.release().await
     }
@@ -112,7 +122,7 @@ impl Run {
                     _ => return Err(error),
                 },
                 ErrorKind::OutcomeUnknown => match self.while_held(|| self.read_back()).await {
-                    Ok(newer) if newer.names(self.token()) => return Ok(()),
+                    Ok(newer) if newer.has_completion_by(self.token()) => return Ok(()),
                     Ok(newer) if newer.version == record.version => newer,
                     Ok(newer) if !newer.is_done(self.period.number()) => newer,
                     _ => return Err(error),
@@ -135,9 +145,11 @@ impl Run {
         }
     }
 
-    /// Reads the record at a time when an unanswered completion can no longer be applied.
+    /// Reads the record after making sure that a completion without a reply can no longer be
+    /// applied.
     async fn read_back(&self) -> Result<Record> {
-        // No earlier write of this client is applied after a commit, even one that writes nothing.
+        // Once a commit has been answered, the store applies no earlier write of this client. That
+        // also holds for a commit that writes nothing.
         let barrier = Transaction::new().if_exists(&self.schedule.done);
         match self.client.commit_repeatable(&barrier).await {
             Err(error) if error.kind() != ErrorKind::ConditionFailed => Err(error),

@@ -7,24 +7,26 @@ use rollkeep_api::{ErrorKind, Result};
 use super::{period::Period, run::Run, schedule::Schedule};
 use crate::{Client, Lock, LockGuard, Transaction};
 
-/// How long a caller first waits for a holder of the lock that has not started the job.
+/// How long a caller waits at first, if another caller holds the lock and has not started the job.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-/// The answer of [`Once::try_start`](super::Once::try_start). No variant will be added.
+/// The result of [`Once::try_start`](super::Once::try_start).
+///
+/// Later releases will not add a variant, so a `match` needs no wildcard arm.
 #[derive(Debug)]
-#[must_use = "a run that is dropped leaves its period to the next attempt"]
+#[must_use = "if a run is dropped before it is completed, the job runs again"]
 pub enum Start {
-    /// This caller runs the job.
+    /// This caller must run the job, and then complete the [`Run`].
     Run(Run),
-    /// The period has been completed.
+    /// The job has already been completed for this period.
     Done,
-    /// Another caller was given the period's [`Run`], and still has it. A runner that has crashed
-    /// counts until its session expires.
+    /// Another caller has the [`Run`] for this period. If that caller has crashed, this stays the
+    /// answer until its session expires.
     Running,
 }
 
-/// One attempt to start a period.
+/// One call of `try_start`.
 ///
 /// Each period has a lock of its own. A ticket in its queue does not show that the job is running,
 /// because its owner may only be checking, and may leave again. So a ticket's value is empty until

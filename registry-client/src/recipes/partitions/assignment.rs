@@ -17,23 +17,24 @@ pub(super) fn rebalance(members: &[&MemberRecord]) -> Vec<MemberRecord> {
     let mut records: Vec<MemberRecord> = members.iter().map(|&it| it.clone()).collect();
     let (count, mut free) = (group_count(members), free_partitions(members));
     // A member with another count is about to find that out, and to leave.
-    let takers = records.iter_mut().filter(|it| it.count == count && !it.leaving);
-    let mut shares: Vec<Share> = takers.map(|record| Share::new(record, &free)).collect();
-    set_quotas(&mut shares, count as usize);
-    for share in &mut shares {
-        share.revoke_surplus();
-        let previous = std::mem::take(&mut share.previous);
-        share.fill(previous.into_iter().filter(|number| free.remove(number)));
+    let staying = records.iter_mut().filter(|it| it.count == count && !it.leaving);
+    let mut allocations: Vec<Allocation> =
+        staying.map(|record| Allocation::new(record, &free)).collect();
+    set_quotas(&mut allocations, count as usize);
+    for allocation in &mut allocations {
+        allocation.revoke_surplus();
+        let previous = std::mem::take(&mut allocation.previous);
+        allocation.fill(previous.into_iter().filter(|number| free.remove(number)));
     }
-    for share in &mut shares {
-        share.fill(std::iter::from_fn(|| free.pop_first()));
+    for allocation in &mut allocations {
+        allocation.fill(std::iter::from_fn(|| free.pop_first()));
     }
     records
 }
 
 /// Whether all members have lost their partitions at once, as in a migration, and only some of
 /// them are back. A rebalance now would move partitions that need not move.
-pub(super) fn is_partly_back(members: &[&MemberRecord]) -> bool {
+pub(super) fn only_some_have_rejoined(members: &[&MemberRecord]) -> bool {
     let previous = || members.iter().filter_map(|it| it.previous.as_ref());
     let wanted_back = || previous().map(|it| it.len()).sum::<usize>();
     members.iter().all(|it| it.reserved().next().is_none())
@@ -57,27 +58,27 @@ fn free_partitions(members: &[&MemberRecord]) -> PartitionSet {
 
 /// Divides `count` evenly. The remainder goes to members that already have the larger number, then
 /// to those that had it before they reconnected, and then to the oldest.
-fn set_quotas(shares: &mut [Share], count: usize) {
-    let Some(smaller) = count.checked_div(shares.len()) else { return };
-    let remainder = count % shares.len();
-    shares.sort_by_key(|share| {
-        let assigned = share.record.assigned.len();
-        Reverse((assigned > smaller, assigned + share.previous.len() > smaller))
+fn set_quotas(allocations: &mut [Allocation], count: usize) {
+    let Some(smaller) = count.checked_div(allocations.len()) else { return };
+    let remainder = count % allocations.len();
+    allocations.sort_by_key(|allocation| {
+        let assigned = allocation.record.assigned.len();
+        Reverse((assigned > smaller, assigned + allocation.previous.len() > smaller))
     });
-    for (rank, share) in shares.iter_mut().enumerate() {
-        share.quota = smaller + usize::from(rank < remainder);
+    for (rank, allocation) in allocations.iter_mut().enumerate() {
+        allocation.quota = smaller + usize::from(rank < remainder);
     }
 }
 
 /// The record of a member that takes partitions, and how many it is to have.
-struct Share<'a> {
+struct Allocation<'a> {
     record: &'a mut MemberRecord,
     /// The free partitions that the member had before it reconnected.
     previous: Vec<u32>,
     quota: usize,
 }
 
-impl<'a> Share<'a> {
+impl<'a> Allocation<'a> {
     fn new(record: &'a mut MemberRecord, free: &PartitionSet) -> Self {
         let previous = record.previous.take().unwrap_or_default();
         Self { record, previous: previous.intersection(free).copied().collect(), quota: 0 }
@@ -183,8 +184,12 @@ mod tests {
         for seed in 0..200 {
             let mut group = Group::new(seed);
             group.join();
-            let share = group.count as usize / group.members.len();
-            assert_eq!(group.settle(), Moves { revoked: share, assigned: share }, "seed {seed}");
+            let allocation = group.count as usize / group.members.len();
+            assert_eq!(
+                group.settle(),
+                Moves { revoked: allocation, assigned: allocation },
+                "seed {seed}"
+            );
         }
     }
 
@@ -226,7 +231,7 @@ mod tests {
                     member.previous = Some(std::mem::take(&mut member.assigned));
                 }
             }
-            assert!(!is_partly_back(&Vec::from_iter(&group.members)), "seed {seed}");
+            assert!(!only_some_have_rejoined(&Vec::from_iter(&group.members)), "seed {seed}");
             group.settle();
             assert_eq!(group.members, before, "seed {seed}");
         }

@@ -1,4 +1,7 @@
-//! Makes a member's ownerships follow its record, for as long as one lease lasts.
+//! Takes and gives up a member's partitions as its record changes, for as long as one lease lasts.
+//!
+//! A claim is a key that is in the store while the member owns one partition. The partition's fence
+//! requires that key, and its version is the partition's token.
 //!
 //! A partition goes through these steps:
 //!
@@ -46,7 +49,7 @@ pub(super) struct Claims<'a> {
     group: &'a Partitions,
     keys: MemberKeys,
     lease: Lease,
-    /// Requires the member's key.
+    /// The condition that the member's key exists.
     fence: Fence,
     offers: &'a Offers,
     leaving: &'a CancellationToken,
@@ -55,7 +58,8 @@ pub(super) struct Claims<'a> {
     record: MemberRecord,
     version: Option<Version>,
     is_leaving: bool,
-    /// Each partition from before its claim is sent until that claim is known to be deleted.
+    /// The partitions that may have a claim in the store. Each is added before its claim is sent,
+    /// and removed once that claim is known to be deleted.
     held: BTreeMap<u32, Arc<Ownership>>,
     /// The held partitions whose claim no event has shown yet.
     unseen: BTreeSet<u32>,
@@ -67,15 +71,16 @@ pub(super) struct Claims<'a> {
     is_claiming: bool,
     is_deleting: bool,
     /// Whether the record may list partitions that the member has given up.
-    may_have_news: bool,
-    /// The version of the record that the last compare-and-set required. Only one can succeed.
-    reported_at: Option<Version>,
+    record_may_need_update: bool,
+    /// The version of the record for which an update was last sent. Only one update can succeed for
+    /// each version, so no second one is sent.
+    update_sent_for: Option<Version>,
     /// The requests and waits that are under way.
-    pending: FuturesUnordered<BoxFuture<'a, Step>>,
+    pending: FuturesUnordered<BoxFuture<'a, PendingResult>>,
 }
 
-/// Something that the member was waiting for.
-enum Step {
+/// The result of one of the futures in [`Claims::pending`].
+enum PendingResult {
     Claimed(Batch, Result<Version>),
     /// It is time to check that these claims exist.
     CheckDue(Batch),
@@ -84,7 +89,7 @@ enum Step {
     Deleted(Batch, Result<()>),
     /// The claims are deleted, and the partitions may be claimed again or given back.
     Finished(Batch),
-    Reported(MemberRecord, Result<Version>),
+    RecordUpdated(MemberRecord, Result<Version>),
     Nothing,
 }
 
@@ -113,8 +118,8 @@ impl<'a> Claims<'a> {
             to_delete: Vec::new(),
             is_claiming: false,
             is_deleting: false,
-            may_have_news: false,
-            reported_at: None,
+            record_may_need_update: false,
+            update_sent_for: None,
             pending: FuturesUnordered::new(),
         }
     }
@@ -151,10 +156,10 @@ impl<'a> Claims<'a> {
                     self.is_leaving = true;
                     self.follow_record();
                 }
-                Some(step) = self.pending.next() => self.on_step(step)?,
+                Some(result) = self.pending.next() => self.on_pending_result(result)?,
                 event = claims.try_next() => self.on_claim(event?.ok_or_else(closed)?),
                 () = ready(()), if self.can_delete() => self.delete(),
-                () = ready(()), if self.can_report() => self.report(),
+                () = ready(()), if self.can_update_record() => self.update_record(),
                 () = ready(()), if self.can_claim() => self.claim()?,
             }
         }
@@ -164,7 +169,7 @@ impl<'a> Claims<'a> {
     fn on_own_key(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Added { entry, .. } | Event::Updated { entry, .. } => {
-                self.note_record(entry.json()?, entry.version);
+                self.on_record(entry.json()?, entry.version);
                 Ok(())
             }
             Event::Synced if self.version.is_some() => Ok(()),
@@ -182,23 +187,26 @@ impl<'a> Claims<'a> {
         }
     }
 
-    fn on_step(&mut self, step: Step) -> Result<()> {
-        match step {
-            Step::Claimed(batch, result) => self.on_claimed(batch, result),
-            Step::CheckDue(batch) => self.check(batch),
-            Step::Ended(ownership) => self.to_delete.push(ownership),
-            Step::Deleted(batch, result) => return self.on_deleted(batch, result),
-            Step::Finished(batch) => self.forget(batch),
-            Step::Reported(record, Ok(version)) => self.note_record(record, version),
+    fn on_pending_result(&mut self, result: PendingResult) -> Result<()> {
+        match result {
+            PendingResult::Claimed(batch, result) => self.on_claimed(batch, result),
+            PendingResult::CheckDue(batch) => self.check(batch),
+            PendingResult::Ended(ownership) => self.to_delete.push(ownership),
+            PendingResult::Deleted(batch, result) => return self.on_deleted(batch, result),
+            PendingResult::Finished(batch) => self.forget(batch),
+            PendingResult::RecordUpdated(record, Ok(version)) => self.on_record(record, version),
             // The coordinator has changed the record, and the event for that is on its way.
-            Step::Reported(_, Err(error)) if error.kind() == ErrorKind::ConditionFailed => {}
-            Step::Reported(_, Err(_)) => (self.reported_at, self.may_have_news) = (None, true),
-            Step::Nothing => {}
+            PendingResult::RecordUpdated(_, Err(error))
+                if error.kind() == ErrorKind::ConditionFailed => {}
+            PendingResult::RecordUpdated(_, Err(_)) => {
+                (self.update_sent_for, self.record_may_need_update) = (None, true)
+            }
+            PendingResult::Nothing => {}
         }
         Ok(())
     }
 
-    fn note_record(&mut self, record: MemberRecord, version: Version) {
+    fn on_record(&mut self, record: MemberRecord, version: Version) {
         if self.version < Some(version) {
             (self.record, self.version) = (record, Some(version));
             self.follow_record();
@@ -217,7 +225,7 @@ impl<'a> Claims<'a> {
         }
         let is_new = |number: &u32| self.wants(*number) && !self.held.contains_key(number);
         self.to_claim = self.record.assigned.iter().copied().filter(is_new).collect();
-        self.may_have_news = true;
+        self.record_may_need_update = true;
     }
 
     /// How many claims fit in a transaction, beside their ancestors and the member's fence.
@@ -251,7 +259,7 @@ impl<'a> Claims<'a> {
             batch.push(ownership);
         }
         let claimed = commit(self.group, "claim", put);
-        self.pending.push(claimed.map(|result| Step::Claimed(batch, result)).boxed());
+        self.pending.push(claimed.map(|result| PendingResult::Claimed(batch, result)).boxed());
         Ok(())
     }
 
@@ -267,7 +275,7 @@ impl<'a> Claims<'a> {
             }
             self.pending.push(await_end(ownership.clone(), self.group.handover_timeout).boxed());
         }
-        self.pending.push(sleep(CHECK_DELAY).map(|()| Step::CheckDue(batch)).boxed());
+        self.pending.push(sleep(CHECK_DELAY).map(|()| PendingResult::CheckDue(batch)).boxed());
     }
 
     /// Ends the unseen ownerships of a batch, unless all their claims exist.
@@ -278,12 +286,12 @@ impl<'a> Claims<'a> {
         }
         let all_exist = batch.iter().fold(Transaction::new(), |all, it| all.if_exists(&it.claim));
         let checked = commit(self.group, "claim", all_exist).map(|result| match result {
-            Ok(_) => Step::Nothing,
+            Ok(_) => PendingResult::Nothing,
             Err(error) if error.kind() == ErrorKind::ConditionFailed => {
                 batch.iter().for_each(|ownership| ownership.lease.end());
-                Step::Nothing
+                PendingResult::Nothing
             }
-            Err(_) => Step::CheckDue(batch),
+            Err(_) => PendingResult::CheckDue(batch),
         });
         self.pending.push(checked.boxed());
     }
@@ -303,7 +311,7 @@ impl<'a> Claims<'a> {
             if let Err(error) = &result {
                 pause_after(error).await;
             }
-            Step::Deleted(batch, result)
+            PendingResult::Deleted(batch, result)
         }));
     }
 
@@ -324,7 +332,7 @@ impl<'a> Claims<'a> {
         for ownership in assigned {
             self.pending.push(Box::pin(async move {
                 ownership.revoked.run_until_cancelled(sleep(RECLAIM_PAUSE)).await;
-                Step::Finished(vec![ownership])
+                PendingResult::Finished(vec![ownership])
             }));
         }
         Ok(())
@@ -337,18 +345,18 @@ impl<'a> Claims<'a> {
             if self.wants(number) {
                 self.to_claim.insert(number);
             } else {
-                self.may_have_news = true;
+                self.record_may_need_update = true;
             }
         }
     }
 
-    fn can_report(&self) -> bool {
-        self.may_have_news && self.reported_at != self.version
+    fn can_update_record(&self) -> bool {
+        self.record_may_need_update && self.update_sent_for != self.version
     }
 
     /// Removes from the member's record the partitions that it has given up.
-    fn report(&mut self) {
-        self.may_have_news = false;
+    fn update_record(&mut self) {
+        self.record_may_need_update = false;
         let Some(version) = self.version else { return };
         let mut record = self.record.clone();
         if self.is_leaving {
@@ -359,11 +367,12 @@ impl<'a> Claims<'a> {
         if record == self.record {
             return;
         }
-        self.reported_at = Some(version);
+        self.update_sent_for = Some(version);
         let key = &self.keys.member;
         let put = Transaction::new().fenced(&self.fence).if_version(key, version);
-        let reported = commit(self.group, "release", put.put_json(key, &record));
-        self.pending.push(reported.map(|result| Step::Reported(record, result)).boxed());
+        let updated = commit(self.group, "release", put.put_json(key, &record));
+        self.pending
+            .push(updated.map(|result| PendingResult::RecordUpdated(record, result)).boxed());
     }
 }
 
@@ -379,7 +388,7 @@ async fn commit(group: &Partitions, name: &'static str, all: Transaction) -> Res
 }
 
 /// Waits until an ownership has ended, and ends it if it is kept too long after it was revoked.
-async fn await_end(ownership: Arc<Ownership>, handover_timeout: Duration) -> Step {
+async fn await_end(ownership: Arc<Ownership>, handover_timeout: Duration) -> PendingResult {
     let overdue = async {
         ownership.revoked.cancelled().await;
         sleep(handover_timeout).await;
@@ -390,11 +399,12 @@ async fn await_end(ownership: Arc<Ownership>, handover_timeout: Duration) -> Ste
         () = overdue => {
             tracing::warn!(
                 claim = %ownership.claim,
-                "partition {} is taken away: it was not released within {handover_timeout:?}",
+                "partition {} is lost, because it was revoked and the application did not release \
+                 it within {handover_timeout:?}",
                 ownership.number,
             );
             ownership.lease.end();
         }
     }
-    Step::Ended(ownership)
+    PendingResult::Ended(ownership)
 }

@@ -25,35 +25,40 @@ use crate::{Fence, Subscription, Transaction, input, primitives::batch::Batches}
 /// How long the coordinator collects further changes before it reacts to one.
 const COLLECT_CHANGES: Duration = Duration::from_millis(5);
 /// How long it waits for the other members after all of them have lost their connection.
-const WAIT_FOR_RETURNS: Duration = Duration::from_secs(1);
+const WAIT_FOR_REJOINS: Duration = Duration::from_secs(1);
 
 /// Waits to become the coordinator, and coordinates. It never returns.
 pub(super) async fn run(group: Partitions) {
     loop {
-        let Err(error) = serve_one_term(&group).await;
+        let Err(error) = acquire_lock_and_coordinate(&group).await;
         pause_after(&error).await;
     }
 }
 
-/// Any error ends the term and releases the lock. So a write with an unknown outcome is either in
-/// the next coordinator's first view, or is refused by its fence.
-async fn serve_one_term(group: &Partitions) -> Result<Infallible> {
+/// Any error ends this and releases the lock. That makes a write with an unknown outcome safe:
+/// either the next coordinator sees it in its first read, or the store refuses it because of its
+/// fence.
+async fn acquire_lock_and_coordinate(group: &Partitions) -> Result<Infallible> {
     let guard = group.client.lock(&group.layout.coordinator).acquire().await?;
-    let departed = Departed::default();
-    let coordinator =
-        Coordinator { group, fence: guard.fence(), departed: &departed, members: HashMap::new() };
+    let leftover_claims = LeftoverClaims::default();
+    let coordinator = Coordinator {
+        group,
+        fence: guard.fence(),
+        leftover_claims: &leftover_claims,
+        members: HashMap::new(),
+    };
     tokio::select! {
         biased;
         () = guard.lost() => Err(Error::new(ErrorKind::Lost, "the coordinator's lock was lost")),
         failure = coordinator.run() => failure,
-        never = departed.delete_claims(group) => match never {},
+        never = leftover_claims.keep_deleting(group) => match never {},
     }
 }
 
 struct Coordinator<'a> {
     group: &'a Partitions,
     fence: &'a Fence,
-    departed: &'a Departed,
+    leftover_claims: &'a LeftoverClaims,
     members: HashMap<Uuid, KnownMember>,
 }
 
@@ -72,13 +77,14 @@ impl Coordinator<'_> {
         client.commit(Transaction::new().fenced(self.fence)).await?;
         let mut events = client.subscribe(&layout.members, Scope::Descendants).await?;
         while !self.apply_next(&mut events).await? {}
-        self.departed.add(self.strangers_with_claims().await?);
-        let mut returns_due = None;
+        self.leftover_claims.add(self.former_members_with_claims().await?);
+        let mut rejoin_deadline = None;
         loop {
-            let partly_back = self.records().is_some_and(|it| assignment::is_partly_back(&it.1));
-            returns_due =
-                partly_back.then(|| returns_due.unwrap_or(Instant::now() + WAIT_FOR_RETURNS));
-            match returns_due.filter(|due| *due > Instant::now()) {
+            let is_waiting =
+                self.records().is_some_and(|it| assignment::only_some_have_rejoined(&it.1));
+            rejoin_deadline =
+                is_waiting.then(|| rejoin_deadline.unwrap_or(Instant::now() + WAIT_FOR_REJOINS));
+            match rejoin_deadline.filter(|due| *due > Instant::now()) {
                 Some(due) => {
                     _ = timeout_at(due, self.apply_next(&mut events)).await.ok().transpose()?
                 }
@@ -99,23 +105,29 @@ impl Coordinator<'_> {
         let closed = || Error::new(ErrorKind::Closed, "the client is closed");
         match events.try_next().await?.ok_or_else(closed)? {
             Event::Synced => return Ok(true),
-            Event::Added { entry, .. } | Event::Updated { entry, .. } => self.note_written(entry),
+            Event::Added { entry, .. } | Event::Updated { entry, .. } => {
+                self.on_member_written(entry)
+            }
             Event::Removed { entry, .. } => {
                 let id = self.group.layout.member_id(&entry);
-                self.departed.add(id.filter(|id| self.members.remove(id).is_some()));
+                self.leftover_claims.add(id.filter(|id| self.members.remove(id).is_some()));
             }
             _ => {}
         }
         Ok(false)
     }
 
-    fn note_written(&mut self, entry: Entry) {
+    fn on_member_written(&mut self, entry: Entry) {
         let Some(id) = self.group.layout.member_id(&entry) else { return };
         if self.members.get(&id).is_some_and(|known| known.version >= entry.version) {
             return;
         }
         let unreadable = |error: &Error| {
-            tracing::warn!(%error, "no partition is assigned until this member's key is gone");
+            tracing::warn!(
+                %error,
+                "a member's key cannot be decoded, so no partition is assigned until that key is \
+                 replaced or deleted",
+            );
         };
         let record = entry.json().inspect_err(unreadable).ok();
         let Entry { key, created, version, .. } = entry;
@@ -171,28 +183,29 @@ impl Coordinator<'_> {
     }
 
     /// The ids that have claims and are not members in the view.
-    async fn strangers_with_claims(&self) -> Result<Vec<Uuid>> {
+    async fn former_members_with_claims(&self) -> Result<Vec<Uuid>> {
         let names = self.group.client.children(&self.group.layout.claims).await?;
         let ids = names.iter().filter_map(|name| Uuid::try_parse(name).ok());
         Ok(ids.filter(|id| !self.members.contains_key(id)).collect())
     }
 }
 
-/// Members that are gone, and that may have left claims behind. Such a claim has no effect, because
-/// its fence also requires the member's key. So no rebalance waits for it to be deleted.
+/// The ids of members that are gone, and whose claims may still be in the store. Such a claim has
+/// no effect, because the fence also requires the member's key. So a rebalance does not wait for it
+/// to be deleted.
 #[derive(Default)]
-struct Departed {
+struct LeftoverClaims {
     ids: Mutex<BTreeSet<Uuid>>,
     added: Notify,
 }
 
-impl Departed {
+impl LeftoverClaims {
     fn add(&self, ids: impl IntoIterator<Item = Uuid>) {
         self.ids.lock().extend(ids);
         self.added.notify_one();
     }
 
-    async fn delete_claims(&self, group: &Partitions) -> Infallible {
+    async fn keep_deleting(&self, group: &Partitions) -> Infallible {
         let delete = async |id| {
             let keys = group.layout.keys_of(id)?;
             if !group.client.exists(keys.member).await? {

@@ -9,7 +9,8 @@ use crate::{Client, input};
 
 const DEFAULT_HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A fixed number of partitions, which the processes that [`join`](Self::join) share.
+/// A fixed number of partitions, which are shared among the processes that [`join`](Self::join).
+/// [`Client::partitions`] creates it.
 ///
 /// See the [module's documentation](super) for an example.
 #[derive(Debug, Clone)]
@@ -22,15 +23,18 @@ pub struct Partitions {
 }
 
 impl Client {
-    /// The partitions `0..count` of the group that is stored below this key. This does not contact
-    /// the store.
+    /// Returns a handle for a group that shares the partitions `0..count`. The group is stored
+    /// below `key`. The call does not contact the store.
     ///
-    /// `count` is from 1 to [`MAX_COUNT`], and all members must give the same.
+    /// All members must give the same `count`. Fails as
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless it is from 1 to [`MAX_COUNT`].
     pub fn partitions(&self, key: impl IntoKey, count: u32) -> Result<Partitions> {
         let layout = if (1..=MAX_COUNT).contains(&count) {
             input::key(key).and_then(Layout::new)
         } else {
-            Err(input::invalid(format!("a group has 1 to {MAX_COUNT} partitions, not {count}")))
+            Err(input::invalid(format!(
+                "the number of partitions must be from 1 to {MAX_COUNT}, not {count}"
+            )))
         };
         Ok(Partitions {
             client: self.clone(),
@@ -45,12 +49,13 @@ impl Partitions {
     /// Sets how long the application may keep a partition after it was
     /// [revoked](super::Partition::revoked). The default is 30 seconds.
     ///
-    /// After that time the partition is [lost](super::Partition::lost), and goes to its next owner.
+    /// If the application has not released the partition by then, the partition is
+    /// [lost](super::Partition::lost) and goes to its next owner.
     pub fn with_handover_timeout(self, handover_timeout: Duration) -> Self {
         Self { handover_timeout, ..self }
     }
 
-    /// The key that the group is kept below.
+    /// The key below which the group is stored.
     pub fn key(&self) -> &Key {
         &self.layout.root
     }

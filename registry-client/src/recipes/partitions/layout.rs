@@ -17,7 +17,8 @@ pub(super) struct Layout {
     pub(super) coordinator: Key,
     /// An ephemeral key for each member, with a [`MemberRecord`].
     pub(super) members: Key,
-    /// A directory for each member, with a persistent key, its claim, for each partition it owns.
+    /// A directory for each member. It has one persistent key, called a claim, for each partition
+    /// that the member owns.
     pub(super) claims: Key,
 }
 
@@ -80,7 +81,8 @@ pub(super) struct MemberRecord {
     /// The partitions that it must give up, and may still own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) revoked: PartitionSet,
-    /// What it was assigned before it reconnected. The coordinator removes this once it has read it.
+    /// The partitions that the member had before it reconnected. The coordinator removes this field
+    /// once it has read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) previous: Option<PartitionSet>,
     /// Whether it wants no more partitions.

@@ -7,62 +7,67 @@ use tokio::sync::SetOnce;
 
 use super::{
     handle::Partitions,
-    membership::{self, Status},
+    membership::{self, SharedState},
     partition::Partition,
 };
 
-/// A member of a group that shares partitions. Dropping it [leaves](Self::leave) in the background.
+/// This process as a member of a group that shares partitions. [`Partitions::join`] creates it.
 ///
-/// If the client loses its connection for too long or is evicted, the member loses its partitions.
-/// It then joins again by itself, and gains partitions anew.
+/// If the client is disconnected for too long or is [evicted](crate::Client::evict), the member
+/// loses its partitions. It then joins again by itself, and [`next`](Self::next) returns the
+/// partitions that it gets from then on.
+///
+/// If the member is dropped, it [leaves](Self::leave) in the background.
 #[must_use = "the member leaves when it is dropped"]
 pub struct Member {
     group: Partitions,
-    status: Arc<Status>,
+    shared: Arc<SharedState>,
 }
 
 impl Partitions {
-    /// Joins the group. The member then gets its partitions from [`Member::next`].
+    /// Joins the group. Call [`Member::next`] on the result to get this member's partitions.
     ///
-    /// Fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the group has members with
-    /// another count of partitions.
+    /// Fails as [`InvalidInput`](crate::ErrorKind::InvalidInput) if the group's current members use
+    /// a different number of partitions.
     ///
     /// # Cancel safety
     ///
-    /// A call that is dropped or fails leaves the group again. A call that is kept without being
-    /// polled stays a member, and nobody works on its partitions.
+    /// If the call is dropped or fails, the process leaves the group again. If you keep the future
+    /// and stop polling it, the process stays a member, and nobody works on its partitions.
     pub async fn join(&self) -> Result<Member> {
         let join = async {
             self.client.check_writable()?;
-            let member = Member { group: self.clone(), status: Arc::default() };
-            self.client.spawn(membership::run(self.background_handle(), member.status.clone()));
-            member.await_result(&member.status.joined).await.map(|()| member)
+            let member = Member { group: self.clone(), shared: Arc::default() };
+            self.client.spawn(membership::run(self.background_handle(), member.shared.clone()));
+            member.await_result(&member.shared.joined).await.map(|()| member)
         };
         self.client.observe("join", Some(self.key()), join).await
     }
 }
 
 impl Member {
-    /// Waits, through lost connections, until this member gains a partition.
+    /// Waits until this member gets another partition, and returns it. The call keeps waiting while
+    /// the client is disconnected.
     ///
-    /// Keep calling it for as long as the member lives. A partition that waits for this call
-    /// belongs to this member, so no other member works on it.
+    /// Call it in a loop for as long as you keep the member. A partition belongs to this member
+    /// even before `next` has returned it, so no other member works on it meanwhile.
     ///
-    /// An error is final. It means that the client has ended, or that members with another count
-    /// of partitions took the group over while this one was disconnected.
+    /// After an error, the member gets no more partitions. Either the client has ended, or the
+    /// member could not join again after a disconnect, because the group now has members that use a
+    /// different number of partitions.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call loses no partition, so it is safe to use in `select!`.
+    /// If the call is dropped, no partition is missed. So it is safe to use in `select!`.
     pub async fn next(&mut self) -> Result<Partition> {
         let client = &self.group.client;
         let failure = tokio::select! {
             biased;
             reason = client.closed() => reason,
-            (ownership, token) = self.status.offers.take() => {
+            (ownership, token) = self.shared.offers.take() => {
                 return Ok(Partition::new(client.clone(), ownership, token));
             }
-            refusal = self.status.refused.wait() => refusal.clone(),
+            refusal = self.shared.refused.wait() => refusal.clone(),
         };
         client.context("partitions", Some(self.group.key()), Err(failure))
     }
@@ -70,16 +75,17 @@ impl Member {
     /// Revokes all this member's partitions, waits until the application has released them, and
     /// leaves the group.
     ///
-    /// Each partition moves on as soon as it is released. A partition that is not released is lost
-    /// after the [handover timeout](Partitions::with_handover_timeout). So a task that holds
-    /// partitions itself should release them before it awaits this call.
+    /// Each partition goes to its next owner as soon as it is released. The call waits for a
+    /// partition that is not released until the [handover
+    /// timeout](Partitions::with_handover_timeout) is over. So if the calling task holds partitions
+    /// itself, it should release them first.
     ///
     /// # Cancel safety
     ///
     /// If the call is dropped or fails, the member leaves in the background.
     pub async fn leave(self) -> Result<()> {
-        self.status.leaving.cancel();
-        let left = self.await_result(&self.status.left);
+        self.shared.leaving.cancel();
+        let left = self.await_result(&self.shared.left);
         self.group.client.observe("leave", Some(self.group.key()), left).await
     }
 
@@ -95,7 +101,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.status.leaving.cancel();
+        self.shared.leaving.cancel();
     }
 }
 

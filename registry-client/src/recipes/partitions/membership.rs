@@ -20,33 +20,33 @@ use crate::{Transaction, client::Lease, input, recipes::retry::retry_until_done}
 
 /// What the application's `Member` shares with its task.
 #[derive(Default)]
-pub(super) struct Status {
+pub(super) struct SharedState {
     pub(super) offers: Offers,
     /// Cancelled when the member is to leave.
     pub(super) leaving: CancellationToken,
     /// The result of the first join.
     pub(super) joined: SetOnce<Result<()>>,
-    /// Why a later join was refused for good.
+    /// Why a later join was refused. The member does not try again.
     pub(super) refused: SetOnce<Error>,
-    /// The result of the first attempt to leave.
+    /// The result of the first try to leave.
     pub(super) left: SetOnce<Result<()>>,
 }
 
-pub(super) async fn run(group: Partitions, status: Arc<Status>) {
+pub(super) async fn run(group: Partitions, shared: Arc<SharedState>) {
     let mut membership =
         Membership { group, id: Uuid::new_v4(), previous: None, stored: [].into() };
     let first = membership.join().await;
-    let _ = status.joined.set(first.as_ref().map(drop).map_err(Error::clone));
+    let _ = shared.joined.set(first.as_ref().map(drop).map_err(Error::clone));
     if let Ok(first) = first {
         let coordinate = coordinator::run(membership.group.clone());
-        membership.group.client.spawn(status.leaving.clone().run_until_cancelled_owned(coordinate));
-        if let Err(refusal) = membership.stay(first, &status).await {
-            let _ = status.refused.set(refusal);
-            status.leaving.cancel();
+        membership.group.client.spawn(shared.leaving.clone().run_until_cancelled_owned(coordinate));
+        if let Err(refusal) = membership.run_until_leaving(first, &shared).await {
+            let _ = shared.refused.set(refusal);
+            shared.leaving.cancel();
         }
     }
     let left = membership.delete_keys().await;
-    let _ = status.left.set(left.clone());
+    let _ = shared.left.set(left.clone());
     if left.is_err() {
         retry_until_done(&membership.group.client, || membership.delete_keys()).await;
     }
@@ -66,14 +66,15 @@ struct Membership {
 type Joined = (MemberKeys, Lease);
 
 impl Membership {
-    /// Returns when the member is to leave, and owns nothing any more.
-    async fn stay(&mut self, mut joined: Joined, status: &Status) -> Result<()> {
+    /// Serves as a member, and joins again whenever the lease has ended. Returns once the member
+    /// has been told to leave and owns no partition.
+    async fn run_until_leaving(&mut self, mut joined: Joined, shared: &SharedState) -> Result<()> {
         loop {
             let (keys, lease) = joined;
-            let claims = Claims::new(&self.group, keys, lease, &status.offers, &status.leaving);
+            let claims = Claims::new(&self.group, keys, lease, &shared.offers, &shared.leaving);
             self.previous = Some(claims.run().await);
             self.id = Uuid::new_v4();
-            match status.leaving.run_until_cancelled(self.rejoin()).await {
+            match shared.leaving.run_until_cancelled(self.rejoin()).await {
                 Some(result) => joined = result?,
                 None => return Ok(()),
             }
@@ -139,8 +140,8 @@ impl Membership {
         match others.into_iter().find(|other| *other != count) {
             None => Ok(()),
             Some(in_use) => Err(input::invalid(format!(
-                "the group has {in_use} partitions, and this member gives {count}: all its \
-                 members must give the same number"
+                "the group has {in_use} partitions, but this member asks for {count}: all members \
+                 of a group must use the same number"
             ))),
         }
     }

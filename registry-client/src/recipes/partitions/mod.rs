@@ -1,4 +1,8 @@
-//! A group of processes shares a fixed number of partitions, and each partition has one owner.
+//! Shares a fixed number of partitions among a group of processes, so that each partition has one
+//! owner at a time.
+//!
+//! Each process joins the group, and then gets its partitions from [`Member::next`]. It works on a
+//! [`Partition`] until that partition is revoked, and then releases it for the next owner.
 //!
 //! ```
 //! use rollkeep::{Client, Result, Transaction, partitions::Partition};
@@ -23,8 +27,9 @@
 //! # async fn process_some_messages(_: u32, offset: u64) -> u64 { offset }
 //! ```
 //!
-//! The members' counts of partitions differ by at most one. When a member joins or leaves, only as
-//! many partitions move as that requires.
+//! The partitions are spread evenly. For example, three members get 22, 21 and 21 of 64 partitions.
+//! When a member joins or leaves, only as many partitions move as are needed to make the spread
+//! even again.
 
 // Each member has one ephemeral key, which lists its partitions. One of the members holds a lock
 // and is the coordinator. Only the coordinator adds a partition to a member's key, and only if no

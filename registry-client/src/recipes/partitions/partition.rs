@@ -8,19 +8,22 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Client, Fence, client::Lease};
 
-/// A partition that this process owns. Dropping it releases the partition in the background.
+/// A partition that this process owns. If it is dropped, it is released in the background.
 ///
-/// An ownership ends in one of two ways:
+/// The process stops owning a partition in one of two ways:
 ///
-/// - On a planned move, the partition is [revoked](Self::revoked). Finish the current work, write a
-///   last checkpoint, and release it. The next owner starts only after that.
-/// - If the client is cut off for too long, the partition is [lost](Self::lost), as a lock is.
+/// - The partition is [revoked](Self::revoked), because it should move to another member. Finish
+///   the current work, save your progress, and release the partition. The next owner starts only
+///   after that.
+/// - The partition is [lost](Self::lost), for example because the client was disconnected for too
+///   long. Stop at once, as you would after losing a lock.
 ///
-/// A process can be paused between a check and its next step, so protect the work's effects: with
-/// [`fence`](Self::fence) in the registry, and with [`token`](Self::token) in other systems.
+/// A process can be paused right after it has checked that it owns the partition, and go on when
+/// another member owns it. So protect your writes. Use [`fence`](Self::fence) for writes to the
+/// registry, and [`token`](Self::token) for writes to other systems.
 ///
-/// If a partition is released although it was not revoked, as when its task fails,
-/// [`Member::next`](super::Member::next) returns it again after a second, with a new token.
+/// You may release or drop a partition that was not revoked, for example when its task fails.
+/// [`Member::next`](super::Member::next) then returns it again after one second, with a new token.
 #[must_use = "the partition is released when it is dropped"]
 pub struct Partition {
     client: Client,
@@ -33,13 +36,13 @@ pub(super) struct Ownership {
     pub(super) number: u32,
     /// The key that is in the store while the ownership lasts.
     pub(super) claim: Key,
-    /// Requires both the member's key and the claim.
+    /// A condition that both the member's key and the claim exist.
     pub(super) fence: Fence,
     /// Ends when the partition is released or lost.
     pub(super) lease: Lease,
     pub(super) member_lease: Lease,
     pub(super) revoked: CancellationToken,
-    /// The result of the first attempt to delete the claim.
+    /// The result of the first try to delete the claim.
     pub(super) deleted: SetOnce<Result<()>>,
 }
 
@@ -48,57 +51,63 @@ impl Partition {
         Self { client, ownership, token }
     }
 
-    /// Which partition this is, counted from 0.
+    /// The partition's number, counted from 0.
     pub fn number(&self) -> u32 {
         self.ownership.number
     }
 
-    /// The fencing token: a number that is higher than that of every earlier ownership of this
-    /// partition.
+    /// The fencing token: a number that is higher each time that a member gets this partition.
     pub fn token(&self) -> FencingToken {
         self.token
     }
 
-    /// A fence that makes a [`Transaction`](crate::Transaction::fenced) fail once this partition is
-    /// released or lost. It still holds while the partition is only revoked.
+    /// Returns the partition's fence. A transaction that is [fenced](crate::Transaction::fenced)
+    /// with it fails once the partition is released or lost. It still succeeds while the partition
+    /// is only revoked, so you can save your progress.
     ///
-    /// It counts as two conditions towards the limit on a transaction's size.
+    /// The fence counts as two conditions towards the limit on a transaction's size.
     pub fn fence(&self) -> &Fence {
         &self.ownership.fence
     }
 
-    /// Whether the work must stop, because the partition is to move or is already lost.
+    /// Whether the work on this partition must stop, because it should move to another member or is
+    /// already lost.
     pub fn is_revoked(&self) -> bool {
         self.ownership.revoked.is_cancelled() || !self.is_held()
     }
 
-    /// Completes once [`is_revoked`](Self::is_revoked) is true.
+    /// Waits until [`is_revoked`](Self::is_revoked) is true.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits. A new one also reports an earlier revocation.
+    /// The future only waits, so it can be dropped at any time. If the partition is already
+    /// revoked, a new future completes at once.
     pub fn revoked(&self) -> impl Future<Output = ()> + Send + use<> {
         let (revoked, lost) = (self.ownership.revoked.clone(), self.lost());
         async move { revoked.run_until_cancelled(lost).await.unwrap_or(()) }
     }
 
-    /// Whether this process still owns the partition. This checks the clock, so it is correct even
-    /// straight after the process was paused.
+    /// Whether this process still owns the partition. The call checks the clock, so the answer is
+    /// correct even right after the process was paused.
     pub fn is_held(&self) -> bool {
         self.ownership.lease.is_live()
     }
 
-    /// Completes once the partition is lost or released.
+    /// Waits until the partition is lost or released.
     ///
-    /// While the process is running, this completes before another member can gain the partition.
-    /// If an operator deletes the member's key or evicts its client, it completes soon afterwards.
+    /// Unless the process is paused, the future completes before another member can get the
+    /// partition. There is one exception: if an operator deletes the member's key or evicts its
+    /// client, the future completes shortly after that, and another member may already own the
+    /// partition.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits, and a loss is final. So a new future also reports an earlier loss.
+    /// The future only waits, so it can be dropped at any time. A loss is permanent, so a future
+    /// that is created after the loss completes at once.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         let (client, lease) = (self.client.background_handle(), self.ownership.lease.clone());
-        // A lock's wait wakes up twice a second, which is too costly for thousands of partitions.
+        // `Client::await_lapse`, which locks use, wakes up twice a second. That would cost too much
+        // with thousands of partitions.
         async move {
             while lease.is_live() {
                 client.timeout(lease.remaining(), lease.ended()).await;
@@ -106,9 +115,11 @@ impl Partition {
         }
     }
 
-    /// Gives the partition up, and waits until the store refuses its fence.
+    /// Gives the partition up. When the call returns, the store refuses writes with the partition's
+    /// fence.
     ///
-    /// If the member has lost its connection, this returns at once and without an error.
+    /// If the member has already lost its partitions through a disconnect, the call returns `Ok` at
+    /// once, without waiting for the store.
     ///
     /// # Cancel safety
     ///

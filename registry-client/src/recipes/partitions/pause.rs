@@ -13,10 +13,10 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 pub(super) async fn pause_after(error: &Error) {
     use ErrorKind::{Closed, Lost, OutcomeUnknown};
     if error.is_retryable() || matches!(error.kind(), OutcomeUnknown | Lost | Closed) {
-        tracing::debug!(%error, "a request for partitions failed; trying again");
+        tracing::debug!(%error, "a request to manage partitions failed; trying again");
         sleep(PAUSE_AFTER_OUTAGE).await;
     } else {
-        tracing::warn!(%error, "the store refused a request for partitions; trying again");
+        tracing::warn!(%error, "the store refused a request to manage partitions; trying again");
         sleep(PAUSE_AFTER_REFUSAL).await;
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// The most partitions that a group can have.
+/// The largest number of partitions that a group can have.
 pub const MAX_COUNT: u32 = 16_384;
 
 /// Stored as text with ranges in rising order, such as `0-15,32,40-41`.

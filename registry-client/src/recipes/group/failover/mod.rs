@@ -1,4 +1,7 @@
-//! Taking over from a member that is gone.
+//! Takes over the work of a member that is gone.
+//!
+//! A process that does this is called a survivor. It claims a failover by taking that failover's
+//! lock and moving the member's record to `failing`.
 
 mod departed;
 
@@ -19,7 +22,10 @@ use crate::{Fence, LockGuard, Transaction, primitives::subscription::LocalCopy};
 /// How long a survivor waits before it tries to claim the same incarnation again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A survivor's queue of members to fail over.
+/// Waits for members that have crashed, so that this process can take over their work.
+/// [`Group::failovers`] creates it.
+///
+/// Several processes may wait at once. Each crashed member is given to one of them at a time.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -41,14 +47,16 @@ pub struct Failovers<M> {
 }
 
 impl<M> Group<M> {
-    /// Offers this process as a survivor, for members that have been gone for `grace`.
+    /// Starts looking for crashed members whose work this process can take over. The process need
+    /// not be a member itself.
     ///
-    /// That includes members that died while no survivor was running; their grace counts from this
-    /// call. The process need not be a member itself.
+    /// A member is failed over once it has been gone for the time `grace`, without having left
+    /// cleanly. That includes members that crashed before this call. For those, `grace` counts from
+    /// this call.
     ///
     /// # Cancel safety
     ///
-    /// The call only reads, and leaves nothing behind if it is dropped.
+    /// The call only reads, so it can be dropped at any time.
     pub async fn failovers(&self, grace: Duration) -> Result<Failovers<M>> {
         self.client.context("failovers", Some(self.key()), self.client.check_writable())?;
         let state = DepartedMembers::new(self.layout.clone());
@@ -65,11 +73,13 @@ impl<M> Group<M> {
 }
 
 impl<M> Failovers<M> {
-    /// Waits, through lost connections, until this survivor has claimed a failover.
+    /// Waits until this process has claimed the failover of a member, and returns it. The call
+    /// keeps waiting while the client is disconnected.
     ///
     /// # Cancel safety
     ///
-    /// A claim that a dropped call has made goes to the next survivor that asks.
+    /// If the call is dropped after it has claimed a failover, the next process that asks gets that
+    /// failover.
     pub async fn next(&mut self) -> Result<Failover<M>> {
         loop {
             self.not_before.retain(|_, time| *time > Instant::now());
@@ -100,8 +110,12 @@ impl<M> Failovers<M> {
                     ErrorKind::Unavailable
                     | ErrorKind::OutcomeUnknown
                     | ErrorKind::ConditionFailed
-                    | ErrorKind::Lost => tracing::debug!(%error, "a failover was not claimed"),
-                    ErrorKind::Decode => tracing::warn!(%error, "a member's record cannot be read"),
+                    | ErrorKind::Lost => {
+                        tracing::debug!(%error, "this process could not claim a failover")
+                    }
+                    ErrorKind::Decode => {
+                        tracing::warn!(%error, "a crashed member's record cannot be decoded")
+                    }
                     _ => return Err(error),
                 },
             }
@@ -144,10 +158,11 @@ impl<M> Failovers<M> {
     }
 }
 
-/// The sole right to take over from one dead incarnation.
+/// The right to take over the work of one crashed member. Only one process has it at a time.
 ///
-/// If it is dropped or lost before [`complete`](Self::complete), a survivor gets it again, so the
-/// work is done at least once and must be safe to repeat.
+/// Do the work, and then call [`complete`](Self::complete). If the failover is dropped or
+/// [lost](Self::lost) before that, this process or another one gets it again. So the work must be
+/// safe to repeat.
 #[must_use = "a failover that is dropped before it is completed is offered again"]
 pub struct Failover<M> {
     group: Group<M>,
@@ -158,7 +173,7 @@ pub struct Failover<M> {
 }
 
 impl<M> Failover<M> {
-    /// The dead member's name, which a successor may be using by now.
+    /// The name of the crashed member. A new member may have joined under the same name since.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -168,7 +183,7 @@ impl<M> Failover<M> {
         self.incarnation
     }
 
-    /// The metadata that it joined with.
+    /// Decodes the metadata with which the member joined. Later updates are not included.
     pub fn metadata(&self) -> Result<M>
     where
         M: DeserializeOwned,
@@ -176,28 +191,31 @@ impl<M> Failover<M> {
         self.record.json::<MemberRecord<M>>().map(|decoded| decoded.metadata)
     }
 
-    /// A fence that makes a [`Transaction`](Transaction::fenced) fail once this claim is lost.
+    /// Returns the failover's fence. A transaction that is [fenced](Transaction::fenced) with it
+    /// fails once this process has lost the failover.
     pub fn fence(&self) -> &Fence {
         self.guard.fence()
     }
 
-    /// Completes once the claim is lost, and may go to another survivor.
+    /// Waits until this process has lost the failover, so that another process may get it.
     ///
     /// # Cancel safety
     ///
-    /// The future only waits.
+    /// The future only waits, so it can be dropped at any time.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<M> {
         self.guard.lost()
     }
 
-    /// Ends the failover, and commits `with` in the same transaction. So `with` is applied exactly
-    /// once.
+    /// Records that the failover is done, and commits `with` in the same transaction. So the writes
+    /// in `with` are applied exactly once.
     ///
-    /// After an error the failover may still be open: call this again, or drop it.
+    /// After an error, the failover may still be unfinished. Call this method again, or drop the
+    /// failover so that it is offered again.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call has either ended the failover and applied `with`, or done neither.
+    /// If the call is dropped, either the failover is done and `with` is applied, or neither has
+    /// happened.
     pub async fn complete(&self, with: Transaction) -> Result<()> {
         let failing = record(&self.group.layout.failing, self.incarnation)?;
         let end = with.fenced(self.fence()).if_exists(&failing).delete(&failing);
