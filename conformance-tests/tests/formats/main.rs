@@ -1,7 +1,10 @@
 //! The stored formats, pinned by stores that a release really made.
 //!
 //! `fixtures/N` holds the dumps of format version `N`. They are never edited: users have such stores.
+//! A folder that is named for a release, such as `fixtures/0.1.1`, holds what that release added
+//! without changing the format version. It is never edited either.
 
+mod additions;
 #[allow(dead_code, reason = "the `sql` tests use the rest")]
 #[path = "../sql/checks.rs"]
 mod checks;
@@ -18,6 +21,7 @@ mod zookeeper;
 
 use std::{
     env,
+    fmt::Display,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -28,7 +32,7 @@ use std::{
 use anyhow::{Context, Result};
 use rollkeep_test_servers::{Kind, Need, Trial, run_at_once, trial};
 
-/// Names a format version, whose fixtures are then made in place of running the tests.
+/// Names a folder of `fixtures`, whose fixtures are then made in place of running the tests.
 const MAKE: &str = "ROLLKEEP_TEST_MAKE_FIXTURES";
 const EXPORT: &str = "export.jsonl";
 const TESTS_AT_ONCE: usize = 4;
@@ -36,6 +40,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(240);
 
 fn main() -> Result<ExitCode> {
     let trials = match env::var(MAKE) {
+        Ok(release) if release == additions::RELEASE => additions::makers(),
         Ok(version) => makers(version.parse().context(MAKE)?),
         Err(_) => tests()?,
     };
@@ -45,20 +50,25 @@ fn main() -> Result<ExitCode> {
 fn tests() -> Result<Vec<Trial>> {
     let mut versions = Vec::new();
     for folder in fs::read_dir(fixtures())? {
-        versions.push(folder?.file_name().to_string_lossy().parse::<u32>()?);
+        let name = folder?.file_name();
+        if name != additions::RELEASE {
+            versions.push(name.to_string_lossy().parse::<u32>()?);
+        }
     }
     let latest = *versions.iter().max().context("there are no fixtures")?;
-    let mut trials = Vec::new();
+    let mut trials = additions::tests();
     for kind in Kind::ALL {
         for &version in &versions {
             trials.push(on(
                 kind,
                 &format!("format_{version}_is_read_and_written"),
-                async move || store::is_read_and_written(kind, &read(version, kind)?).await,
+                async move || {
+                    store::is_read_and_written(kind, &read(version, &file_name(kind))?).await
+                },
             ));
         }
         trials.push(on(kind, "a_new_store_has_the_latest_format", async move || {
-            store::is_made_like(kind, &read(latest, kind)?).await
+            store::is_made_like(kind, &read(latest, &file_name(kind))?).await
         }));
         let newer =
             async move || store::a_newer_namespace_is_refused_untouched(kind, latest + 1).await;
@@ -105,21 +115,21 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/fixtures")
 }
 
-fn path(version: u32, name: &str) -> PathBuf {
-    fixtures().join(version.to_string()).join(name)
+fn path(folder: impl Display, name: &str) -> PathBuf {
+    fixtures().join(folder.to_string()).join(name)
 }
 
 fn file_name(kind: Kind) -> String {
     format!("{kind}.{}", if store::is_sql(kind) { "sql" } else { "jsonl" })
 }
 
-fn read(version: u32, kind: Kind) -> Result<String> {
-    let path = path(version, &file_name(kind));
+fn read(folder: impl Display, name: &str) -> Result<String> {
+    let path = path(folder, name);
     fs::read_to_string(&path).with_context(|| path.display().to_string())
 }
 
-fn write(version: u32, name: &str, content: &str) -> Result<()> {
-    fs::create_dir_all(path(version, ""))?;
-    let mut file = File::create_new(path(version, name)).context("a fixture is never replaced")?;
+fn write(folder: impl Display, name: &str, content: &str) -> Result<()> {
+    fs::create_dir_all(path(&folder, ""))?;
+    let mut file = File::create_new(path(folder, name)).context("a fixture is never replaced")?;
     Ok(file.write_all(content.as_bytes())?)
 }

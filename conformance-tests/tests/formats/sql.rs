@@ -1,6 +1,6 @@
 //! A database's schema and rows, through `pg_dump` and the bare drivers.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rollkeep::Client;
 use rollkeep_test_servers::{Kind, USER};
 
@@ -26,6 +26,14 @@ pub async fn dump(site: &Site) -> Result<String> {
         _ => mysql(site).await?,
     };
     Ok(lines.join("\n") + "\n")
+}
+
+/// The statements that create MySQL's procedure, which [`dump`] leaves out as `mysqldump` does.
+pub async fn mysql_procedure(site: &Site) -> Result<String> {
+    let shown = site.sql("SHOW CREATE PROCEDURE registry_write_1").await?;
+    let (mode, definition) = (&shown[0][1], &shown[0][2]);
+    let (_definer, rest) = definition.split_once(" PROCEDURE ").context("not a procedure")?;
+    Ok(format!("SET SESSION sql_mode = '{mode}';\nCREATE PROCEDURE {rest};\n"))
 }
 
 /// A dump without its rows.
@@ -90,7 +98,9 @@ fn postgres(site: &Site) -> Result<Vec<String>> {
     let script = sandbox.run(pg_dump.args(["--inserts", "--no-owner", &site.url()]))?;
     // Comments name the server's release, and only `psql` knows a backslash's commands.
     let is_sql = |line: &&str| !line.is_empty() && !line.starts_with(['-', '\\']);
-    Ok(script.lines().filter(is_sql).map(str::to_owned).collect())
+    // Clients read this comment in the function's body.
+    let is_needed = |line: &&str| is_sql(line) || line.starts_with("-- Edition ");
+    Ok(script.lines().filter(is_needed).map(str::to_owned).collect())
 }
 
 async fn sqlite(site: &Site) -> Result<Vec<String>> {

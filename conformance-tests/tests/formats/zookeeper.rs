@@ -30,8 +30,7 @@ pub async fn dump(server: &Server) -> Result<Vec<Record>> {
             read => read?,
         };
         paths.extend(children.iter().map(|name| format!("{path}/{name}")));
-        let spell = |it: &Acl| [it.scheme().into(), it.id().into(), it.permission().to_string()];
-        let acl = acl.iter().map(spell).collect();
+        let acl = acl.iter().map(spell_acl).collect();
         let znode = Znode { version: stat.version, had_children: stat.cversion != 0, acl };
         if stat.ephemeral_owner == 0 {
             records.push(Record::new(path, data, stat.mzxid, Some(znode)));
@@ -74,13 +73,17 @@ pub async fn a_key_keeps_its_guard() -> Result<()> {
     Ok(())
 }
 
-fn parse_acl([scheme, id, permission]: &[String; 3]) -> Result<Acl> {
+pub fn spell_acl(acl: &Acl) -> [String; 3] {
+    [acl.scheme().into(), acl.id().into(), acl.permission().to_string()]
+}
+
+pub fn parse_acl([scheme, id, permission]: &[String; 3]) -> Result<Acl> {
     let known = [Permission::ALL, Permission::READ];
     let permission = known.into_iter().find(|it| it.to_string() == *permission);
     Ok(Acl::new(permission.context("an unknown permission")?, AuthId::new(scheme, id)))
 }
 
-async fn driver(server: &Server) -> Result<zookeeper_client::Client> {
+pub async fn driver(server: &Server) -> Result<zookeeper_client::Client> {
     let connector =
         zookeeper_client::Client::connector().with_session_timeout(Duration::from_secs(40));
     Ok(connector.connect(&server.setup().address().to_string()).await?)
