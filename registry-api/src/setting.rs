@@ -1,6 +1,6 @@
 /// The description of one configuration key.
 ///
-/// Names are in kebab case and relative to `registry`.
+/// Names are in kebab case, without the prefix `registry.`.
 ///
 /// ```
 /// # use rollkeep_api::Setting;
@@ -9,22 +9,24 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Setting {
-    /// The name that it is looked up and shown by.
+    /// The main name, under which the value is looked up and shown.
     pub name: &'static str,
     /// Other names.
     pub aliases: &'static [&'static str],
-    /// Whole keys outside `registry` that are used when it is not set under any of its names.
+    /// Complete configuration keys outside `registry`. Their values are used if the setting is not
+    /// set under any of its own names.
     pub fallbacks: &'static [&'static str],
     /// The value when it is not set.
     pub default: Option<&'static str>,
     /// Whether the value is never shown, and is kept exactly as typed.
     pub is_secret: bool,
-    /// Whether it is accepted only so that other programs' files load, and has no effect.
+    /// Whether the setting has no effect. Such a setting is accepted only so that the configuration
+    /// files of other programs can be loaded.
     pub is_ignored: bool,
 }
 
 impl Setting {
-    /// Where the store is. It may hold a password, so it is shown through
+    /// The store's address. It may contain a password, so print it only through
     /// [`StoreUrl`](crate::StoreUrl).
     pub const URL: Self = Self::new("url");
     /// The account's name.
@@ -39,7 +41,7 @@ impl Setting {
     pub const CLIENT_NAME: Self = Self::new("client-name");
     /// How often the session is renewed.
     pub const HEARTBEAT_INTERVAL: Self = Self::new("heartbeat-refresh-interval").with_default("3s");
-    /// How long the store keeps a silent session.
+    /// How long the store keeps a session after its last heartbeat.
     pub const SESSION_TIMEOUT: Self = Self::new("session-timeout").with_default("60s");
     /// How long connecting at start may take, retries included.
     pub const CONNECTION_TIMEOUT: Self = Self::new("connection-timeout").with_default("10s");
@@ -51,16 +53,18 @@ impl Setting {
             "master.registry-disconnect-strategy.strategy",
             "worker.registry-disconnect-strategy.strategy",
         ]);
-    /// How long a disconnected client waits before it ends; unset or zero for ever.
+    /// How long a disconnected client waits before it ends. If this is unset or zero, it waits for
+    /// ever.
     pub const MAX_WAITING_TIME: Self = Self::new("disconnect-strategy.max-waiting-time")
         .with_fallbacks(&[
             "master.registry-disconnect-strategy.max-waiting-time",
             "worker.registry-disconnect-strategy.max-waiting-time",
         ]);
-    /// Whether the client's tasks, and the back end's, run on a thread of their own. Unset is no.
+    /// Whether the tasks of the client and the back end run on a thread of their own. The default
+    /// is no.
     pub const OWN_THREAD: Self = Self::new("own-thread");
 
-    /// The settings of every back end.
+    /// The settings that every back end has.
     pub const COMMON: &'static [Self] = &[
         Self::URL,
         Self::USER,
@@ -77,8 +81,8 @@ impl Setting {
         Self::OWN_THREAD,
     ];
 
-    /// The servers in use. A back end works this and the next two out in `prepare`, so that they
-    /// can be shown. No source sets them.
+    /// The servers in use. A user cannot set this or the next two. A back end sets them in
+    /// `prepare`, so that they can be shown.
     #[doc(hidden)]
     pub const EFFECTIVE_HOST: Self = Self::new("effective.host");
     /// The database or file in use.
@@ -106,7 +110,7 @@ impl Setting {
         Self { aliases, ..self }
     }
 
-    /// Sets the keys outside `registry` that it falls back on.
+    /// Sets its [`fallbacks`](Self::fallbacks).
     #[must_use]
     pub const fn with_fallbacks(self, fallbacks: &'static [&'static str]) -> Self {
         Self { fallbacks, ..self }

@@ -19,7 +19,7 @@ const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The most bytes in a file of settings, passwords or certificates.
 const LARGEST_FILE: usize = 1024 * 1024;
 
-/// Stands for a secret of any length.
+/// Shown in place of a secret, whatever its length.
 const MASK: &str = "********";
 
 /// Where a setting's value came from.
@@ -52,10 +52,11 @@ impl fmt::Display for Origin {
     }
 }
 
-/// The merged configuration that a plugin is given: text by setting, with typed readers.
+/// The configuration that a plugin receives, after all sources were merged.
 ///
-/// A reader falls back on the setting's default. Its error names the setting, where the value came
-/// from and what is expected. `Debug` shows no value.
+/// It stores each value as text, and has methods that parse the text. They use the setting's
+/// default if no value was given. Their errors name the setting, where the value came from and what
+/// was expected. `Debug` shows no values.
 ///
 /// ```
 /// # use rollkeep_api::{Origin, Setting, Settings};
@@ -94,7 +95,8 @@ impl Settings {
         self.values.insert(setting.name, Value { text: text.into().into(), origin, key: None });
     }
 
-    /// Sets a value that was given under `key`, such as `registry.ttl`, which errors then name.
+    /// Like [`set`](Self::set), and also records the configuration key that the user wrote, such as
+    /// `registry.ttl`. Errors then name that key.
     pub fn set_under(
         &mut self,
         setting: &Setting,
@@ -106,13 +108,14 @@ impl Settings {
         self.values.insert(setting.name, value);
     }
 
-    /// The whole key that the value was given under: the setting's name, an alias or a fallback.
+    /// The complete configuration key under which the value was given. It can be the setting's
+    /// name, an alias or a fallback.
     pub fn key(&self, setting: &Setting) -> String {
         let key = self.values.get(setting.name).and_then(|value| value.key.clone());
         key.unwrap_or_else(|| format!("registry.{}", setting.name))
     }
 
-    /// Whether a value was given, as opposed to a default.
+    /// Whether a value was given. A default does not count.
     pub fn is_set(&self, setting: &Setting) -> bool {
         *self.origin(setting) != Origin::Default
     }
@@ -122,7 +125,8 @@ impl Settings {
         self.values.get(setting.name).map_or(&Origin::Default, |value| &value.origin)
     }
 
-    /// Whether `setting` has a weaker source than the URL, and so yields to what the URL says.
+    /// Whether the URL overrides `setting`, because the URL comes from a source with a higher
+    /// priority.
     #[doc(hidden)]
     pub fn yields_to_url(&self, setting: &Setting) -> bool {
         let strength = |setting| match self.origin(setting) {
@@ -134,7 +138,7 @@ impl Settings {
         strength(setting) < strength(&Setting::URL)
     }
 
-    /// Adds to the warnings that the client reports at start. For a back end's `prepare`.
+    /// Adds a warning that the client logs when it starts. Call it in a back end's `prepare`.
     #[doc(hidden)]
     pub fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
@@ -167,7 +171,8 @@ impl Settings {
         self.values.get(setting.name).map(|value| value.text.expose_secret()).or(setting.default)
     }
 
-    /// The value as it may be printed: a secret is masked, and a URL has no account or parameters.
+    /// The value in a form that is safe to print. A secret is masked, and a URL is shown without
+    /// its account and parameters.
     pub fn shown(&self, setting: &Setting) -> Option<String> {
         let text = self.text(setting)?;
         let url = StoreUrl::parse(text).ok().filter(|_| is_url(setting));
@@ -178,13 +183,14 @@ impl Settings {
         })
     }
 
-    /// The value as a `T`. `expected` completes "expected …" in the error.
+    /// Parses the value as a `T`. If that fails, the error ends with "expected" and the text of
+    /// `expected`.
     pub fn parse<T: FromStr>(&self, setting: &Setting, expected: &str) -> Result<Option<T>> {
         let parse = |text: &str| text.trim().parse().map_err(|_| self.invalid(setting, expected));
         self.text(setting).map(parse).transpose()
     }
 
-    /// The option whose name is the value, in any letter case.
+    /// Returns the option whose name equals the value, ignoring letter case.
     pub fn choice<T: Copy>(&self, setting: &Setting, options: &[(&str, T)]) -> Result<Option<T>> {
         let Some(text) = self.text(setting) else { return Ok(None) };
         match options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim())) {
@@ -196,7 +202,8 @@ impl Settings {
         }
     }
 
-    /// The value as yes or no; unset is no.
+    /// Parses the value as `true`, `yes` or `on`, or as `false`, `no` or `off`. Returns false if
+    /// there is no value.
     pub fn flag(&self, setting: &Setting) -> Result<bool> {
         let options = [
             ("true", true),
@@ -209,8 +216,8 @@ impl Settings {
         Ok(self.choice(setting, &options)?.unwrap_or(false))
     }
 
-    /// The value as a duration: `60ms`, `3s`, `2m`, `1d`, `PT3S`, or a bare number of
-    /// milliseconds. Unset is zero.
+    /// Parses the value as a duration, such as `60ms`, `3s`, `2m`, `1d` or `PT3S`. A number without
+    /// a unit means milliseconds. Returns zero if there is no value.
     pub fn duration(&self, setting: &Setting) -> Result<Duration> {
         let Some(text) = self.text(setting) else { return Ok(Duration::ZERO) };
         parse_duration(text.trim()).ok_or_else(|| {
@@ -218,7 +225,8 @@ impl Settings {
         })
     }
 
-    /// The error for a value that is not what is expected.
+    /// Creates the error for a wrong value. `expected` says what the value should be, such as "a
+    /// path".
     pub fn invalid(&self, setting: &Setting, expected: &str) -> Error {
         let value = match self.text(setting) {
             None => "is not set".to_owned(),
@@ -244,10 +252,11 @@ impl Settings {
             .map_err(|cause| self.invalid(&Setting::NAMESPACE, "a path").with_source(cause))
     }
 
-    /// The password: the first line of `password-file` as it is now, or else `password`.
+    /// Returns the password. If `password-file` is set, this reads the file's first line. Otherwise
+    /// it returns the setting `password`.
     ///
-    /// Call it for each new connection, so that the password can rotate. A file of more than 1 MiB
-    /// is refused.
+    /// Call it for each new connection, so that the password can be changed while the client runs.
+    /// It refuses a file of more than 1 MiB.
     pub fn password(&self) -> Result<Option<String>> {
         let Some(path) = self.text(&Setting::PASSWORD_FILE) else {
             return Ok(self.text(&Setting::PASSWORD).map(str::to_owned));
@@ -282,15 +291,17 @@ fn is_url(setting: &Setting) -> bool {
     setting.name.ends_with("url")
 }
 
-/// Any address may have been given an account, as in `http://user:password@host`. Any value
-/// may run on into a password parameter.
+/// Any address can contain an account, as in `http://user:password@host`. And after a wrong
+/// separator, any value can contain a password parameter.
 fn may_hold_secret(setting: &Setting, text: &str) -> bool {
     let has_account = text.rsplit_once('@').is_some_and(|(before, _)| before.contains(':'));
     setting.is_secret || is_url(setting) || has_account || StoreUrl::has_password_inside(text)
 }
 
-/// Reads a duration as settings are written: `60ms`, `3s`, `2m`, `1d`, `PT3S`, or a bare number of
-/// milliseconds. `None` for anything else, and for more than a year.
+/// Parses a duration in the form that settings use, such as `60ms`, `3s`, `2m`, `1d` or `PT3S`. A
+/// number without a unit means milliseconds.
+///
+/// Returns `None` for any other text, and for a duration of more than a year.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let duration = match text.parse() {
         Ok(milliseconds) => Duration::from_millis(milliseconds),

@@ -25,10 +25,8 @@ const DRIVERS: [(&[&str], &[&str]); 3] = [
     (&["sqlite"], &["pysqlite", "aiosqlite"]),
 ];
 
-/// The words that end the name of a password parameter, with a common misspelling.
-const PASSWORD_NAMES: [&str; 5] = ["password", "pasword", "passwd", "pwd", "digest"];
-
-/// Why a text is no [`StoreUrl`] or list of hosts. It holds nothing of the text, so never a secret.
+/// The error for text that is not a valid [`StoreUrl`] or list of hosts. It contains no part of
+/// that text, so it cannot reveal a password.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ParseError(&'static str);
 
@@ -89,11 +87,14 @@ impl fmt::Display for Host {
     }
 }
 
-/// A store's URL, taken apart: `scheme://user:password@h1:1,h2:2/path?name=value`, or
-/// `scheme:path?name=value`. A leading `jdbc:` is dropped. So are a driver's name, as in
-/// `postgresql+psycopg:`, and the `http://` or `https://` before etcd's hosts.
+/// A store's URL, split into its parts.
 ///
-/// `Display` and `Debug` show the scheme, hosts and path only, so never a secret.
+/// It has the form `scheme://user:password@h1:1,h2:2/path?name=value` or `scheme:path?name=value`.
+/// Parsing removes a leading `jdbc:`, a driver's name as in `postgresql+psycopg:`, and `http://` or
+/// `https://` before etcd's hosts.
+///
+/// `Display` and `Debug` show only the scheme, the hosts and the path, so they never reveal a
+/// password.
 ///
 /// ```
 /// # use rollkeep_api::StoreUrl;
@@ -115,6 +116,10 @@ pub struct StoreUrl {
 }
 
 impl StoreUrl {
+    /// The words that end the name of a password parameter, with a common misspelling.
+    #[doc(hidden)]
+    pub const PASSWORD_NAMES: [&str; 5] = ["password", "pasword", "passwd", "pwd", "digest"];
+
     /// Reads a URL.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         const EXPECTED: &str =
@@ -168,7 +173,7 @@ impl StoreUrl {
         &self.scheme
     }
 
-    /// What was dropped after the scheme: a driver's name, or `http` or `https` before the hosts.
+    /// What parsing removed after the scheme: a driver's name, or `http` or `https` before the hosts.
     #[doc(hidden)]
     pub fn qualifier(&self) -> Option<&str> {
         self.qualifier
@@ -189,8 +194,8 @@ impl StoreUrl {
         &self.hosts
     }
 
-    /// What follows the hosts, with its leading slash, or what follows the scheme in a URL that
-    /// has no `//`.
+    /// The text after the hosts, including its leading slash. In a URL without `//`, it is the text
+    /// after the scheme.
     pub fn path(&self) -> &str {
         &self.path
     }
@@ -213,7 +218,7 @@ impl StoreUrl {
         refuse_failover_mode(&self.scheme, &self.path)
     }
 
-    /// Whether a password parameter stands inside this text, as in `app;password=secret`. That
+    /// Whether this text contains a password parameter, as in `app;password=secret`. That
     /// happens when a URL has the wrong separator.
     #[doc(hidden)]
     pub fn has_password_inside(text: &str) -> bool {
@@ -221,7 +226,7 @@ impl StoreUrl {
         // A name with a dot, such as `app.password`, is a custom option of PostgreSQL.
         let is_password = |name: &str| {
             let mut starts =
-                PASSWORD_NAMES.iter().filter_map(|it| name.trim_end().strip_suffix(it));
+                Self::PASSWORD_NAMES.iter().filter_map(|it| name.trim_end().strip_suffix(it));
             starts.any(|start| !start.ends_with('.'))
         };
         text.rsplit('=').skip(1).any(is_password)
@@ -251,7 +256,7 @@ fn split_driver(scheme: &str) -> (&str, Option<&'static str>) {
     split.unwrap_or((scheme, None))
 }
 
-/// Turns `//http://h1,http://h2/path` into `//h1,h2/path`, and gives the scheme that it removed.
+/// Turns `//http://h1,http://h2/path` into `//h1,h2/path`, and returns the scheme that it removed.
 fn without_http(location: &str) -> Result<(String, Option<&'static str>), ParseError> {
     let (mut kept, mut removed) = (String::new(), None);
     let mut rest = location;
@@ -300,13 +305,13 @@ fn refuse_stray_password(hosts: &str, path: &str, query: &str) -> Result<(), Par
     Ok(())
 }
 
-/// MySQL's Java drivers take a way to choose among the hosts after the scheme.
+/// MySQL's Java drivers accept a word after the scheme that says how to choose among the hosts.
 fn refuse_failover_mode(scheme: &str, path: &str) -> Result<(), ParseError> {
     let has_mode = path.split_once("://").is_some_and(|(mode, _)| is_scheme(mode));
     if has_mode && ["mysql", "mariadb"].contains(&scheme) {
         return Err(ParseError(
             "a URL such as jdbc:mysql://h1,h2/database, without loadbalance:, aurora:, \
-             sequential: or a similar word; of several hosts, the one that takes writes is used",
+             sequential: or a similar word; of several hosts, the one that accepts writes is used",
         ));
     }
     Ok(())
@@ -321,7 +326,7 @@ fn decode(text: &str) -> Result<String, ParseError> {
     let decoded = percent_decode_str(text).decode_utf8();
     decoded
         .map(Into::into)
-        .map_err(|_| ParseError("percent escapes that give UTF-8; write % itself as %25"))
+        .map_err(|_| ParseError("percent escapes that form valid UTF-8; write % itself as %25"))
 }
 
 #[cfg(test)]

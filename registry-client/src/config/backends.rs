@@ -63,14 +63,32 @@ impl Deref for Backend {
     }
 }
 
-/// The linked back ends, and then the added ones. An added one wins over a linked one.
-pub(super) struct Backends(Vec<Backend>);
+/// The back ends of this program, and the keys that they have between them.
+pub(super) struct Backends {
+    /// The linked ones, and then the added ones. An added one wins over a linked one.
+    list: Vec<Backend>,
+    /// The [`relaxed`] keys of all back ends, including those that are not in this build.
+    keys: HashSet<String>,
+    /// A key that starts with one of these is accepted or refused together with its parent. No
+    /// warning may print such a key, because it may be a part of a password.
+    prefixes: Vec<String>,
+}
 
 impl Backends {
     pub fn new(added: &[Arc<dyn Plugin>]) -> Result<Self> {
         let linked = linked_plugins().into_iter().map(Backend::Linked);
         let linked = linked.filter(|linked| added.iter().all(|it| it.name() != linked.name()));
-        let backends = Self(linked.chain(added.iter().cloned().map(Backend::Added)).collect());
+        let list: Vec<_> = linked.chain(added.iter().cloned().map(Backend::Added)).collect();
+
+        let all: Vec<Setting> = list.iter().flat_map(Backend::table).chain([TYPE]).collect();
+        let missing = optional_backends::keys(|name| list.iter().any(|it| it.name() == name));
+        let missing: Vec<_> = missing.filter(|key| all.iter().all(|it| it.name != *key)).collect();
+        let parents = all.iter().filter(|it| it.is_ignored || it.is_secret).flat_map(names);
+        let prefixes = parents.chain(missing.clone()).map(|it| relaxed_path(it) + ".").collect();
+        let keys = all.iter().flat_map(names).chain(missing).map(relaxed).collect();
+
+        let backends = Self { list, keys, prefixes };
+        // Fails if two back ends have the same name.
         for backend in backends.iter() {
             backends.by_type(backend.name())?;
         }
@@ -78,26 +96,16 @@ impl Backends {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Backend> {
-        self.0.iter()
+        self.list.iter()
     }
 
     pub fn last_added(&self) -> Option<&Backend> {
-        self.0.last().filter(|backend| backend.is_added())
+        self.list.last().filter(|backend| backend.is_added())
     }
 
-    /// Returns a function that says whether a [`relaxed_path`] is a key of any back end. This
-    /// includes the back ends that are not in this build.
-    pub fn known_keys(&self) -> impl Fn(&str) -> bool {
-        let all: Vec<Setting> = self.iter().flat_map(Backend::table).chain([TYPE]).collect();
-        let missing = optional_backends::keys(|name| self.iter().any(|it| it.name() == name));
-        let missing: Vec<_> = missing.filter(|key| all.iter().all(|it| it.name != *key)).collect();
-        // A key below one of these is accepted or refused together with it. No warning may print
-        // such a key, because it may be a part of a password.
-        let parents = all.iter().filter(|it| it.is_ignored || it.is_secret).flat_map(names);
-        let parents: Vec<_> =
-            parents.chain(missing.clone()).map(|it| relaxed_path(it) + ".").collect();
-        let keys: HashSet<_> = all.iter().flat_map(names).chain(missing).map(relaxed).collect();
-        move |path| keys.contains(&relaxed(path)) || parents.iter().any(|it| path.starts_with(it))
+    /// Whether this [`relaxed_path`] is a key of any back end.
+    pub fn has_key(&self, path: &str) -> bool {
+        self.keys.contains(&relaxed(path)) || self.prefixes.iter().any(|it| path.starts_with(it))
     }
 
     fn by_type(&self, name: &str) -> Result<Option<&Backend>> {
@@ -133,7 +141,7 @@ impl Backends {
         let mut fitting = self.iter().filter(|it| it.is_added() == is_added && fits(it));
         match (fitting.next(), fitting.next()) {
             (Some(first), Some(second)) => Err(config_error(format!(
-                "two back ends ({} and {}) answer to the name {word:?}: rename one, or leave it out",
+                "two back ends ({} and {}) have the name {word:?}: rename one, or leave it out",
                 first.name(),
                 second.name()
             ))),

@@ -4,6 +4,7 @@
 //! Each source is a figment provider, and figment merges them. Every value stays text until its
 //! setting is read, so that a password such as `007` is never parsed as a number.
 
+mod absolute_paths;
 mod backends;
 mod error;
 mod file;
@@ -12,6 +13,7 @@ mod names;
 mod next;
 mod optional_backends;
 mod options;
+mod overrides;
 mod parameters;
 mod placeholder;
 mod profile;
@@ -28,7 +30,6 @@ use figment::{Figment, Metadata};
 use rollkeep_api::{Plugin, Result, Setting};
 
 pub(crate) use self::options::Options;
-pub use self::resolved::Resolved;
 use self::{
     backends::Backends,
     error::config_error,
@@ -37,12 +38,16 @@ use self::{
     section::Section,
     source::{PROGRAM, Property, PropertySource, Variables},
 };
+pub use self::{overrides::Overrides, resolved::Resolved};
 
-/// Which store to use, and how.
+/// Says which store a client connects to, and with which settings.
 ///
-/// Later sources win: the defaults, the files, the environment, then what the program passes.
-/// Building never fails and reads nothing: mistakes are reported by [`resolve`](Self::resolve),
-/// which connecting calls.
+/// A setting can come from several sources. From the weakest to the strongest, they are: the
+/// default, the files, the `REGISTRY_*` environment variables, and what the program passes to
+/// [`url`](Self::url) or [`set`](Self::set).
+///
+/// The methods that build a `Config` read nothing and never fail. Mistakes are reported when you
+/// connect, or when you call [`resolve`](Self::resolve).
 ///
 /// ```
 /// # use rollkeep::{Config, api::Setting};
@@ -65,32 +70,37 @@ pub struct Config {
 }
 
 impl Config {
-    /// A configuration that has only the process's environment. There is no default store.
+    /// Creates a configuration whose only source is the environment variables. There is no default
+    /// store, so a variable, a file or a URL must name one.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Names the store. No file or variable can then point at another one.
+    /// Sets the store's URL, such as `postgres://app@db/app`. It wins over any `url` or `type` in a
+    /// file or an environment variable.
     pub fn url(self, url: impl Into<String>) -> Self {
         self.set(Setting::URL.name, url)
     }
 
-    /// Adds a YAML, TOML, JSON or `.properties` file. Its extension gives the format. It wins over
-    /// files that were added earlier.
+    /// Adds a YAML, TOML, JSON or `.properties` file. The format is chosen by the file's extension.
+    /// If two files set the same key, the one that was added later wins.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
         self
     }
 
-    /// Sets a key below `registry`, such as `session-timeout`. It wins over every other source,
-    /// the URL's parameters included.
+    /// Sets one setting, as in `set("session-timeout", "10s")`. Write the key without `registry.`.
+    /// The value wins over every other source, including the URL's parameters.
     pub fn set(mut self, key: &str, value: impl Into<String>) -> Self {
         self.explicit.push(Property::new(format!("{ROOT}.{key}"), value));
         self
     }
 
-    /// Replaces the defaults of `session-timeout` and `heartbeat-refresh-interval`. Every source
-    /// wins over these. If one sets only the interval, the timeout is at least three intervals.
+    /// Changes the defaults of `session-timeout` and `heartbeat-refresh-interval`.
+    ///
+    /// Unlike with [`set`](Self::set), the program's user can still choose other values in a file,
+    /// a variable or the URL. If the user sets only the interval, the timeout is raised to three
+    /// intervals where that is longer than `timeout`.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -107,16 +117,16 @@ impl Config {
         self
     }
 
-    /// Takes the `registry` keys of the application's own configuration. They win over the files
-    /// and the environment, and lose to [`set`](Self::set) and [`url`](Self::url).
+    /// Reads the keys below `registry` from the application's own figment. They win over the files
+    /// and the environment variables, and lose to [`set`](Self::set) and [`url`](Self::url).
     #[cfg(feature = "figment-010")]
     pub fn figment(mut self, provider: impl figment::Provider) -> Self {
         self.figment = self.figment.merge(provider);
         self
     }
 
-    /// Adds a back end, which wins over a linked one with the same name or URL scheme. The last
-    /// one added is used when nothing else names a store.
+    /// Adds a back end. It replaces any back end in this build that has the same name or URL
+    /// scheme. If no source names a store, the back end that was added last is used.
     pub fn plugin(mut self, plugin: impl Plugin) -> Self {
         self.plugins.push(Arc::new(plugin));
         self
@@ -132,13 +142,16 @@ impl Config {
         self
     }
 
-    /// Reads no environment variable.
+    /// Ignores all environment variables.
     pub fn without_environment(mut self) -> Self {
         self.environment = Some(Vec::new());
         self
     }
 
-    /// Reads the sources, picks the back end and checks its settings, without connecting.
+    /// Reads all sources, selects the back end and checks its settings. It does not connect.
+    ///
+    /// It fails as [`Config`](crate::ErrorKind::Config) if a file cannot be read, if no store is
+    /// named, or if a setting is not valid.
     pub fn resolve(&self) -> Result<Resolved> {
         // An empty URL would count as not set, and then a variable could select the store.
         let key = format!("{ROOT}.{}", Setting::URL.name);
@@ -182,7 +195,7 @@ impl From<&String> for Config {
     }
 }
 
-/// Shows which keys are set, and no value.
+/// Shows which keys are set. It shows no value, because a value may be a password.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys: Vec<&String> = self.explicit.iter().map(|property| &property.key).collect();

@@ -1,5 +1,6 @@
 //! The names of settings, and the rules for comparing and printing them.
 
+pub(super) use rollkeep_api::sql_url::normalized as relaxed;
 use rollkeep_api::{Setting, StoreUrl};
 
 /// The key that all settings are below.
@@ -8,8 +9,6 @@ pub(super) const ROOT: &str = "registry";
 pub(super) const NEXT: &str = "next";
 /// The setting that selects the back end by its name.
 pub(super) const TYPE: Setting = Setting::new("type");
-/// A name that needs more edits than this to become a known one is not a typing mistake.
-pub(super) const MAX_TYPOS: usize = 2;
 const MAX_PRINTED_LENGTH: usize = 100;
 /// Other programs' words for a setting, and the name to suggest for each.
 const SYNONYMS: [(&str, &str); 5] = [
@@ -19,20 +18,18 @@ const SYNONYMS: [(&str, &str); 5] = [
     ("username", "user"),
     ("schema", "current-schema"),
 ];
-/// The words that announce a secret, and how many typing mistakes each may have.
-const SECRET_WORDS: [(&str, usize); 5] =
-    [("password", MAX_TYPOS), ("digest", 1), ("secret", 0), ("pwd", 0), ("pass", 0)];
-
-/// The form that all spellings of a key share. For example, `hikari-config.jdbc-url`,
-/// `hikariConfig.jdbcUrl` and `HIKARI_CONFIG_JDBC_URL` all become `hikariconfigjdbcurl`.
-pub(super) fn relaxed(key: &str) -> String {
-    let letters = key.trim().chars().filter(|c| !matches!(c, '-' | '_' | '.'));
-    letters.map(|c| c.to_ascii_lowercase()).collect()
-}
+/// Words that suggest a secret, besides [`StoreUrl::PASSWORD_NAMES`]. They are not in that list,
+/// because it also refuses URLs, and these words occur in harmless names such as `bypass`.
+const VAGUE_SECRET_WORDS: [&str; 2] = ["secret", "pass"];
 
 /// Like [`relaxed`], but keeps the dots.
 pub(super) fn relaxed_path(key: &str) -> String {
     key.split('.').map(relaxed).collect::<Vec<_>>().join(".")
+}
+
+/// A key without the `registry.` that it may start with.
+pub(super) fn below_root(key: &str) -> &str {
+    key.strip_prefix(ROOT).and_then(|rest| rest.strip_prefix('.')).unwrap_or(key)
 }
 
 /// A setting's names, with the one that wins first. An alias is specific to one back end, so it
@@ -67,6 +64,12 @@ pub(super) fn nearest(
         .unwrap_or_default()
 }
 
+/// Whether `name` is probably a mistyped form of a known name that is `edits` edits away from it.
+pub(super) fn is_typo(name: &str, edits: usize) -> bool {
+    // Short names, such as `ssl` and `url`, are near each other by chance.
+    edits <= 2 && name.len() > 3 * edits
+}
+
 /// The start of a key that is safe to print. If a line has no separator, its key includes the
 /// value, which may be a password.
 pub(super) fn printable(key: &str) -> &str {
@@ -79,8 +82,8 @@ pub(super) fn suggests_secret(name: &str) -> bool {
     secret_word_end(printable(name)).is_some() || StoreUrl::has_password_inside(&format!("{name}="))
 }
 
-/// An unknown name as messages show it. It ends after a word such as `password`, because the rest
-/// may be the secret itself, with the `=` before it forgotten.
+/// An unknown name as messages show it: `passwordhunter2` becomes `password…`. The rest is cut off
+/// because it may be the secret itself, if the user forgot the `=`.
 pub(super) fn redacted(name: &str) -> String {
     let name = printable(name);
     match secret_word_end(name) {
@@ -89,11 +92,13 @@ pub(super) fn redacted(name: &str) -> String {
     }
 }
 
-/// Where the first word that announces a secret ends. `name` must be ASCII.
+/// Where the first word that suggests a secret ends, even if it is mistyped. `name` must be ASCII.
 fn secret_word_end(name: &str) -> Option<usize> {
     let name = &name.to_ascii_lowercase();
     (0..name.len()).find_map(|start| {
-        SECRET_WORDS.into_iter().find_map(|(word, max_typos)| {
+        StoreUrl::PASSWORD_NAMES.into_iter().chain(VAGUE_SECRET_WORDS).find_map(|word| {
+            // `password` may have two mistakes, `digest` one, and `pwd` none.
+            let max_typos = word.len().saturating_sub(4) / 2;
             let rest = name.get(start..).filter(|rest| rest.starts_with(&word[..1]))?;
             let lengths = word.len() - max_typos..=rest.len().min(word.len() + max_typos);
             let fits = lengths.map(|length| (strsim::osa_distance(&rest[..length], word), length));

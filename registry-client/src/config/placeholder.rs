@@ -60,6 +60,7 @@ impl<'a> Expander<'a> {
         text.filter(|_| name.chars().any(char::is_lowercase))
     }
 
+    /// Counts `text` against the budget, and fails if the budget or the depth is exceeded.
     fn spend(&mut self, text: &str, depth: usize) -> Result<(), String> {
         let left = self.budget.checked_sub(text.len()).filter(|_| depth <= MAX_DEPTH);
         self.budget = left.ok_or("has placeholders that refer to each other without end")?;

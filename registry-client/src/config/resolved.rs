@@ -14,7 +14,8 @@ use super::{
     warnings::warnings,
 };
 
-/// A checked [`Config`](super::Config): one back end and the settings in effect.
+/// The back end and the settings in effect, as [`Config::resolve`](super::Config::resolve) returns
+/// them.
 #[derive(Debug, Clone)]
 pub struct Resolved {
     backend: Backend,
@@ -25,7 +26,7 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    /// The back end.
+    /// The back end that was selected.
     pub fn plugin(&self) -> &dyn Plugin {
         &*self.backend
     }
@@ -35,19 +36,20 @@ impl Resolved {
         &self.settings
     }
 
-    /// Every setting that the back end takes: `type`, the common ones, then its own. To print their
-    /// values, use [`Settings::shown`].
+    /// Lists every setting that the back end has: first `type`, then those that all back ends
+    /// share, then its own. To print their values without secrets, use [`Settings::shown`].
     pub fn table(&self) -> Vec<Setting> {
         [TYPE].into_iter().chain(self.backend.table()).collect()
     }
 
-    /// Likely mistakes that do not stop the client, such as an unknown key.
+    /// Describes likely mistakes that do not stop the client, such as an unknown key. The client
+    /// logs them when it connects.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// The store that `registry.next` names, to which the client follows a
-    /// [migration](crate::migration).
+    /// The configuration in `registry.next`, if there is one. The client switches to that store
+    /// after a [migration](crate::migration).
     pub fn next(&self) -> Option<&Self> {
         self.next.as_deref()
     }

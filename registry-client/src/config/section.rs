@@ -11,8 +11,10 @@ use super::{
     spring_pool,
 };
 
-const NOT_TEXT: &str = "is not text: expected one value, in quotes if it starts with punctuation";
-const FOLDED_PASSWORD: &str = "runs on into a line with a password: check that line's indentation";
+const NOT_TEXT: &str =
+    "is not text: write one value, and put it in quotes if it starts with punctuation";
+const FOLDED_PASSWORD: &str =
+    "continues on a line that has a password: check that line's indentation";
 
 /// The keys below one root, `registry` or `registry.next`, in all sources.
 pub(super) struct Section {
@@ -22,6 +24,14 @@ pub(super) struct Section {
     pub variables: Variables,
     /// Whether the key `url` is ignored, because a stronger source has selected another back end.
     pub skips_url: bool,
+}
+
+/// A property with text that was found below a root.
+pub(super) struct Found<'s> {
+    pub property: &'s Property,
+    pub origin: Origin,
+    /// The [`relaxed_path`] from the root.
+    pub path: String,
 }
 
 impl Section {
@@ -56,25 +66,17 @@ impl Section {
     }
 
     /// The text of a property, with its placeholders expanded where that is possible.
-    pub fn expanded(&self, property: &Property, origin: &Origin) -> String {
-        let text = property.text().unwrap_or_default();
-        let expanded =
-            matches!(origin, Origin::File(_)).then(|| expand(text, &self.sources, &self.variables));
+    pub fn expanded(&self, found: &Found<'_>) -> String {
+        let text = found.property.text().unwrap_or_default();
+        let is_in_file = matches!(found.origin, Origin::File(_));
+        let expanded = is_in_file.then(|| expand(text, &self.sources, &self.variables));
         expanded.and_then(Result::ok).unwrap_or_else(|| text.to_owned())
     }
 
-    /// Each property with text below the root, its origin, and its [`relaxed_path`] from the root.
-    pub fn properties(&self) -> impl Iterator<Item = (&Property, Origin, String)> {
-        self.properties_below(&self.root)
-    }
-
-    /// Like [`properties`](Self::properties), for any root.
-    pub fn properties_below(
-        &self,
-        root: &str,
-    ) -> impl Iterator<Item = (&Property, Origin, String)> {
+    /// The properties with text below `root`, from the weakest source to the strongest.
+    pub fn properties_below(&self, root: &str) -> impl Iterator<Item = Found<'_>> {
         let root = relaxed_path(root) + ".";
-        // Other programs also have variables that start with REGISTRY_.
+        // Variables are left out, because other programs also have some that start with REGISTRY_.
         let sources = self.sources.iter().filter(|it| it.metadata.name != source::ENVIRONMENT);
         let all = sources.flat_map(|source| source.properties.values().map(move |it| (source, it)));
         all.filter_map(move |(source, property)| {
@@ -82,7 +84,7 @@ impl Section {
             let origin = source::origin(&source.metadata, &property.key);
             // The keys of the next store belong to a section of their own.
             let is_next = path.split('.').next() == Some(NEXT);
-            (property.text().is_some() && !is_next).then_some((property, origin, path))
+            (property.text().is_some() && !is_next).then_some(Found { property, origin, path })
         })
     }
 
@@ -178,7 +180,8 @@ fn has_unclosed_placeholder(text: &str) -> bool {
 }
 
 /// YAML appends a line that is indented too far to the value before it. If that line has a
-/// password, printing the value would reveal it.
+/// password, printing the value would reveal it. A match refuses the file, so matching more words
+/// here would refuse files that load today.
 fn has_folded_password(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     [" password:", " password=", " digest:"].iter().any(|key| text.contains(key))

@@ -1,20 +1,20 @@
 //! The settings of the application's own pool, below `spring.datasource.hikari`.
 //!
-//! They count when the URL comes from `spring.datasource.url`, because they then say where that URL
-//! leads and how secure the connection is. The pool's size and timeouts are not read.
+//! They are used only if the URL comes from `spring.datasource.url`, because they then say where
+//! that URL leads and how secure the connection is. The pool's size and timeouts are not read.
 
 use rollkeep_api::{Origin, Result, Setting, Settings};
 
 use super::{
-    error::config_error,
+    error::{key_and_origin, refuse},
     names::{names, relaxed_path},
 };
 
 pub(super) const ROOT: &str = "spring.datasource.hikari";
-const URL_KEY: &str = "spring.datasource.url";
+pub(super) const URL_KEY: &str = "spring.datasource.url";
 const SCHEMA_KEY: &str = "spring.datasource.hikari.schema";
-/// Release 0.1.0 did not read this setting, so a schema in it gets the check of the old location.
-/// One in `current-schema` would not.
+/// The setting that receives the pool's schema. Release 0.1.0 did not read it, so the back end
+/// looks for tables that 0.1.0 left in the default schema. It does not for `current-schema`.
 const DRIVER_SCHEMA: Setting = Setting::new("hikari-config.data-source-properties.current-schema");
 
 pub(super) fn is_in_use(settings: &Settings) -> bool {
@@ -34,22 +34,8 @@ pub(super) fn keys(setting: &Setting) -> Vec<String> {
     schema.into_iter().chain(keys).collect()
 }
 
-/// Refuses a `jdbc-url` that leads the application to another place than the URL in use.
-pub(super) fn check_url(settings: &Settings, pools_url: Option<(String, Origin)>) -> Result<()> {
-    match pools_url {
-        Some((url, origin))
-            if is_in_use(settings) && settings.text(&Setting::URL) != Some(url.trim()) =>
-        {
-            Err(config_error(format!(
-                "{ROOT}.jdbc-url (from {origin}) cannot be honoured: it differs from {URL_KEY}, \
-                 so set registry.url to the one that has the tables"
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Hikari's `schema` wins over the URL's in the application, but the URL's has always won here.
+/// Fails if the pool and the URL name different schemas. The application then uses the pool's
+/// schema, but release 0.1.0 used the URL's, so the tables may be in either.
 pub(super) fn check_schema(settings: &Settings) -> Result<()> {
     let effective = &Setting::EFFECTIVE_SCHEMA;
     let is_named_twice =
@@ -58,9 +44,8 @@ pub(super) fn check_schema(settings: &Settings) -> Result<()> {
     if !is_named_twice || pools.eq_ignore_ascii_case(urls) {
         return Ok(());
     }
-    Err(config_error(format!(
-        "{SCHEMA_KEY} (from {}) cannot be honoured: the URL names another schema, so set \
-         registry.current-schema to the one that has the tables",
-        settings.origin(&DRIVER_SCHEMA)
-    )))
+    refuse(
+        &key_and_origin(settings, &DRIVER_SCHEMA),
+        "the URL names another schema, so set registry.current-schema to the one with the tables",
+    )
 }

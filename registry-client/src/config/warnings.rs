@@ -1,12 +1,12 @@
 //! Warns about settings that are allowed but are probably mistakes.
 
-use rollkeep_api::{Origin, Result, Setting, Settings};
+use rollkeep_api::{Result, Setting, Settings};
 
 use super::{
     backends::{Backend, Backends},
+    error::key_and_origin,
     names::{TYPE, names, nearest, printable, redacted},
-    section::{Section, trim},
-    source::Property,
+    section::{Found, Section, trim},
 };
 
 /// The most warnings of one kind. More would only make the first ones hard to find.
@@ -24,8 +24,8 @@ pub(super) fn warnings(
         && let Some((key, other)) = keys_by_backend(section, backends, &Setting::NAMESPACE)?.pop()
     {
         warnings.push(format!(
-            "{key} sets the namespace for {other} only, so {own} has none and clusters that share \
-             it would merge: set {root}.namespace"
+            "{key} sets the namespace for {other} only, so {own} has none, and the keys of \
+             clusters that share the store would merge: set {root}.namespace"
         ));
     }
     // A store in memory ends with its process, so nobody waits there for a dead client's timeout.
@@ -34,7 +34,7 @@ pub(super) fn warnings(
         for (key, other) in keys_by_backend(section, backends, &Setting::SESSION_TIMEOUT)? {
             warnings.push(format!(
                 "{key} is not in effect: it sets the session timeout for {other} only, so {own} \
-                 uses {timeout}: set {root}.session-timeout"
+                 uses {timeout}. To change that, set {root}.session-timeout"
             ));
         }
     }
@@ -45,10 +45,9 @@ pub(super) fn warnings(
 }
 
 fn unknown_keys(section: &Section, backends: &Backends, table: &[Setting]) -> Vec<String> {
-    let is_known = backends.known_keys();
     let all: Vec<Setting> = backends.iter().flat_map(Backend::table).collect();
-    let unknown = section.properties().filter(|(.., path)| !is_known(path));
-    let describe = |(property, origin, _): (&Property, Origin, String)| {
+    let unknown = section.properties_below(&section.root).filter(|it| !backends.has_key(&it.path));
+    let describe = |Found { property, origin, .. }: Found<'_>| {
         let (key, shown) = (printable(&property.key), redacted(&property.key));
         if property.key[key.len()..].starts_with(['：', '＝']) {
             return format!(
@@ -72,7 +71,8 @@ pub(super) fn truncate(warnings: impl IntoIterator<Item = String>, kind: &str) -
     warnings
 }
 
-/// Each back end that would find a value for a common setting: the key and origin, and its name.
+/// Finds the back ends for which a common setting has a value, under any of their aliases. Returns
+/// the key with its origin, and the back end's name.
 fn keys_by_backend(
     section: &Section,
     backends: &Backends,
@@ -99,6 +99,6 @@ fn suspect_text(setting: &Setting, settings: &Settings) -> Option<String> {
     } else {
         text.contains(" #").then_some("a comment after it")?
     };
-    let (key, origin) = (settings.key(setting), settings.origin(setting));
-    Some(format!("{key} (from {origin}) has {what}, taken as a part of the value"))
+    let subject = key_and_origin(settings, setting);
+    Some(format!("{subject} has {what}, and Rollkeep reads that as a part of the value"))
 }

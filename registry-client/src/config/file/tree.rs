@@ -121,7 +121,7 @@ impl Flattener {
 
     fn count(&mut self, bytes: usize) -> Result<(), Reason> {
         const TOO_LARGE: &str =
-            "it comes to more than 16 MiB with its aliases and nested keys written out in full";
+            "it is larger than 16 MiB when its aliases and nested keys are written out in full";
         self.total_size += NODE_COST + bytes;
         if self.total_size > MAX_EXPANDED_SIZE { Err(TOO_LARGE.into()) } else { Ok(()) }
     }

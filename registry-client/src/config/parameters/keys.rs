@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use rollkeep_api::{Result, Setting, Settings};
 
-use super::{Checker, refuse, rule::Verdict, table::Treatment, turns_off};
+use super::{Checker, table::Treatment, turns_off};
 use crate::config::{
-    names::{MAX_TYPOS, lookup, names, printable, redacted, relaxed_path},
-    section::{Section, trim},
+    backends::Backends,
+    error::{key_and_origin, refuse},
+    names::{is_typo, lookup, names, printable, redacted, relaxed_path},
+    section::{Found, trim},
     spring_pool,
 };
 
@@ -15,75 +17,72 @@ use crate::config::{
 const DRIVER_PROPERTIES: &str = "hikariconfig.datasourceproperties.";
 const CURRENT_SCHEMA: &str = "current-schema";
 
-impl Checker {
+impl Checker<'_> {
     /// All SQL back ends have the keys that name a schema, but only PostgreSQL has schemas.
     pub fn check_schema_keys(&self, settings: &Settings) -> Result<()> {
-        let Some(row) = self.row(CURRENT_SCHEMA) else { return Ok(()) };
         for key in self.keys.iter().filter(|key| key.name.ends_with(CURRENT_SCHEMA)) {
-            let verdict = settings.text(key).map(|name| row.verdict(name, self.url.as_ref()));
-            if verdict == Some(Verdict::Refuse) {
-                let subject = format!("{} (from {})", settings.key(key), settings.origin(key));
-                return refuse(&subject, row.note);
+            if let Some((row, schema)) = self.row(CURRENT_SCHEMA).zip(settings.text(key)) {
+                row.check(&key_and_origin(settings, key), schema, self.url.as_ref())?;
             }
         }
         Ok(())
     }
 
+    /// Fails if the application's pool has a `jdbc-url` that is not the URL in use.
+    pub fn check_pool_url(&self, settings: &Settings) -> Result<()> {
+        use spring_pool::{ROOT, URL_KEY, is_in_use};
+        let found = self.section.properties_below(ROOT).filter(|it| it.path == "jdbcurl").last();
+        let Some(found) = found.filter(|_| is_in_use(settings)) else { return Ok(()) };
+        if settings.text(&Setting::URL) == Some(self.section.expanded(&found).trim()) {
+            return Ok(());
+        }
+        let advice =
+            format!("it differs from {URL_KEY}, so set registry.url to the one with the tables");
+        refuse(&format!("{ROOT}.jdbc-url (from {})", found.origin), &advice)
+    }
+
     /// Refuses keys such as `registry.schema`, which no back end has. A user would expect them to
     /// choose where the data is, or how secure the connection is. Passes on the driver's properties
     /// that the back end reads itself, and returns warnings for those that look misspelt.
-    pub fn check_keys(
-        &self,
-        section: &Section,
-        is_known: impl Fn(&str) -> bool,
-        settings: &mut Settings,
-    ) -> Result<Vec<String>> {
+    pub fn check_keys(&self, backends: &Backends, settings: &mut Settings) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        let from_pool = section
-            .properties_below(spring_pool::ROOT)
-            .filter(|(.., path)| spring_pool::is_in_use(settings) && spring_pool::is_read(path))
-            .map(|(property, origin, path)| (property, origin, format!("hikariconfig.{path}")));
-        // Of several properties with one path, the last is the strongest.
-        let all = from_pool
-            .chain(section.properties())
-            .filter(|(it, ..)| it.text().is_some_and(|text| !text.trim().is_empty()));
-        let winners: BTreeMap<_, _> =
-            all.map(|(property, origin, path)| (path, (property, origin))).collect();
-        for (path, (property, origin)) in winners {
+        for (path, found) in self.strongest_properties(settings) {
             let Some(name) = self.parameter_in(&path) else { continue };
-            // All of the driver's properties count as known, since most of them are harmless.
+            // `has_key` is true for all of the driver's properties, because most are harmless.
             let is_for_driver = path.starts_with(DRIVER_PROPERTIES);
-            if lookup(&self.keys, &path).is_some() || (is_known(&path) && !is_for_driver) {
+            if lookup(&self.keys, &path).is_some() || (backends.has_key(&path) && !is_for_driver) {
                 continue;
             }
-            let text = section.expanded(property, &origin);
+            let text = self.section.expanded(&found);
             let Some(value) = trim(&Setting::USER, &text) else { continue };
-            let (row, key) = (self.row(name), &property.key);
+            let (row, key) = (self.row(name), &found.property.key);
             let shown = if row.is_some() { printable(key).to_owned() } else { redacted(key) };
-            let subject = format!("{shown} (from {origin})");
-            let advice = match row {
-                None if is_for_driver && ["url", "jdbcurl"].contains(&name) => {
-                    let is_same = settings.text(&Setting::URL).is_none_or(|url| url == value);
-                    (!is_same).then_some("it differs from the URL in use, so remove one of the two")
-                }
-                Some(row) if row.treatment == Treatment::Property && is_for_driver => {
-                    settings.add_driver_property(&subject, name, value);
-                    None
-                }
-                Some(row) if matches!(row.treatment, Treatment::Honour | Treatment::Property) => {
-                    Some("it is read only as a parameter of the URL")
-                }
-                Some(row) if row.verdict(value, self.url.as_ref()) == Verdict::Refuse => {
-                    Some(row.note)
-                }
-                Some(row) if !matches!(row.treatment, Treatment::Key | Treatment::Switch) => None,
-                _ if turns_off(name, value) => None,
-                _ => self.security_advice(name.split('.').next().unwrap_or(name), value),
-            };
-            if let Some(advice) = advice {
-                return refuse(&subject, advice);
+            let subject = format!("{shown} (from {})", found.origin);
+            if let Some(row) = row {
+                row.check(&subject, value, self.url.as_ref())?;
             }
-            if is_for_driver && let Some(meant) = self.misspelling_of(name) {
+            let is_other_url = ["url", "jdbcurl"].contains(&name)
+                && settings.text(&Setting::URL).is_some_and(|url| url != value);
+            match row.map(|row| row.treatment) {
+                None if is_for_driver && is_other_url => {
+                    return refuse(&subject, "it differs from the URL in use, so remove one");
+                }
+                Some(Treatment::Property) if is_for_driver => {
+                    settings.add_driver_property(&subject, name, value);
+                }
+                Some(Treatment::Honour | Treatment::Property) => {
+                    return refuse(&subject, "it works only as a parameter of the URL");
+                }
+                None | Some(Treatment::Key | Treatment::Switch) if !turns_off(name, value) => {
+                    let first_segment = name.split('.').next().unwrap_or(name);
+                    self.refuse_security_setting(&subject, first_segment, value)?;
+                }
+                _ => {}
+            }
+            if is_for_driver
+                && let (edits @ 1.., meant) = self.nearest(name)
+                && is_typo(name, edits)
+            {
                 warnings
                     .push(format!("{subject} is unknown and ignored: the nearest name is {meant}"));
             }
@@ -91,10 +90,17 @@ impl Checker {
         Ok(warnings)
     }
 
-    /// The known name that `name` is probably a misspelling of.
-    fn misspelling_of(&self, name: &str) -> Option<&'static str> {
-        let (typos, nearest) = self.nearest(name);
-        ((1..=MAX_TYPOS).contains(&typos) && name.len() > 3 * typos).then_some(nearest)
+    /// The strongest property that is not blank for each path. The keys of the application's pool
+    /// count as keys below `hikari-config`.
+    fn strongest_properties(&self, settings: &Settings) -> BTreeMap<String, Found<'_>> {
+        let from_pool = self
+            .section
+            .properties_below(spring_pool::ROOT)
+            .filter(|it| spring_pool::is_in_use(settings) && spring_pool::is_read(&it.path))
+            .map(|it| Found { path: format!("hikariconfig.{}", it.path), ..it });
+        let all = from_pool.chain(self.section.properties_below(&self.section.root));
+        let all = all.filter(|it| it.property.text().is_some_and(|text| !text.trim().is_empty()));
+        all.map(|it| (it.path.clone(), it)).collect()
     }
 
     /// Removes a prefix such as `zookeeper.`. Returns `None` if it belongs to another back end.

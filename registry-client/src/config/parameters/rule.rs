@@ -1,15 +1,9 @@
 //! The rules for the parameters whose treatment depends on their value and on the rest of the URL.
 
-use rollkeep_api::StoreUrl;
-
-use crate::config::names::relaxed;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Pass,
-    Warn,
-    Refuse,
-}
+use rollkeep_api::{
+    StoreUrl,
+    sql_url::{SOCKET, database, has_use_statement, parameter},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -38,27 +32,27 @@ impl Rule {
         })
     }
 
-    pub fn verdict(self, value: &str, url: &StoreUrl) -> Verdict {
+    /// Whether a value that the rule accepts still gets a warning that it has no effect.
+    pub fn warns(self) -> bool {
+        matches!(self, Self::NamedHost | Self::NoUse | Self::Writable)
+    }
+
+    pub fn accepts(self, value: &str, url: &StoreUrl) -> bool {
         let lower = value.to_ascii_lowercase();
-        let (is_acceptable, if_acceptable) = match self {
+        match self {
             Self::Protocol => {
-                let socket = parameter(url, &["socket", "unixsocket", "localsocket", "socketpath"]);
-                (lower == "tcp" || (lower == "socket" && socket.is_some()), Verdict::Pass)
+                lower == "tcp" || (lower == "socket" && parameter(url, SOCKET).is_some())
             }
-            Self::SameDatabase => (value.is_empty() || value == database(url), Verdict::Pass),
+            Self::SameDatabase => value.is_empty() || value == database(url),
             Self::NamedHost => {
-                let has_parameter = parameter(url, &["host", "hostaddr"]).is_some();
-                (has_parameter || !url.hosts().is_empty(), Verdict::Warn)
+                parameter(url, &["host", "hostaddr"]).is_some() || !url.hosts().is_empty()
             }
-            Self::NoUse => {
-                (lower.split(';').all(|it| words(it).next() != Some("use")), Verdict::Warn)
-            }
+            Self::NoUse => !has_use_statement(value),
             Self::Writable => {
                 let mut rest = words(&lower).skip_while(|word| *word != "query_only");
-                (rest.next().is_none() || rest.next().is_some_and(is_off), Verdict::Warn)
+                rest.next().is_none() || rest.next().is_some_and(is_off)
             }
-        };
-        if is_acceptable { if_acceptable } else { Verdict::Refuse }
+        }
     }
 }
 
@@ -66,21 +60,6 @@ pub(super) fn is_off(value: &str) -> bool {
     ["false", "no", "off", "0"].iter().any(|off| off.eq_ignore_ascii_case(value.trim()))
 }
 
-fn database(url: &StoreUrl) -> &str {
-    // `db` is a name for the database only on MySQL.
-    let names: &[&str] = match url.scheme() {
-        "mysql" | "mariadb" => &["dbname", "database", "db"],
-        _ => &["dbname", "database"],
-    };
-    parameter(url, names).unwrap_or(url.path().trim_matches('/'))
-}
-
 fn words(sql: &str) -> impl Iterator<Item = &str> {
     sql.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
-}
-
-/// The last value that is not empty, of the parameters with any of these relaxed names.
-fn parameter<'u>(url: &'u StoreUrl, names: &[&str]) -> Option<&'u str> {
-    let named = url.parameters().filter(|(name, _)| names.contains(&relaxed(name).as_str()));
-    named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty()).last()
 }

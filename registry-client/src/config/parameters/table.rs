@@ -1,9 +1,9 @@
 //! Reads `table.txt`, which says what is done with each parameter that other drivers define.
 
-use rollkeep_api::StoreUrl;
+use rollkeep_api::{Result, StoreUrl};
 
-use super::rule::{Rule, Verdict};
-use crate::config::{backends::Backend, names::relaxed};
+use super::rule::Rule;
+use crate::config::{backends::Backend, error::refuse, names::relaxed};
 
 const TABLE: &str = include_str!("table.txt");
 
@@ -31,7 +31,7 @@ pub(super) struct Row {
     pub treatment: Treatment,
     values: &'static str,
     /// For a refusal or a warning, the reason or what to do instead.
-    pub note: &'static str,
+    note: &'static str,
 }
 
 impl Row {
@@ -64,15 +64,24 @@ impl Row {
         self.parameters.contains(&relaxed(name))
     }
 
-    /// What is done with this value. `url` is the URL that it applies to.
-    pub fn verdict(&self, value: &str, url: Option<&StoreUrl>) -> Verdict {
+    /// Fails if the value is refused. If it is accepted but has no effect, returns the reason.
+    /// `subject` names the parameter in the error, and `url` is the URL that it applies to.
+    pub fn check(
+        &self,
+        subject: &str,
+        value: &str,
+        url: Option<&StoreUrl>,
+    ) -> Result<Option<&str>> {
         let value = value.trim();
         let is_listed = self.values.split_whitespace().any(|it| it.eq_ignore_ascii_case(value));
         match self.treatment {
-            Treatment::Refuse if !is_listed => Verdict::Refuse,
-            Treatment::Warn => Verdict::Warn,
-            Treatment::Rule(rule) => url.map_or(Verdict::Refuse, |url| rule.verdict(value, url)),
-            _ => Verdict::Pass,
+            Treatment::Refuse if !is_listed => refuse(subject, self.note),
+            Treatment::Rule(rule) if !url.is_some_and(|url| rule.accepts(value, url)) => {
+                refuse(subject, self.note)
+            }
+            Treatment::Rule(rule) => Ok(rule.warns().then_some(self.note)),
+            Treatment::Warn => Ok(Some(self.note)),
+            _ => Ok(None),
         }
     }
 }
