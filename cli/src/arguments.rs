@@ -19,16 +19,16 @@ pub struct GlobalOptions {
     /// The store, such as sqlite:registry.db or postgres://user@host/database [default: REGISTRY_URL]
     #[arg(long, global = true)]
     pub url: Option<String>,
-    /// A YAML, TOML, JSON or .properties file with keys below `registry`
+    /// A YAML, TOML, JSON or .properties file whose `registry` keys name the store and its settings
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// A setting that wins over all others, such as namespace=prod
+    /// Set a configuration key, as in namespace=prod. This wins over files and variables
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
-    /// Print JSON, or JSON Lines for a stream
+    /// Print JSON. Commands such as `watch` print one JSON value per line
     #[arg(long, global = true)]
     pub json: bool,
-    /// Log what happens; twice for more
+    /// Log what the command does. Use -vv for more detail
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 }
@@ -76,7 +76,7 @@ pub fn read_value(argument: OsString) -> CliResult<Vec<u8>> {
     }
     if value.len() > VALUE_BYTES {
         let limit = VALUE_BYTES / 1024;
-        return Err(CliError::usage(format!("the value is over the limit of {limit} KiB")));
+        return Err(CliError::usage(format!("the value is larger than the limit of {limit} KiB")));
     }
     Ok(value)
 }

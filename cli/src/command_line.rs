@@ -21,12 +21,12 @@ use crate::{
 const SUBCOMMAND_SETTINGS: &str = "later_settings";
 const EXIT_STATUS: &str = "\
 Exit status:
-  0  done
-  1  the answer is no: an absent key, a failed condition, a lock not acquired in time
-  2  wrong usage, configuration or input
-  3  the store failed, or the lock was lost";
+  0  the command succeeded
+  1  the key does not exist, a condition was not met, or the lock was not acquired in time
+  2  the arguments, the configuration or the input are wrong
+  3  the store failed or cannot be reached, or the lock was lost";
 
-/// Read, watch and lock a Rollkeep registry
+/// Read, write, watch and lock the keys of a Rollkeep registry
 #[derive(Parser)]
 #[command(name = "rollkeep", version, after_help = EXIT_STATUS)]
 pub struct Arguments {
@@ -45,7 +45,9 @@ impl Arguments {
             .long("set")
             .value_name("KEY=VALUE")
             .action(ArgAction::Append)
-            .help("A setting that wins over all others, such as namespace=prod")
+            .help(
+                "Set a configuration key, as in namespace=prod. This wins over files and variables",
+            )
             .help_heading("Options of every command");
         add_to_subcommands(Self::command(), &set)
     }
@@ -71,17 +73,17 @@ pub enum Command {
     Put(put::Put),
     /// Print a key's value
     Get(get::Get),
-    /// List what is below a key
+    /// List the keys below a key
     Ls(ls::Ls),
     /// Delete a key
     Rm(rm::Rm),
-    /// Print a line for each change to a key and all below it
+    /// Print a line for each change to a key or to the keys below it
     Watch(watch::Watch),
-    /// Keep an ephemeral key until stopped, or while a command runs
+    /// Create a key that exists until you stop rollkeep, or while a command runs
     Register(register::Register),
-    /// Run a command under a lock
+    /// Run a command while holding a lock
     Lock(lock::Lock),
-    /// Run a command once in each period, however many hosts are asked to
+    /// Run a command once in each period, even if many hosts start it
     Once(once::Once),
     /// Join a group, list its members, or run a command when they change
     Group(group::Group),
@@ -91,17 +93,17 @@ pub enum Command {
     Locks(locks::Locks),
     /// Take a lock from its holder
     Unlock(unlock::Unlock),
-    /// End a client's session, so that its locks and ephemeral keys go at once
+    /// End a client's session, which removes its locks and ephemeral keys at once
     Evict(evict::Evict),
-    /// Show clients, locks, keys and events, live
+    /// Show clients, locks, keys and events, and keep the screen up to date
     Top(top::Top),
-    /// Print the persistent entries as JSON Lines
+    /// Print the persistent keys and their values as JSON Lines
     Export(export::Export),
-    /// Write the entries of an export
+    /// Write the keys that `export` printed to the store
     Import(import::Import),
     /// Move the registry, and its running clients, to another store
     Migrate(migrate::Migrate),
-    /// Speak ZooKeeper's protocol to its clients, and keep their data in the store
+    /// Run a gateway that serves ZooKeeper's clients and keeps their data in the store
     Serve(Box<serve::Serve>),
     /// Copy a ZooKeeper's persistent nodes into the store, for `serve`
     #[cfg(feature = "zookeeper")]
@@ -113,17 +115,17 @@ pub enum Command {
     CopyToZooKeeper(copy::CopyToZooKeeper),
     /// Show the settings in effect and where each came from, without connecting
     Config,
-    /// List the linked back ends and their capabilities
+    /// List the back ends in this build and what they support
     Backends,
-    /// Print the SQL that sets the store up, without connecting
+    /// Print the SQL that creates the tables, without connecting
     Schema,
-    /// Run the conformance suite against the store, in scratch namespaces
+    /// Test that the store keeps Rollkeep's guarantees, in temporary namespaces
     Verify(verify::Verify),
-    /// Measure the store, in a scratch namespace
+    /// Measure the store's speed, in a temporary namespace
     Bench(bench::Bench),
-    /// After a restore, lift versions and fencing tokens above those already handed out
+    /// After restoring a backup, make new versions and fencing tokens higher than all earlier ones
     RaiseRevision(raise_revision::RaiseRevision),
-    /// Print a completion script
+    /// Print a completion script for a shell
     Completions(completions::Completions),
     #[command(name = child::SUPERVISOR, hide = true)]
     Supervisor(child::Supervisor),

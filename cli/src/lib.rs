@@ -11,6 +11,7 @@
 
 mod arguments;
 mod child;
+mod client_list;
 mod command_line;
 mod commands;
 mod context;

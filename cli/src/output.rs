@@ -2,10 +2,9 @@
 
 use std::{fmt::Display, io, os::fd::AsFd, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rollkeep::{Entry, Key, SessionId, Version};
+use rollkeep::{Entry, SessionId};
 use serde::{Serialize, Serializer};
 use tokio::{
     io::{AsyncWriteExt, BufWriter, Interest, Stdout},
@@ -114,15 +113,11 @@ pub fn as_milliseconds<S: Serializer>(
     duration.map(|duration| duration.as_millis()).serialize(serializer)
 }
 
-/// An entry in JSON.
+/// An entry in JSON, with the fields of its time to live.
 #[derive(Serialize)]
 pub struct JsonEntry<'e> {
-    key: &'e Key,
     #[serde(flatten)]
-    value: JsonValue<'e>,
-    version: Version,
-    created: Version,
-    owner: Option<SessionId>,
+    entry: &'e Entry,
     #[serde(flatten)]
     ttl: Option<JsonTtl>,
 }
@@ -136,40 +131,16 @@ pub struct JsonTtl {
     ttl_ms: Option<u128>,
 }
 
-/// A value in JSON: one field, whose name says how the bytes are written.
-#[derive(Serialize)]
-pub enum JsonValue<'e> {
-    #[serde(rename = "value")]
-    Text(&'e str),
-    #[serde(rename = "value_base64")]
-    Binary(String),
-}
-
-impl<'e> From<&'e Entry> for JsonEntry<'e> {
-    fn from(entry: &'e Entry) -> Self {
-        Self::new(entry, None)
-    }
-}
-
 impl<'e> JsonEntry<'e> {
     pub fn new(entry: &'e Entry, time_left: Option<Duration>) -> Self {
-        let &Entry { ref key, ref value, version, created, owner, .. } = entry;
-        let ttl = JsonTtl::new(owner, time_left);
-        Self { key, value: JsonValue::new(value), version, created, owner, ttl }
+        Self { entry, ttl: JsonTtl::new(entry.owner, time_left) }
     }
 }
 
 impl JsonTtl {
-    /// `None` unless the owner is that of a key with a time to live.
+    /// Returns `None` unless `owner` marks a key with a time to live.
     pub fn new(owner: Option<SessionId>, time_left: Option<Duration>) -> Option<Self> {
         let ttl_ms = time_left.map(|left| left.as_millis());
         (owner == Some(SessionId::TTL)).then_some(Self { has_ttl: true, ttl_ms })
-    }
-}
-
-impl<'e> JsonValue<'e> {
-    pub fn new(value: &'e [u8]) -> Self {
-        let binary = |_| Self::Binary(BASE64_STANDARD.encode(value));
-        str::from_utf8(value).map_or_else(binary, Self::Text)
     }
 }

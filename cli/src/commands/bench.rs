@@ -17,11 +17,11 @@ use crate::{
 
 #[derive(Args)]
 pub struct Bench {
-    /// get, put, writers-64, sessions-8, event, lock, hand-off-8 or hand-off-80; by default all
-    /// but the last, which opens 80 sessions
+    /// What to measure: get, put, writers-64, sessions-8, event, lock, hand-off-8 or hand-off-80
+    /// [default: all except hand-off-80, which opens 80 sessions]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
-    /// How long each workload is measured, at most 30s
+    /// How long to measure each workload, at most 30s
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_window)]
     duration: Duration,
 }
@@ -88,11 +88,11 @@ impl Bench {
 }
 
 impl ScratchNamespace {
-    fn new(context: &Context) -> CliResult<Self> {
+    fn new(context: &mut Context) -> CliResult<Self> {
         let (mut config, store) = (context.config()?, context.resolve()?);
         let url = store.settings().text(&Setting::URL);
         // A bare `memory:` is a new store each time it is resolved.
-        if url != context.resolve()?.settings().text(&Setting::URL) {
+        if url != config.resolve()?.settings().text(&Setting::URL) {
             config = config.url(url.unwrap_or_default());
         }
         let configured = store.settings().namespace()?;
@@ -102,7 +102,9 @@ impl ScratchNamespace {
         let config = config.set("namespace", &namespace);
         // Otherwise the run would write, and then delete, among the deployment's own keys.
         if !config.resolve()?.settings().namespace()?.root().is_below(configured.root()) {
-            return Err(CliError::usage("the back end overrides the `namespace` setting"));
+            return Err(CliError::usage(
+                "the back end overrides the `namespace` setting, so bench cannot run",
+            ));
         }
         Ok(Self { namespace, config, clients: Vec::new() })
     }
@@ -132,7 +134,9 @@ fn parse_window(text: &str) -> Result<Duration, String> {
     /// etcd keeps every write until it is compacted, so a long run could fill it.
     const LONGEST: Duration = Duration::from_secs(30);
     match parse_duration(text)? {
-        window if window.is_zero() || window > LONGEST => Err("give between 1ms and 30s".into()),
+        window if window.is_zero() || window > LONGEST => {
+            Err("give a duration between 1ms and 30s".into())
+        }
         window => Ok(window),
     }
 }

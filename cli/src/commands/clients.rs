@@ -5,7 +5,10 @@ use std::time::Duration;
 use rollkeep::{ClientInfo, SessionAges, SessionId};
 use serde::Serialize;
 
-use crate::{context::Context, durations, error::CliResult, output::as_milliseconds};
+use crate::{
+    client_list::clients_with_ages, context::Context, durations, error::CliResult,
+    output::as_milliseconds,
+};
 
 const HEADER: [&str; 6] = ["SESSION", "TIMEOUT", "NAME", "CONNECTED", "HEARTBEAT", "DECIMAL"];
 
@@ -50,10 +53,8 @@ impl Row {
 pub async fn run(context: &mut Context) -> CliResult {
     context
         .with_reader(async |client, output| {
-            let clients = client.clients().await?;
-            let sessions: Vec<SessionId> = clients.iter().map(|it| it.session).collect();
-            let ages = client.session_ages(&sessions).await?;
-            let rows: Vec<Row> = clients.into_iter().zip(ages).map(Row::new).collect();
+            let clients = clients_with_ages(client).await?;
+            let rows: Vec<Row> = clients.into_iter().map(Row::new).collect();
             output.table(&rows, HEADER, Row::cells).await
         })
         .await

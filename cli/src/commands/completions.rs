@@ -6,7 +6,7 @@ use crate::{context::Context, error::CliResult};
 
 #[derive(Args)]
 pub struct Completions {
-    /// The shell that it is for
+    /// The shell that will use the script
     shell: clap_complete::Shell,
 }
 

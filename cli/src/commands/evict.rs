@@ -15,10 +15,10 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(after_help = "The client may still be at work when the next holder starts. \
-                        If it is alive, it connects again.")]
+#[command(after_help = "The client may still be working when another one gets its lock. \
+                        If it is still running, it connects again with a new session.")]
 pub struct Evict {
-    /// The id that `clients` and `locks` print, or its decimal form from the SQL tables
+    /// The session's id as `clients` and `locks` print it, in hexadecimal or in decimal
     #[arg(value_parser = SessionArgument::parse)]
     session: SessionArgument,
 }

@@ -15,7 +15,7 @@ const LINES_WITHOUT_ENTRIES: u64 = 2;
 
 #[derive(Args)]
 pub struct Export {
-    /// Only this key and all below it
+    /// Export only this key and the keys below it
     #[arg(default_value = "/")]
     key: String,
 }

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Get {
-    /// A path such as /config/limit
+    /// The key, such as /config/limit
     key: String,
 }
 

@@ -19,10 +19,10 @@ use crate::{
 
 #[derive(Args)]
 pub struct Import {
-    /// A file that `export` wrote; `-` is standard input
+    /// A file that `export` wrote, or - to read standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// Replace the values of keys that exist
+    /// Replace the values of keys that already exist
     #[arg(long)]
     overwrite: bool,
     /// Only show what would change, and whether the store's clients would lose their locks

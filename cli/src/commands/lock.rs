@@ -15,15 +15,15 @@ use crate::{
 
 #[derive(Args)]
 pub struct Lock {
-    /// A path such as /locks/backup
+    /// The lock's key, such as /locks/backup
     key: String,
-    /// Give up after this long, such as 500ms or 30s; 0 does not wait [default: wait for ever]
+    /// How long to wait for the lock, such as 30s. With 0, do not wait [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// Exit with this status if the lock is not acquired in time, as with flock -E [default: 1]
     #[arg(short = 'E', long, alias = "conflict-exit-code", value_name = "N")]
     busy_status: Option<u8>,
-    /// The command, which gets ROLLKEEP_FENCING_TOKEN and whose exit status is passed on
+    /// The command to run. It gets ROLLKEEP_FENCING_TOKEN, and rollkeep exits with its status
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
 }

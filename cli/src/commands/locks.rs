@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Locks {
-    /// Only the locks at and below this key
+    /// List only the locks at and below this key
     #[arg(default_value = "/")]
     key: String,
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, iter, time::Duration};
 
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
-use rollkeep::{Bytes, Client, Entry, Key, SessionId, Version};
+use rollkeep::{Bytes, Client, Entry, Key, SessionId, Version, api::JsonValue};
 use serde::Serialize;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     durations,
     error::CliResult,
     escape::{escape_controls, escape_value},
-    output::{JsonTtl, JsonValue, Output, align},
+    output::{JsonTtl, Output, align},
 };
 
 const READS_AT_ONCE: usize = 16;
@@ -20,19 +20,19 @@ const HEADER: [&str; 4] = ["OWNER", "VERSION", "SIZE", "KEY"];
 
 #[derive(Args)]
 pub struct Ls {
-    /// A path such as /nodes
+    /// The key whose children to list, such as /nodes
     #[arg(default_value = "/")]
     key: String,
-    /// Every key below it, in full
+    /// List all keys below the key, as full paths
     #[arg(short, long)]
     recursive: bool,
-    /// With owner, version and size
+    /// Also print each key's owner, version and size
     #[arg(short, long)]
     long: bool,
-    /// Every key below it, drawn as a tree
+    /// List all keys below the key, drawn as a tree
     #[arg(long)]
     tree: bool,
-    /// With each key's value
+    /// Also print each key's value
     #[arg(long)]
     values: bool,
 }

@@ -14,8 +14,8 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(after_help = "Every Rollkeep client must name the target in registry.next first. \
-                        Clients that are not Rollkeep must be stopped first.")]
+#[command(after_help = "Before you start, set registry.next to the target in every Rollkeep \
+                        client, and stop all clients that do not use Rollkeep.")]
 pub struct Migrate {
     /// The target store, which must be empty [default: registry.next]
     #[arg(long, value_name = "URL")]
@@ -23,7 +23,7 @@ pub struct Migrate {
     /// A file whose `registry` keys describe the target
     #[arg(long, value_name = "FILE")]
     to_config: Option<PathBuf>,
-    /// Only check that the target is empty, and that every client knows and reaches it
+    /// Only check that the target is empty, and that every client knows it and can connect to it
     #[arg(long)]
     dry_run: bool,
 }
@@ -38,7 +38,7 @@ impl Migrate {
         let unnamed = || CliError::usage("name the target with --to, --to-config or registry.next");
         if store.ok_or_else(unnamed)?.plugin().name() == "memory" {
             return Err(CliError::usage(
-                "a memory store ends with this command, so it cannot be a target",
+                "a memory store cannot be the target, because it exists only in this process",
             ));
         }
         let migration = match target {

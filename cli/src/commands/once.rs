@@ -21,15 +21,15 @@ const PERIOD_VARIABLE: &str = "ROLLKEEP_PERIOD";
 #[derive(Args)]
 #[command(
     after_help = "The exit status is 0 if the period is already done, or if another process \
-                        is running it. Otherwise it is the command's."
+                        is running the command. Otherwise it is the command's own status."
 )]
 pub struct Once {
-    /// A path such as /jobs/report
+    /// The job's key, such as /jobs/report
     key: String,
-    /// The length of a period, such as 1h or 1d. Periods count from 1970-01-01 00:00 UTC
+    /// The length of a period, such as 1h or 1d. The first period starts at 1970-01-01 00:00 UTC
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     every: Duration,
-    /// The command. The period is done when it exits with 0
+    /// The command to run. The period counts as done when the command exits with 0
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
 }

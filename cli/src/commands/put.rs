@@ -15,21 +15,21 @@ use crate::{
 
 #[derive(Args)]
 pub struct Put {
-    /// A path such as /config/limit
+    /// The key, such as /config/limit
     key: String,
     /// The value, or - to read it from standard input
     #[arg(allow_negative_numbers = true)]
     value: OsString,
-    /// Only if the key has this version, which `ls -l` and `get --json` show
+    /// Write only if the key has this version, which `ls -l` and `get --json` show
     #[arg(long, value_name = "N", conflicts_with = "if_absent")]
     if_version: Option<Version>,
-    /// Only if the key does not exist
+    /// Write only if the key does not exist
     #[arg(long)]
     if_absent: bool,
-    /// Only while the enclosing `rollkeep lock` or `rollkeep once` still holds its lock
+    /// In a script that `lock` or `once` runs: write only if that lock is still held
     #[arg(long)]
     fence: bool,
-    /// Let the store remove the key after this long, such as 30s or 2h
+    /// Make the key expire after this time, such as 30s or 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ttl: Option<Duration>,
 }

@@ -7,7 +7,7 @@ use crate::{context::Context, error::CliResult};
 
 #[derive(Args)]
 pub struct RaiseRevision {
-    /// The highest version or token that may have been handed out
+    /// The highest version or fencing token that a client may have received before the restore
     #[arg(value_name = "N")]
     revision: u64,
 }

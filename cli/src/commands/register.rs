@@ -15,12 +15,12 @@ use crate::{
 #[derive(Args)]
 #[command(override_usage = "rollkeep register [OPTIONS] <KEY> <VALUE> [-- <CMD>...]")]
 pub struct Register {
-    /// A path such as /nodes/worker-1
+    /// The key, such as /nodes/worker-1
     key: String,
     /// The value, or - to read it from standard input
     #[arg(allow_hyphen_values = true, required_unless_present = "command")]
     value: Option<OsString>,
-    /// The command to run meanwhile, whose exit status is passed on
+    /// A command to run. When it ends, rollkeep exits with its status
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -40,7 +40,8 @@ impl Register {
         let mut lost = pin!(async {
             registration.lost().await;
             format!(
-                "{key} is no longer registered: it was deleted or taken over, or the client gave up"
+                "{key} is no longer registered: it was deleted, another process registered it, \
+                 or this client stopped trying to reconnect"
             )
         });
         if command.is_empty() {

@@ -11,9 +11,9 @@ use crate::{
 
 #[derive(Args)]
 pub struct Rm {
-    /// A path such as /config/limit
+    /// The key, such as /config/limit
     key: String,
-    /// Delete all below it too
+    /// Also delete all keys below it
     #[arg(short, long)]
     recursive: bool,
 }
@@ -36,7 +36,7 @@ impl Rm {
                 match client.delete(&key).await {
                     Ok(()) => output.json_if_requested(&json!({ "key": key })).await,
                     Err(error) if error.kind() == ErrorKind::TreeRule => {
-                        Err(CliError::usage(format!("{error} (rm -r)")))
+                        Err(CliError::usage(format!("{error} (to delete a whole tree, use rm -r)")))
                     }
                     Err(error) => Err(error.into()),
                 }

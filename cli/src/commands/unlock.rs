@@ -1,7 +1,7 @@
 //! `rollkeep unlock`: takes a lock from its holders.
 
 use clap::Args;
-use rollkeep::{Contender, FencingToken, Key, api::Ticket};
+use rollkeep::{Contender, FencingToken, Key};
 
 use crate::{
     context::Context,
@@ -13,10 +13,10 @@ use crate::{
 pub struct Unlock {
     /// The lock's key
     key: String,
-    /// Required: the holder loses the lock, and may still be at work for a moment
+    /// Required. It confirms that the holder loses the lock, even though it may still be working
     #[arg(long, required = true)]
     force: bool,
-    /// Only the holder with this token, which `locks` shows; this makes it safe to repeat
+    /// Remove only the holder with this token, which `locks` shows. This is safe to repeat
     #[arg(long, value_name = "N")]
     token: Option<FencingToken>,
 }
@@ -52,15 +52,12 @@ fn holder_with_token(
     queue: Vec<Contender>,
     token: FencingToken,
 ) -> CliResult<Contender> {
-    let Some((ahead, contender)) = (0..).zip(queue).find(|(_, it)| it.token == token) else {
+    let Some(contender) = queue.into_iter().find(|it| it.token == token) else {
         return Err(CliError::answer_is_no(format_args!(
             "nobody holds {lock} with the token {token}, so nothing was removed"
         )));
     };
-    // Of a semaphore's holders, `holds` marks only the oldest.
-    let has_permit =
-        Ticket::permits_in_name(contender.ticket.name()).is_some_and(|it| ahead < it.get());
-    if !contender.holds && !has_permit {
+    if !contender.holds {
         return Err(CliError::answer_is_no(format_args!(
             "the token {token} belongs to a waiter for {lock}, so nothing was removed"
         )));

@@ -17,16 +17,16 @@ use crate::{
 
 #[derive(Args)]
 pub struct Verify {
-    /// Run only the cases whose name holds one of these, such as `locks`
+    /// Run only the cases whose names contain one of these texts, such as `locks`
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
-    /// Leave out the cases whose name holds this
+    /// Skip the cases whose names contain this text
     #[arg(long, value_name = "FILTER")]
     skip: Vec<String>,
-    /// How many cases run at once; each opens a few sessions
+    /// How many cases to run at the same time. Each opens a few sessions
     #[arg(long, short, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
-    /// List the cases and their promises, without connecting
+    /// List the cases and the guarantee that each one tests, without connecting
     #[arg(long)]
     list: bool,
 }
@@ -68,7 +68,7 @@ impl Verify {
         cases.retain(|case| !matches(case, &self.skip));
         if cases.is_empty() {
             return Err(CliError::usage(
-                "no case matches: `rollkeep verify --list` names them all",
+                "no case matches: run `rollkeep verify --list` to see their names",
             ));
         }
         Ok(cases)
@@ -142,7 +142,7 @@ async fn print_summary(backend: &str, mut rows: Vec<Row>, output: &mut Output) -
     }
     output.flush().await?;
     match (passed, failed) {
-        (0, 0) => Err(CliError::answer_is_no("every case was skipped, so nothing is proved")),
+        (0, 0) => Err(CliError::answer_is_no("every case was skipped, so nothing was tested")),
         (_, 0) => Ok(()),
         _ => Err(CliError::answer_is_no(format!("{failed} of {} cases failed", rows.len()))),
     }

@@ -5,7 +5,7 @@ use std::{pin::pin, time::Duration};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use rollkeep::{Client, Event, Key, PastChange, Scope, SessionId, Since, Version};
+use rollkeep::{Client, Event, Key, PastChange, Scope, SessionId, Since, Version, api::JsonValue};
 use serde::Serialize;
 
 use crate::{
@@ -13,20 +13,20 @@ use crate::{
     context::Context,
     error::{CliError, CliResult, ok_if_signalled, print_message},
     escape::{escape_controls, escape_value},
-    output::{JsonEntry, JsonTtl, JsonValue, Output, pipe_closed},
+    output::{JsonEntry, JsonTtl, Output, pipe_closed},
 };
 
 #[derive(Args)]
 pub struct Watch {
-    /// A path such as /nodes
+    /// The key, such as /nodes
     key: String,
-    /// Start each line with the time that the event arrived, in UTC
+    /// Start each line with the time at which the change was received, in UTC
     #[arg(long)]
     timestamps: bool,
-    /// First print the changes of this much past time, such as 10m; on SQL only
+    /// First print the changes of the last DURATION, such as 10m. Works only on SQL stores
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
-    /// First print the changes that have this version or a later one; on SQL and etcd only
+    /// First print the changes that have this version or a later one. Works only on SQL and etcd
     #[arg(long, value_name = "N", conflicts_with = "since")]
     since_version: Option<Version>,
 }
@@ -86,7 +86,8 @@ impl Watch {
             _ => return Ok(()),
         };
         if output.is_json {
-            let (entry, resync) = (event.entry().map(JsonEntry::from), event.is_resync());
+            let (entry, resync) =
+                (event.entry().map(|entry| JsonEntry::new(entry, None)), event.is_resync());
             return output.json(&JsonEvent { time, event: name, entry, resync }).await;
         }
         let mut words: Vec<String> = time.into_iter().chain([name.to_owned()]).collect();

@@ -1,7 +1,6 @@
 //! Gives every command its configuration, its output and a client. The client is closed when the
 //! command ends, whether it succeeds or fails.
 
-mod absolute_paths;
 mod inheritance;
 mod store_options;
 
@@ -26,22 +25,40 @@ no store is configured. Name one in any of these ways:
 pub struct Context {
     pub output: Output,
     global: GlobalOptions,
+    /// The options and their result, once the configuration has been read.
+    store: Option<(StoreOptions, Resolved)>,
     client: Option<Client>,
 }
 
 impl Context {
     pub fn new(global: GlobalOptions) -> Self {
-        Self { output: Output::new(global.json), global, client: None }
+        Self { output: Output::new(global.json), global, store: None, client: None }
     }
 
+    /// The configuration before it is read, for a command that changes it or passes it on.
     pub fn config(&self) -> CliResult<Config> {
         Ok(self.store_options()?.config())
     }
 
+    /// The back end and its settings. Only the first call reads the configuration.
+    pub fn resolve(&mut self) -> CliResult<Resolved> {
+        Ok(self.store()?.1.clone())
+    }
+
     /// The name and value of the variable that makes a `rollkeep` in a child process use the same
     /// store and settings as this one.
-    pub fn variable_for_children(&self) -> CliResult<(&'static str, String)> {
-        Ok((inheritance::VARIABLE, inheritance::value_for_children(self.store_options()?)?))
+    pub fn variable_for_children(&mut self) -> CliResult<(&'static str, String)> {
+        let (options, resolved) = self.store()?;
+        Ok((inheritance::VARIABLE, inheritance::value_for_children(options, resolved)?))
+    }
+
+    fn store(&mut self) -> CliResult<&(StoreOptions, Resolved)> {
+        if let Some(store) = self.store.take() {
+            return Ok(self.store.insert(store));
+        }
+        let options = self.store_options()?;
+        let resolved = options.config().resolve()?;
+        Ok(self.store.insert((options, resolved)))
     }
 
     fn store_options(&self) -> CliResult<StoreOptions> {
@@ -53,36 +70,24 @@ impl Context {
         Ok(options)
     }
 
-    pub fn resolve(&self) -> CliResult<Resolved> {
-        Ok(self.config()?.resolve()?)
-    }
-
     /// Connects to the store. From then on, Ctrl-C and SIGTERM no longer end the process, so the
     /// command must wait on the returned [`Signals`].
     ///
     /// Check the command's input first, because connecting may create tables.
     pub async fn connect(&mut self) -> CliResult<(Client, Signals)> {
-        let config = self.config()?;
+        let connecting = Client::connect_resolved(self.resolve()?, false);
         let mut signals = Signals::catch()?;
-        Ok((self.connect_to(config, &mut signals).await?, signals))
+        Ok((self.connect_with(connecting, &mut signals).await?, signals))
     }
 
-    /// Like [`connect`](Self::connect), for a command that has adjusted the configuration or
-    /// already catches signals.
-    pub async fn connect_to(&mut self, config: Config, signals: &mut Signals) -> CliResult<Client> {
-        let client = signals.unless_signalled(Client::connect(config)).await?;
-        self.client = Some(client.clone());
-        Ok(client)
-    }
-
-    /// Like [`connect`](Self::connect), for a command that only reads. It needs no right to write,
-    /// and the client is not listed among the store's clients.
-    pub async fn connect_read_only(&mut self) -> CliResult<(Client, Signals)> {
-        let config = self.config()?;
-        let mut signals = Signals::catch()?;
-        let client = signals.unless_signalled(Client::connect_read_only(config)).await?;
-        self.client = Some(client.clone());
-        Ok((client, signals))
+    /// Waits for a connection that the command has started itself, and closes it at the end.
+    pub async fn connect_with(
+        &mut self,
+        connecting: impl Future<Output = rollkeep::Result<Client>>,
+        signals: &mut Signals,
+    ) -> CliResult<Client> {
+        let client = signals.unless_signalled(connecting).await?;
+        Ok(self.client.insert(client).clone())
     }
 
     /// Connects and runs `work`. Ctrl-C or SIGTERM cancels `work` at any `await`.
@@ -94,13 +99,16 @@ impl Context {
         self.run(connected, work).await
     }
 
-    /// Like [`with_client`](Self::with_client), with a read-only client.
+    /// Like [`with_client`](Self::with_client), for a command that only reads. It needs no right to
+    /// write, and the client is not listed among the store's clients.
     pub async fn with_reader(
         &mut self,
         work: impl AsyncFnOnce(&Client, &mut Output) -> CliResult,
     ) -> CliResult {
-        let connected = self.connect_read_only().await?;
-        self.run(connected, work).await
+        let connecting = Client::connect_resolved(self.resolve()?, true);
+        let mut signals = Signals::catch()?;
+        let client = self.connect_with(connecting, &mut signals).await?;
+        self.run((client, signals), work).await
     }
 
     async fn run(

@@ -20,7 +20,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 
 /// Sets the time held in the row of each holder whose whole wait is still in the store's history.
 pub async fn add_holding_times(client: &Client, rows: &mut [Row]) {
-    // A semaphore's oldest holder may have got its permit while older tickets still existed.
+    // A semaphore's holder can get its permit while tickets are still ahead of it, so the last
+    // delete of such a ticket does not show when its wait ended.
     let is_semaphore =
         |row: &Row| Ticket::permits_in_name(row.ticket.name()).is_some_and(|it| it.get() > 1);
     let holders: Vec<&mut Row> = rows

@@ -62,7 +62,7 @@ impl RunningGateway {
 }
 
 /// Waits for the log line that has an address after this text.
-fn logged_address(job: &Job, before: &str) -> Result<String> {
+pub fn logged_address(job: &Job, before: &str) -> Result<String> {
     let find = || {
         let log = job.stderr();
         let (line, _) = log.split_once(before)?.1.split_once('\n')?;

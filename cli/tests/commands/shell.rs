@@ -144,6 +144,11 @@ impl Shell {
 }
 
 impl Job {
+    /// The id of its first process.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         read(&self.stdout)
     }

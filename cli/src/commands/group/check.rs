@@ -32,7 +32,7 @@ impl Check {
                 report(passes);
                 match failure {
                     Some(failure) => print_message(format_args!(
-                        "the check {failure}, so this is not a member until it passes"
+                        "the check {failure}, so this process is not a member until it passes"
                     )),
                     None if passed_before.is_some() => print_message("the check passes now"),
                     None => {}

@@ -28,28 +28,29 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Join {
-    /// A path such as /web
+    /// The group's key, such as /web
     group: String,
-    /// The member's name, such as web-1. A member that already has this name is displaced
+    /// The member's name, such as web-1. It replaces any member that already has this name
     name: String,
-    /// What the member says about itself, such as '{"host":"10.0.0.7","port":8080}'
+    /// Data that others can read about this member, such as '{"host":"10.0.0.7","port":8080}'
     #[arg(long, value_name = "JSON", default_value = "null", allow_negative_numbers = true)]
     metadata: String,
-    /// A line for sh. This is a member only while the line exits with 0
+    /// A health check, run with sh. The member is in the group only while the check exits with 0
     #[arg(long, value_name = "CMD")]
     check: Option<OsString>,
-    /// How often the check runs
+    /// How often to run the check
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     #[arg(default_value = "5s", requires = "check")]
     check_every: Duration,
-    /// A check that takes longer is ended, and has failed [default: --check-every, at least 1s]
+    /// How long a check may run before it is ended and counts as failed
+    /// [default: --check-every, at least 1s]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     #[arg(requires = "check")]
     check_timeout: Option<Duration>,
-    /// Keep a record that lets a Rust program fail this member over after a crash
+    /// Store a record that lets a Rust program take over this member's work after a crash
     #[arg(long)]
     failover: bool,
-    /// The command to run meanwhile, whose exit status is passed on
+    /// A command to run. When it ends, rollkeep exits with its status
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -142,7 +143,7 @@ async fn serve(
             Ok(Ok(())) => {}
             Ok(Err(failure)) => print_error(failure.into()),
             Err(_) => print_message(format_args!(
-                "could not leave the group within {}, so others may see a crash",
+                "could not leave the group within {}, so other members may see this as a crash",
                 human(TIME_TO_LEAVE)
             )),
         }

@@ -8,7 +8,7 @@ use crate::{context::Context, error::CliResult};
 
 #[derive(Args)]
 pub struct Ls {
-    /// A path such as /web
+    /// The group's key, such as /web
     group: String,
 }
 

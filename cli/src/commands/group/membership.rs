@@ -90,7 +90,7 @@ impl Membership {
         let (name, group) = (&self.name, self.group.key());
         match loss {
             Loss::FailedOver => {
-                print_message(format_args!("{name} was failed over, and joins {group} anew"));
+                print_message(format_args!("{name} was failed over, and now joins {group} again"));
                 Ok(())
             }
             Loss::Closed => Err(self.client.closed().await.into()),

@@ -20,7 +20,7 @@ pub struct Group {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Be a member until stopped, or while a command runs
+    /// Join a group until you stop rollkeep, or while a command runs
     Join(join::Join),
     /// List the members and their metadata
     Ls(ls::Ls),

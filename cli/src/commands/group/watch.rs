@@ -24,9 +24,10 @@ type Members = watch::Receiver<Option<Listing>>;
 
 #[derive(Args)]
 pub struct Watch {
-    /// A path such as /web
+    /// The group's key, such as /web
     group: String,
-    /// A line for sh, run at the start and after each change, with the members as JSON on its input
+    /// A command to run with sh at the start and after each change. It gets the members as JSON on
+    /// standard input
     #[arg(long, value_name = "CMD")]
     exec: Option<OsString>,
 }

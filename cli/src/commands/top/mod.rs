@@ -12,6 +12,7 @@ use rollkeep::{Client, ClientInfo, Entry, Event, Key, Scope, SessionAges, Ticket
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
+    client_list::clients_with_ages,
     context::Context,
     error::{CliError, CliResult, ok_if_signalled},
     lock_table,
@@ -24,7 +25,7 @@ const PAGE: usize = 10;
 
 #[derive(Args)]
 pub struct Top {
-    /// Only the keys and locks at and below this key
+    /// Show only the keys and locks at and below this key
     #[arg(default_value = "/")]
     key: String,
 }
@@ -46,7 +47,7 @@ impl Top {
         let key = Key::parse(&self.key)?;
         if !std::io::stdout().is_terminal() || context.output.is_json {
             return Err(CliError::usage(
-                "top needs a terminal; for a script use watch, clients and locks",
+                "top needs a terminal and has no --json. Scripts can use watch, clients or locks",
             ));
         }
         let show = context.with_reader(async |client, _| show(client, &key).await);
@@ -112,12 +113,6 @@ async fn show(client: &Client, key: &Key) -> CliResult {
             },
         }
     }
-}
-
-async fn clients_with_ages(client: &Client) -> rollkeep::Result<Vec<(ClientInfo, SessionAges)>> {
-    let clients = client.clients().await?;
-    let sessions: Vec<_> = clients.iter().map(|it| it.session).collect();
-    Ok(clients.into_iter().zip(client.session_ages(&sessions).await?).collect())
 }
 
 impl Model {

@@ -80,6 +80,19 @@ fn a_configuration_in_a_named_pipe_is_read_only_once(shell: &Shell) -> Result<()
         echo registry.url=sqlite:own.db > app.properties &
         rollkeep --config app.properties lock /l -- ls own.db";
     shell.prints(line, "own.db\n")?;
+    for command in [
+        "once /job --every 1d -- true",
+        "register /r v -- true",
+        "group join /web a -- true",
+        "import exported",
+    ] {
+        let line = format!(
+            "unset REGISTRY_URL; rollkeep --url sqlite:own.db export > exported
+            echo registry.url=sqlite:own.db > app.properties &
+            rollkeep --config app.properties {command}"
+        );
+        shell.run(0, &line)?;
+    }
     shell.fails(2, "rollkeep --config absent.yml lock /l -- echo ran", &["absent.yml"])
 }
 
