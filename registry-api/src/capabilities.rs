@@ -1,24 +1,30 @@
 use std::time::Duration;
 
-/// The ways in which a store may differ from the others. The conformance suite scales by them.
+/// The ways in which one store may differ from the others.
+///
+/// The conformance suite reads these to choose its cases and how long it waits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// Quick changes to a key may merge, a short-lived key may go unseen, and order across keys
-    /// is not kept. Each key's events are still in order, and the view converges.
+    /// Whether a watch may merge changes. If so, several quick changes to a key may be reported as
+    /// one, a short-lived key may not be reported, and changes to different keys may arrive out of
+    /// order. Each key's changes still arrive in order, and a subscriber still ends up with the
+    /// store's content.
     pub merges_changes: bool,
     /// The shortest session timeout that the store grants with its usual settings.
     pub shortest_timeout: Duration,
-    /// How long after its timeout and one heartbeat interval a dead session may linger.
+    /// How much longer than its timeout plus one heartbeat interval the store may keep a dead
+    /// session.
     pub expiry_slack: Duration,
-    /// The back end implements [`put_with_ttl`](crate::Registry::put_with_ttl). A server on which
-    /// the feature is turned off may still refuse it.
+    /// Whether the back end implements [`put_with_ttl`](crate::Registry::put_with_ttl). A server on
+    /// which the feature is turned off may still refuse the call.
     pub has_ttl: bool,
-    /// How long after its time to live a key may linger, while a client is connected.
+    /// How long the store may keep a key after its time to live is over, while a client is
+    /// connected.
     pub ttl_slack: Duration,
-    /// The back end implements [`history`](crate::Registry::history).
+    /// Whether the back end implements [`history`](crate::Registry::history).
     pub has_history: bool,
-    /// The back end implements [`end_session`](crate::Registry::end_session).
+    /// Whether the back end implements [`end_session`](crate::Registry::end_session).
     pub ends_other_sessions: bool,
 }
 
@@ -35,13 +41,13 @@ impl Capabilities {
         Self { shortest_timeout, ..self }
     }
 
-    /// Declares how long a dead session may linger.
+    /// Declares how late the store may be in ending a dead session.
     #[must_use]
     pub fn with_expiry_slack(self, expiry_slack: Duration) -> Self {
         Self { expiry_slack, ..self }
     }
 
-    /// Declares that keys can have a time to live, and how long an expired key may linger.
+    /// Declares that keys can have a time to live, and how late the store may be in removing them.
     #[must_use]
     pub fn with_ttl(self, ttl_slack: Duration) -> Self {
         Self { has_ttl: true, ttl_slack, ..self }

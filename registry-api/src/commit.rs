@@ -6,27 +6,33 @@ use crate::{
     session::SessionId,
 };
 
-/// Conditions and writes that a back end applies atomically, or not at all.
+/// Conditions and writes that a back end applies in one atomic step, or not at all.
 ///
-/// The conditions, and then the tree rules, are judged on the state *before* the commit:
+/// The back end first checks the conditions, and then these two *tree rules*. It checks both
+/// against the state *before* the commit.
 ///
-/// - nothing is put below an ephemeral key;
-/// - a key with descendants is neither deleted nor made ephemeral, whether or not it exists itself.
+/// - No key may be put below an ephemeral key.
+/// - A key that has descendants may not be deleted or made ephemeral. This also applies if the key
+///   itself has no value.
 ///
-/// The client guarantees that the commit is within the [`limits`](crate::limits), that the root
-/// is not named, that no key is written twice, and that no write is below a key that the same
-/// commit deletes or makes ephemeral. Either list may be empty.
+/// The client guarantees the following, so a back end need not check it:
+///
+/// - The commit is within the [`limits`](crate::limits), and does not name the root.
+/// - No key is written twice.
+/// - No write is below a key that the same commit deletes or makes ephemeral.
+///
+/// Either list may be empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Commit {
-    /// What must hold.
+    /// The conditions, which must all hold.
     pub conditions: Vec<Condition>,
-    /// What to change.
+    /// The changes to make.
     pub writes: Vec<Write>,
 }
 
 impl Commit {
-    /// A commit of these writes, if these conditions hold.
+    /// Creates a commit with these conditions and writes.
     pub fn new(
         conditions: impl IntoIterator<Item = Condition>,
         writes: impl IntoIterator<Item = Write>,
@@ -65,8 +71,8 @@ impl Commit {
 
 /// Something that must be true of one key.
 ///
-/// The list is closed: a back end that passed over a condition that it did not know would break the
-/// contract silently, so it matches on all of them, and a new one would be a breaking change.
+/// A back end must check every kind of condition, so this enum is exhaustive. Adding a variant
+/// would be a breaking change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Condition {
     /// The key has a value.
@@ -87,7 +93,8 @@ impl Condition {
         }
     }
 
-    /// Whether the condition holds for `session`, given the key's present entry.
+    /// Whether the condition holds. `entry` is the key's current entry, and `session` is the
+    /// session that commits.
     pub fn holds(&self, entry: Option<&Entry>, session: SessionId) -> bool {
         match self {
             Self::Exists(_) => entry.is_some(),
@@ -100,12 +107,13 @@ impl Condition {
 
 /// A change to one key.
 ///
-/// The list is closed, like that of [`Condition`]: a back end must apply every kind of write.
+/// A back end must apply every kind of write, so this enum is exhaustive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Write {
     /// Sets the value. An existing key keeps its owner; a new one is persistent.
     Put(Key, Bytes),
-    /// Sets the value and makes the committing session the owner, whoever had the key before.
+    /// Sets the value and makes the committing session the owner, even if another session owned the
+    /// key.
     PutEphemeral(Key, Bytes),
     /// Removes the key, if it exists.
     Delete(Key),
@@ -119,7 +127,7 @@ impl Write {
         }
     }
 
-    /// The value that is stored; `None` for a delete.
+    /// The value that is stored, or `None` for a delete.
     pub fn value(&self) -> Option<&Bytes> {
         match self {
             Self::Put(_, value) | Self::PutEphemeral(_, value) => Some(value),
@@ -127,21 +135,22 @@ impl Write {
         }
     }
 
-    /// Whether the tree rules refuse this write on a key that has descendants.
+    /// Whether the tree rules allow this write only on a key that has no descendants.
     pub fn needs_leaf(&self) -> bool {
         !matches!(self, Self::Put(..))
     }
 
-    /// The keys that must not be ephemeral for the tree rules to allow this write: every ancestor
-    /// of a key that is put, and none for a delete.
+    /// The keys that must not be ephemeral for the tree rules to allow this write. For a put, these
+    /// are all the key's ancestors. For a delete there are none.
     ///
-    /// A back end whose server checks the rules builds its request from this and
+    /// If the server checks the tree rules, build its request from this method and
     /// [`needs_leaf`](Self::needs_leaf).
     pub fn ancestors_to_check(&self) -> impl Iterator<Item = Key> + use<> {
         self.value().map(|_| self.key().ancestors()).into_iter().flatten()
     }
 
     /// Whether the tree rules refuse this write, given the state before its commit.
+    #[doc(hidden)]
     pub fn breaks_tree_rule(
         &self,
         is_ephemeral: impl Fn(&Key) -> bool,
@@ -152,24 +161,24 @@ impl Write {
     }
 }
 
-/// The store's definite answer to a commit.
+/// The store's answer to a commit: it was applied, or a condition or a tree rule stopped it.
 ///
-/// The list is closed, since conditions and tree rules are all that a commit is judged by. Any other
-/// refusal is an [`Error`](crate::Error).
+/// A back end reports any other refusal as an [`Error`](crate::Error), so this enum is exhaustive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome<T = Version> {
-    /// All was applied. Every key that was put now has this version; where none was, it is any
-    /// version that the store has reached.
+    /// The whole commit was applied. Every key that it put now has this version. If it put no key,
+    /// this can be any version that the store has reached.
     Committed(T),
-    /// Nothing was applied: this is the index of the first condition that does not hold.
+    /// Nothing was applied. The number is the index of the first condition that does not hold.
     ConditionFailed(usize),
-    /// Nothing was applied: the conditions hold, and this is the index of the first write that
-    /// breaks a tree rule.
+    /// Nothing was applied, although the conditions hold. The number is the index of the first
+    /// write that breaks a tree rule.
     TreeRule(usize),
 }
 
 impl<T> Outcome<T> {
-    /// Changes what a successful outcome carries.
+    /// Applies a function to the value in [`Committed`](Self::Committed), and leaves the other
+    /// outcomes as they are.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Outcome<U> {
         match self {
             Self::Committed(value) => Outcome::Committed(change(value)),

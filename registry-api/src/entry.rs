@@ -10,10 +10,10 @@ use crate::{
     session::SessionId,
 };
 
-/// When a write happened, in the order of all the store's commits.
+/// A number that says when a write happened, relative to all other writes to the store.
 ///
-/// One counter serves every key, so a key's version rises with each write and never repeats,
-/// not even after the key is deleted and created again. Versions need not be consecutive.
+/// All keys take their versions from one counter. So a key's version rises with each write and
+/// never repeats, even if the key is deleted and created again. Versions need not be consecutive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Version(u64);
@@ -57,15 +57,17 @@ pub struct Entry {
     pub value: Bytes,
     /// The version of the last write.
     pub version: Version,
-    /// The version of the write that created the key. A change of owner may renew it.
+    /// The version of the write that created the key. Some stores reset it when the key changes
+    /// owner.
     pub created: Version,
-    /// The session that the key ends with; `None` for a persistent key, and [`SessionId::TTL`] for
-    /// a key with a time to live.
+    /// The session that owns the key. The store removes the key when that session ends.
+    ///
+    /// It is `None` for a persistent key, and [`SessionId::TTL`] for a key with a time to live.
     pub owner: Option<SessionId>,
 }
 
 impl Entry {
-    /// A persistent entry that was created by the write with this version.
+    /// Creates a persistent entry. Both `version` and `created` are set to this version.
     pub fn new(key: Key, value: impl Into<Bytes>, version: Version) -> Self {
         Self { key, value: value.into(), version, created: version, owner: None }
     }
@@ -82,22 +84,24 @@ impl Entry {
         Self { owner, ..self }
     }
 
-    /// Whether the key is removed by itself: with a session, or after its time to live.
+    /// Whether the store removes the key automatically, either when its session ends or when its
+    /// time to live is over.
     pub fn is_ephemeral(&self) -> bool {
         self.owner.is_some()
     }
 
-    /// Whether the key is removed after a time to live.
+    /// Whether the key has a time to live.
     pub fn has_ttl(&self) -> bool {
         self.owner == Some(SessionId::TTL)
     }
 
-    /// The value as text. Fails with [`Decode`](ErrorKind::Decode) unless it is UTF-8.
+    /// Returns the value as text. Fails with [`Decode`](ErrorKind::Decode) if it is not UTF-8.
     pub fn text(&self) -> Result<&str> {
         str::from_utf8(&self.value).map_err(|cause| self.undecodable("UTF-8 text", cause))
     }
 
-    /// The value read as JSON. Fails with [`Decode`](ErrorKind::Decode) unless it is a `T`.
+    /// Parses the value as JSON. Fails with [`Decode`](ErrorKind::Decode) if it is not valid JSON
+    /// for a `T`.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.value)
             .map_err(|cause| self.undecodable("the expected JSON", cause))
@@ -118,16 +122,33 @@ impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("Entry", 5)?;
         fields.serialize_field("key", &self.key)?;
-        match str::from_utf8(&self.value) {
-            Ok(text) => fields.serialize_field("value", text)?,
-            Err(_) => {
-                fields.serialize_field("value_base64", &BASE64_STANDARD.encode(&self.value))?
-            }
+        match JsonValue::new(&self.value) {
+            JsonValue::Text(text) => fields.serialize_field("value", text)?,
+            JsonValue::Base64(text) => fields.serialize_field("value_base64", &text)?,
         }
         fields.serialize_field("version", &self.version)?;
         fields.serialize_field("created", &self.created)?;
         fields.serialize_field("owner", &self.owner)?;
         fields.end()
+    }
+}
+
+/// A value in JSON: one field, whose name says how the bytes are written. It is public only for the
+/// `rollkeep` command, which also prints values that are not in an [`Entry`].
+#[doc(hidden)]
+#[derive(Debug, Serialize)]
+pub enum JsonValue<'v> {
+    #[serde(rename = "value")]
+    Text(&'v str),
+    #[serde(rename = "value_base64")]
+    Base64(String),
+}
+
+impl<'v> JsonValue<'v> {
+    /// Uses text if the bytes are UTF-8, and Base64 otherwise.
+    pub fn new(value: &'v [u8]) -> Self {
+        let base64 = |_| Self::Base64(BASE64_STANDARD.encode(value));
+        str::from_utf8(value).map_or_else(base64, Self::Text)
     }
 }
 

@@ -5,49 +5,56 @@ use crate::key::Key;
 /// A result with Rollkeep's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, to match on.
+/// The kind of an [`Error`]. Match on it to decide what to do.
 ///
-/// A write that fails with any kind but [`OutcomeUnknown`](Self::OutcomeUnknown) was not applied
-/// and never will be.
+/// If a write fails with any kind other than [`OutcomeUnknown`](Self::OutcomeUnknown), it was not
+/// applied and never will be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A key, value or transaction that not every store can hold.
+    /// An argument is not valid. For example, a key, a value or a transaction exceeds the
+    /// [`limits`](crate::limits).
     InvalidInput,
-    /// A wrong setting, a missing database or table, or a set-up that cannot keep the contract.
+    /// A setting is wrong, a database or table is missing, or the store is set up in a way that
+    /// would break Rollkeep's guarantees.
     Config,
-    /// Wrong credentials, a certificate that is not trusted, or missing rights.
+    /// The credentials are wrong, a certificate is not trusted, or the client lacks a right. A
+    /// read-only client's writes also fail with this kind.
     Denied,
     /// The store holds data in a format that this release does not know.
     Incompatible,
-    /// The registry has moved to another store, or a move into this one has not finished.
+    /// The registry was migrated to another store, or a migration into this store has not finished.
     Moved,
     /// The store could not be reached, or did not answer in time. Trying again is safe.
     Unavailable,
-    /// A write was sent and no answer came: it may or may not have been applied.
+    /// A write was sent, but no answer came. It may or may not have been applied.
     OutcomeUnknown,
-    /// The store no longer has the session. Back ends report this, and the client recovers.
+    /// The store no longer has the session. A back end reports this to the client, which then opens
+    /// a new session.
     SessionExpired,
     /// A condition did not hold: the key exists, is absent or has another version.
     ConditionFailed,
-    /// The write would put a key below an ephemeral one, or delete or make ephemeral a key that
-    /// has descendants.
+    /// The write would put a key below an ephemeral key. Or it would delete a key that has
+    /// descendants, or make such a key ephemeral.
     TreeRule,
     /// The lock, registration or membership that the call relies on is no longer held.
     Lost,
     /// A stored value is not the text or JSON that was asked for.
     Decode,
-    /// The client was closed, or gave up on the store as its disconnect strategy says.
+    /// The client has ended. It was closed, or it gave up on the store as its disconnect strategy
+    /// says, or its tasks can no longer run.
     Closed,
-    /// The store refused for a reason of its own, such as a full disk.
+    /// The store refused the request for a reason of its own, such as a full disk.
     Store,
-    /// The store, or its back end, does not offer what was asked for.
+    /// The store or its back end does not have this feature.
     Unsupported,
 }
 
-/// A failure, with its kind and what is known of where it happened.
+/// An error from Rollkeep. It has a [kind](Self::kind), and names the operation, the key and the
+/// back end where they are known.
 ///
-/// Its text is one whole message, the underlying cause included. It never holds a secret.
+/// Its `Display` text is the complete message, including the underlying cause. It never contains a
+/// secret.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -62,7 +69,8 @@ struct Details {
 }
 
 impl Error {
-    /// An error of this kind. The message starts in lower case and has no final full stop.
+    /// Creates an error of this kind. Start the message in lower case, and do not end it with a
+    /// full stop.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
@@ -74,7 +82,7 @@ impl Error {
         }))
     }
 
-    /// Adds the underlying error, whose text then follows the message.
+    /// Adds the underlying error. Its text is shown after the message.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         self.0.source = Some(source.into().into());
@@ -115,14 +123,15 @@ impl Error {
     /// assert_eq!(kind_after(ErrorKind::Denied), ErrorKind::Denied);
     /// ```
     #[must_use]
+    #[doc(hidden)]
     pub fn unknown_as_unavailable(self) -> Self {
         if self.kind() != ErrorKind::OutcomeUnknown {
             return self;
         }
-        Self::new(ErrorKind::Unavailable, "a request went unanswered").with_source(self)
+        Self::new(ErrorKind::Unavailable, "the store did not answer a request").with_source(self)
     }
 
-    /// What went wrong.
+    /// The kind of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -176,7 +185,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The kind and the text, since this is what `unwrap` and a failed `main` print.
+/// Shows the kind and the message, because `unwrap` and a failed `main` print the `Debug` text.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {self}", self.kind())

@@ -1,4 +1,4 @@
-//! Changes that a store still remembers.
+//! The types for reading past changes from a store.
 
 use std::time::{Duration, SystemTime};
 
@@ -14,12 +14,14 @@ use crate::{
 
 /// Where a history begins.
 ///
-/// The list is closed, so that a back end can match on it.
+/// Later releases may add variants. A back end refuses one that it does not support with
+/// [`Unsupported`](crate::ErrorKind::Unsupported).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Since {
-    /// With the changes of this long ago, by the store's clock.
+    /// It begins this long ago, by the store's clock.
     Ago(Duration),
-    /// With the changes that have this version.
+    /// It begins at this version, and includes the changes that have this version.
     Version(Version),
 }
 
@@ -29,7 +31,7 @@ pub enum Since {
 pub struct PastChange {
     /// The key that was changed.
     pub key: Key,
-    /// The value that was put; `None` for a delete.
+    /// The value that was put, or `None` for a delete.
     pub value: Option<Bytes>,
     /// The version of the commit that made the change.
     pub version: Version,
@@ -37,12 +39,13 @@ pub struct PastChange {
     pub is_creation: bool,
     /// The key's owner after a put.
     pub owner: Option<SessionId>,
-    /// When it happened, by the store's clock; `None` if the store keeps no times.
+    /// When the change happened, by the store's clock. It is `None` if the store does not record
+    /// times.
     pub time: Option<SystemTime>,
 }
 
 impl PastChange {
-    /// The put that gave a key this entry.
+    /// Creates the record of a put that resulted in this entry.
     pub fn put(entry: Entry) -> Self {
         let Entry { key, value, version, created, owner } = entry;
         Self {
@@ -55,7 +58,7 @@ impl PastChange {
         }
     }
 
-    /// The delete of a key.
+    /// Creates the record of a delete.
     pub fn delete(key: Key, version: Version) -> Self {
         Self { key, value: None, version, is_creation: false, owner: None, time: None }
     }
@@ -67,12 +70,12 @@ impl PastChange {
     }
 }
 
-/// A part of a history, of bounded size.
+/// One part of a history. Its size is limited, so a long history has many pages.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HistoryPage {
-    /// Whether the store has discarded changes that would have come before these. They may or may
-    /// not have been in the scope.
+    /// Whether changes may be missing before this page, because the store has discarded them. The
+    /// store cannot tell whether they were about the keys that were asked for.
     pub follows_gap: bool,
     /// The changes, in commit order. There may be none.
     pub changes: Vec<PastChange>,
@@ -85,6 +88,8 @@ impl HistoryPage {
     }
 }
 
-/// A history. As with [`Pages`](crate::Pages), each page has its own deadline, and the stream should
-/// hold no connection between two pages.
+/// A history, as a stream of pages.
+///
+/// As with [`Pages`](crate::Pages), the client gives each page its own deadline, and the stream
+/// should hold no connection between two pages.
 pub type HistoryPages<'a> = BoxStream<'a, Result<HistoryPage>>;

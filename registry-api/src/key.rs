@@ -7,7 +7,10 @@ use crate::{
     limits,
 };
 
-/// An absolute path of UTF-8 segments, compared byte for byte.
+/// The name of an entry: an absolute path such as `/nodes/worker-1`.
+///
+/// The parts between the slashes are called segments. Keys are UTF-8, and are compared byte for
+/// byte.
 ///
 /// ```
 /// # use rollkeep_api::Key;
@@ -26,22 +29,24 @@ impl Key {
         Self("/".into())
     }
 
-    /// Reads a key as people write it: `a/b`, `/a//b` and `/a/b/` all mean `/a/b`.
+    /// Parses a key. Extra and missing slashes do not matter: `a/b`, `/a//b` and `/a/b/` all mean
+    /// `/a/b`.
     ///
-    /// Refuses `.` and `..`, characters that ZooKeeper forbids, and keys past the [`limits`].
+    /// Fails with [`InvalidInput`](ErrorKind::InvalidInput) for the segments `.` and `..`, for
+    /// characters that ZooKeeper forbids, and for a key that exceeds the [`limits`].
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_within(text, "key", limits::KEY_BYTES, limits::KEY_SEGMENTS)
     }
 
-    /// Reads a path that a back end found in its store, namespace included.
+    /// Parses a path that a back end found in its store, including the namespace.
     ///
-    /// `None` unless the text is a key exactly as Rollkeep would have written it. A back end
-    /// leaves such foreign paths out of its listings and watches.
+    /// Returns `None` unless the text is a key exactly as Rollkeep would have written it. Another
+    /// program has written such a path, and the back end leaves it out of listings and watches.
     pub fn from_store(text: &str) -> Option<Self> {
         Self::parse_stored(text).ok().filter(|key| key.as_str() == text)
     }
 
-    /// The key as text: `/` for the root, and otherwise no trailing slash.
+    /// The key as text. Only the root ends in a slash.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -51,7 +56,7 @@ impl Key {
         self.0.len() == 1
     }
 
-    /// The last segment; empty for the root.
+    /// The last segment. It is empty for the root.
     pub fn name(&self) -> &str {
         self.0.rsplit_once('/').map_or("", |(_, name)| name)
     }
@@ -61,7 +66,7 @@ impl Key {
         self.0.split('/').filter(|segment| !segment.is_empty())
     }
 
-    /// The key one segment up; `None` for the root.
+    /// The key without its last segment, or `None` for the root.
     pub fn parent(&self) -> Option<Self> {
         match self.stem().rsplit_once('/')? {
             ("", _) => Some(Self::root()),
@@ -74,7 +79,7 @@ impl Key {
         std::iter::successors(self.parent(), Self::parent).filter(|key| !key.is_root())
     }
 
-    /// This key followed by `path`, which may have several segments.
+    /// Returns this key with `path` appended. `path` may have several segments.
     pub fn join(&self, path: &str) -> Result<Self> {
         Self::parse(&format!("{self}/{path}"))
     }
@@ -103,7 +108,8 @@ impl Key {
         self.path_from(parent).is_some_and(|path| !path.contains('/'))
     }
 
-    /// The segments that lead from `ancestor` to this key: `b/c` from `/a` to `/a/b/c`.
+    /// The part of this key that follows `ancestor`. For the key `/a/b/c` and the ancestor `/a`, it
+    /// is `b/c`. Returns `None` if this key is not below `ancestor`.
     pub fn path_from(&self, ancestor: &Self) -> Option<&str> {
         self.stem().strip_prefix(ancestor.stem())?.strip_prefix('/')
     }
@@ -159,14 +165,15 @@ impl Key {
     }
 }
 
-/// ZooKeeper's rule. It checks UTF-16 units, so it refuses all that needs a surrogate pair.
+/// ZooKeeper's rule. ZooKeeper checks UTF-16 units, so it refuses every character that needs a
+/// surrogate pair.
 fn is_forbidden(c: char) -> bool {
     c.is_control() || matches!(c, '\u{E000}'..='\u{F8FF}' | '\u{FFF0}'..)
 }
 
-/// Anything that names a key: a [`Key`] or text.
+/// A value that can be used as a key: a [`Key`] or a string.
 pub trait IntoKey {
-    /// The key, or why the text is not one.
+    /// Converts the value to a key. Fails as [`Key::parse`] does.
     fn into_key(self) -> Result<Key>;
 }
 
@@ -208,7 +215,8 @@ impl FromStr for Key {
     }
 }
 
-/// Leaves room for a namespace, so that a back end can read back whatever it has serialised.
+/// Accepts keys that are longer by the length of a namespace, so that a back end can read back
+/// every key that it has serialized.
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse_stored(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)

@@ -1,15 +1,29 @@
-//! The trait and types that Rollkeep back ends implement.
+//! The traits and types for writing a Rollkeep back end, which connects Rollkeep to one kind of
+//! store. Applications use the `rollkeep` crate instead.
 //!
-//! Applications use the `rollkeep` crate instead. A back end is two small pieces:
+//! # Writing a back end
 //!
-//! - a [`Registry`]: one session with one store, with a few plain operations;
-//! - a [`Plugin`]: its name, its [`Setting`]s and how to open a session, announced with
-//!   [`link_plugin!`].
+//! - Implement [`Registry`]. One value of it is one session with the store. It reads keys, applies
+//!   commits, watches for changes and sends heartbeats.
+//! - Implement [`Plugin`]. It gives the back end's name, lists its [`Setting`]s and opens sessions.
+//! - Call [`link_plugin!`], so that a URL or a configuration file can select the back end.
+//! - Run the test suite in the crate `rollkeep-conformance` against it.
 //!
-//! Validation, deadlines, retries, connection states and locks are the client's job, so a back end
-//! has none of them. The client also puts the namespace in front of every key. A back end asks for
-//! [`Settings::namespace`] only if its store's layout or access rights depend on it.
+//! The manual's page `docs/writing-a-backend.md` goes through a complete example.
+//!
+//! # What the client does for you
+//!
+//! The client validates keys and values, sets deadlines, retries, tracks the connection's state and
+//! implements locks. A back end does none of this. The client also puts the namespace in front of
+//! every key. So a back end needs [`Settings::namespace`] only if its store's layout or access
+//! rights depend on the namespace.
+//!
+//! # Optional features
+//!
+//! Keys with a time to live, the history of changes and ending another client's session are
+//! optional. To offer one, override its method in [`Registry`] and declare it in [`Capabilities`].
 
+mod access;
 mod capabilities;
 mod commit;
 mod entry;
@@ -23,6 +37,8 @@ mod registry;
 mod session;
 mod setting;
 mod settings;
+#[doc(hidden)]
+pub mod sql_url;
 mod store_url;
 mod ticket;
 mod watch;
@@ -30,9 +46,11 @@ mod watch;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
+#[doc(hidden)]
+pub use access::Access;
 pub use capabilities::Capabilities;
 pub use commit::{Commit, Condition, Outcome, Write};
-pub use entry::{Entry, Version};
+pub use entry::{Entry, JsonValue, Version};
 pub use error::{Error, ErrorKind, Result};
 pub use history::{HistoryPage, HistoryPages, PastChange, Since};
 pub use key::{IntoKey, Key};

@@ -2,9 +2,10 @@ use std::fmt;
 
 use crate::{error::Result, key::Key, limits};
 
-/// A path prefix that separates clusters sharing a store.
+/// A path prefix that keeps clusters apart when they share a store.
 ///
-/// The client adds and removes it, so a back end sees whole keys and rarely needs this type.
+/// The client adds the prefix to each key that it sends, and removes it from each key that it
+/// receives. So a back end rarely needs this type.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
     root: Key,
@@ -12,7 +13,8 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// Reads a namespace as configured. Empty text and `/` mean none.
+    /// Parses the value of the setting `namespace`. Empty text and `/` both mean that there is no
+    /// prefix.
     pub fn parse(text: &str) -> Result<Self> {
         let (bytes, segments) = (limits::NAMESPACE_BYTES, limits::NAMESPACE_SEGMENTS);
         let root = Key::parse_within(text, "namespace", bytes, segments)?;
@@ -20,17 +22,18 @@ impl Namespace {
         Ok(Self { root, relative })
     }
 
-    /// The stored key that all of the namespace is below.
+    /// The prefix as a key. Every key of the namespace is stored below it.
     pub fn root(&self) -> &Key {
         &self.root
     }
 
-    /// Whether it was written without a leading slash, which a store with flat keys keeps.
+    /// Whether the namespace was written without a leading slash. A store whose keys are plain
+    /// strings, such as etcd, then also stores them without one.
     pub fn is_relative(&self) -> bool {
         self.relative
     }
 
-    /// The key as it is stored.
+    /// Adds the prefix to an application's key, which gives the key as it is stored.
     pub fn enter(&self, key: &Key) -> Key {
         if self.root.is_root() {
             return key.clone();
@@ -38,8 +41,10 @@ impl Namespace {
         Key::from_stem(&format!("{}{}", self.root, key.stem()))
     }
 
-    /// The key as applications see it. `None` for what they could not have written: a key outside
-    /// the namespace, its root, or one past the limits.
+    /// Removes the prefix from a stored key, which gives the key as applications see it.
+    ///
+    /// Returns `None` for a key that an application could not have written: one outside the
+    /// namespace, the namespace's root, or one that exceeds the limits.
     pub fn leave(&self, stored: &Key) -> Option<Key> {
         Key::parse(stored.path_from(&self.root)?).ok()
     }

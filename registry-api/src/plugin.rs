@@ -7,9 +7,10 @@ use crate::{
     settings::Settings,
 };
 
-/// A kind of store: how it is named in a configuration, and how to open a session with it.
+/// Describes a back end to the client: its name, its settings, and how to open a session.
 ///
-/// Announce it with [`link_plugin!`](crate::link_plugin), or hand it to the client's `Config`.
+/// To make it available, call [`link_plugin!`](crate::link_plugin), or pass it to the client's
+/// `Config::plugin`.
 ///
 /// ```
 /// use rollkeep_api::{Plugin, Registry, Result, Setting, Settings, async_trait, link_plugin};
@@ -42,15 +43,15 @@ use crate::{
 /// ```
 #[async_trait]
 pub trait Plugin: Send + Sync + 'static {
-    /// The value of `registry.type` that picks it, in lower case.
+    /// The value of `registry.type` that selects this back end, in lower case.
     fn name(&self) -> &'static str;
 
-    /// Other values of `registry.type` that pick it.
+    /// Other values of `registry.type` that select this back end.
     fn aliases(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// The URL schemes that pick it, without a leading `jdbc:`.
+    /// The URL schemes that select this back end, without a leading `jdbc:`.
     fn schemes(&self) -> &'static [&'static str] {
         &[]
     }
@@ -60,21 +61,23 @@ pub trait Plugin: Send + Sync + 'static {
         Capabilities::default()
     }
 
-    /// Its settings, beside [`Setting::COMMON`]. The table drives the names of environment
-    /// variables, the masking of secrets and the warnings about unknown keys.
+    /// The back end's settings, in addition to [`Setting::COMMON`].
     ///
-    /// An item with the name of a common setting gives that setting more aliases.
+    /// The client uses this list to find environment variables, to mask secrets and to warn about
+    /// unknown keys. To give a common setting more aliases, list a setting with the same name.
     fn settings(&self) -> Vec<Setting> {
         Vec::new()
     }
 
-    /// For a name that stands for a family of stores: the URL scheme of the one that these
-    /// settings mean. The plugin with that scheme is used instead.
+    /// Hands the configuration on to another plugin, by returning that plugin's URL scheme.
+    ///
+    /// Override it if this plugin's name stands for a family of stores, as `jdbc` does, and the
+    /// settings say which of them is meant.
     fn delegate(&self, _settings: &Settings) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// Checks the settings and derives some from others, without connecting.
+    /// Checks the settings, and fills in those that follow from others. It does not connect.
     fn prepare(&self, _settings: &mut Settings) -> Result<()> {
         Ok(())
     }
@@ -84,11 +87,12 @@ pub trait Plugin: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Makes one attempt to open a new session.
+    /// Tries once to open a new session.
     ///
-    /// At start, the client tries again only after [`Unavailable`](crate::ErrorKind::Unavailable).
-    /// As with a heartbeat, the store keeps the session for a whole timeout from when this call
-    /// began.
+    /// While the client is starting, it tries again only if the error is
+    /// [`Unavailable`](crate::ErrorKind::Unavailable). Success makes the same promise as a
+    /// [heartbeat](Registry::heartbeat): the store keeps the session for a whole timeout, counted
+    /// from when this call began.
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>>;
 
     /// Like [`open`](Self::open), for a client that has already had a session with these settings.
@@ -99,9 +103,9 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Like [`open`](Self::open), for a client that only reads and watches, and never commits.
     ///
-    /// Override it if `open` writes to the store. The result should work with an account that may
-    /// only read, on a store that is full, and on one that was never set up, which it shows as
-    /// empty. Its heartbeat only has to show that the store answers.
+    /// Override it if `open` writes to the store. The session should work with an account that may
+    /// only read, and on a store that is full. It should show a store that was never set up as
+    /// empty. Its heartbeat only has to check that the store answers.
     async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
         self.open(settings).await
     }
@@ -113,10 +117,10 @@ impl fmt::Debug for dyn Plugin {
     }
 }
 
-/// Makes a [`Plugin`] available to every configuration in a program that links this crate.
+/// Makes a [`Plugin`] available to every configuration in a program that links the plugin's crate.
 ///
-/// The argument is a constant expression. A crate that nothing names is not linked, so the program
-/// needs `use the_plugin_crate as _;`.
+/// The argument is a constant expression. Rust does not link a crate that the program never
+/// mentions, so the program needs the line `use the_plugin_crate as _;`.
 #[macro_export]
 macro_rules! link_plugin {
     ($plugin:expr) => {
@@ -124,7 +128,7 @@ macro_rules! link_plugin {
     };
 }
 
-/// The plugins announced with [`link_plugin!`](crate::link_plugin), sorted by name.
+/// The plugins that were passed to [`link_plugin!`](crate::link_plugin), sorted by name.
 pub fn linked_plugins() -> Vec<&'static dyn Plugin> {
     let mut plugins: Vec<_> = inventory::iter::<Linked>().map(|linked| linked.0).collect();
     plugins.sort_by_key(|plugin| plugin.name());

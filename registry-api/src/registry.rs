@@ -20,58 +20,66 @@ use crate::{
 
 /// One session with one store.
 ///
-/// Keys arrive validated and with their namespace. Calls come from many tasks at once. The client
-/// sets the deadlines and does the retries: it may drop any future at any point, which must leave
-/// the session usable. A dropped call may be stuck on a dead connection, so its connection should not
-/// be used again. Dropping the value itself ends its tasks and connections.
+/// The client has already validated each key and added the namespace to it. It calls these methods
+/// from many tasks at once.
 ///
-/// Later releases add only provided methods, so a back end keeps compiling.
+/// The client sets the deadlines and does the retries. It may drop any future at any point, and the
+/// session must stay usable after that. A dropped call may have been stuck on a dead connection, so
+/// do not use that connection again. Dropping the `Registry` itself must end its tasks and
+/// connections.
+///
+/// Later releases add only methods that have a default, so a back end keeps compiling.
 ///
 /// # Errors
 ///
-/// The kind tells the client what it may do next:
+/// The kind of an error tells the client what it may do next:
 ///
 /// | kind | meaning |
 /// |---|---|
-/// | [`Unavailable`](crate::ErrorKind::Unavailable) | nothing was or will be applied; the client tries again |
-/// | [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) | a commit may have been applied, or still may be |
-/// | [`SessionExpired`](crate::ErrorKind::SessionExpired) | the session is gone for good, and nothing was applied |
-/// | any other | a definite failure, which the application is told |
+/// | [`Unavailable`](crate::ErrorKind::Unavailable) | Nothing was or will be applied. The client tries again. |
+/// | [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) | A commit may have been applied, or may still be applied later. |
+/// | [`SessionExpired`](crate::ErrorKind::SessionExpired) | The session has ended permanently, and nothing was applied. |
+/// | any other | The call has definitely failed. The client passes the error to the application. |
 #[async_trait]
 pub trait Registry: Send + Sync + 'static {
     /// The session's id, and the timeout that the store granted.
     fn session(&self) -> Session;
 
-    /// Renews the session, reconnecting as needed, and waiting behind no other call.
+    /// Renews the session, and reconnects if that is necessary. It must not wait for any other
+    /// call.
     ///
-    /// `Ok` promises that the store keeps the session for a whole timeout from when this call
-    /// began. Locks depend on that.
+    /// `Ok` is a promise that the store keeps the session for a whole timeout, counted from when
+    /// this call began. Locks depend on that promise.
     async fn heartbeat(&self) -> Result<()>;
 
-    /// Reads one key, seeing every commit that was answered before the call.
+    /// Reads one key. The result must reflect every commit that was answered before this call.
     async fn get(&self, key: &Key) -> Result<Option<Entry>>;
 
-    /// The entries below a key, without the key itself, in pages of bounded size and in any order.
+    /// Lists the entries below a key, without the key itself. They may come in any order, in pages
+    /// of limited size.
     ///
-    /// A listing need not be a snapshot. It has each key at most once, and sees every commit that
-    /// was answered before the call. [`pages_after`] builds one from a query with a cursor.
+    /// The listing need not be a snapshot. It must contain each key at most once, and reflect every
+    /// commit that was answered before this call. [`pages_after`] builds a listing from a query
+    /// that continues after a given key.
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a>;
 
-    /// Applies a commit atomically and durably. A session that has ended cannot own a key.
+    /// Applies a commit atomically and durably. A session that has ended must not become the owner
+    /// of a key.
     async fn commit(&self, commit: Commit) -> Result<Outcome>;
 
-    /// Follows a key, its descendants or both.
+    /// Starts to watch a key, its descendants or both. [`Changes`] says what the stream must yield.
     async fn watch(&self, watch: Watch) -> Result<Changes>;
 
-    /// Ends the session, removing its ephemeral keys at once.
+    /// Ends the session, and removes its ephemeral keys at once.
     ///
-    /// Whether or not the store answers, and even if the call is dropped, its watches end and no
-    /// task or connection stays behind.
+    /// Afterwards the session's watches must have ended, and none of its tasks or connections may
+    /// remain. That also applies if the store does not answer, or if this call is dropped.
     async fn close(&self) -> Result<()>;
 
-    /// The distinct next segments of the keys below a key.
+    /// The names directly below a key. For the keys `/a/b` and `/a/c/d`, the names below `/a` are
+    /// `b` and `c`.
     ///
-    /// Override it where the store can do better than listing the whole subtree.
+    /// The default lists the whole subtree. Override it if the store has a cheaper way.
     async fn children(&self, under: &Key) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         let mut pages = self.list(under, Depth::All);
@@ -84,8 +92,8 @@ pub trait Registry: Send + Sync + 'static {
 
     /// Stores a ticket as an ephemeral key directly below its lock, if the conditions hold.
     ///
-    /// Override it where the store itself has a part in naming the key, as with a sequence number.
-    /// The name keeps to the rules of [`ticket_key`](Self::ticket_key).
+    /// Override it if the store chooses a part of the key's name, such as a sequence number. The
+    /// name must follow the rules of [`ticket_key`](Self::ticket_key).
     async fn enqueue(&self, ticket: &Ticket, conditions: Vec<Condition>) -> Result<Outcome<Entry>> {
         let key = self.ticket_key(ticket)?;
         let write = Write::PutEphemeral(key.clone(), ticket.value.clone());
@@ -94,47 +102,51 @@ pub trait Registry: Send + Sync + 'static {
         Ok(outcome.map(|version| Entry::new(key, ticket.value.clone(), version).with_owner(owner)))
     }
 
-    /// The key that the provided [`enqueue`](Self::enqueue) stores a ticket under.
+    /// The key under which the default [`enqueue`](Self::enqueue) stores a ticket.
     ///
-    /// Override it, with [`Ticket::key`], to follow the store's own lock layout. The last segment
-    /// must contain the ticket's name, and fit
+    /// Override it to name tickets as the store's own locks do, and build the key with
+    /// [`Ticket::key`]. The last segment must contain the ticket's name, and be no longer than
     /// [`TICKET_NAME_BYTES`](crate::limits::TICKET_NAME_BYTES).
     fn ticket_key(&self, ticket: &Ticket) -> Result<Key> {
         ticket.key("", "")
     }
 
-    /// Whether an ephemeral entry is a ticket for the lock directly above it, and of what kind.
+    /// Returns the kind of ticket that an ephemeral entry is, for the lock directly above it.
+    /// Returns `None` if the entry is not a ticket.
     ///
     /// Override it to also recognise the tickets of the store's own lock recipes.
     fn ticket_kind(&self, entry: &Entry) -> Option<TicketKind> {
         TicketKind::from_name(entry.key.name())
     }
 
-    /// Lists a lock's queue from its head to `last`, a ticket that this session has stored.
+    /// Lists a lock's tickets, from the oldest up to `last`, which this session has stored.
     ///
-    /// The listing has `last` and every ticket that was [created](Entry::created) no later, unless
-    /// they are gone. The client ignores any other entry. Override it where the store can leave out
-    /// the later tickets, so that the end of a wait costs the same however long the queue is.
+    /// The listing must contain `last` and every ticket that was [created](Entry::created) no later
+    /// than it, unless they were removed. The client ignores any other entry.
+    ///
+    /// The default lists all tickets. Override it if the store can leave out the later ones, so
+    /// that a long queue does not slow down the waiters at its front.
     fn list_tickets<'a>(&'a self, lock: &'a Key, last: &'a Entry) -> Pages<'a> {
         let _ = last;
         self.list(lock, Depth::Children)
     }
 
-    /// Follows one ticket that this session has stored or listed, to learn when it is removed.
+    /// Watches one ticket that this session has stored or listed, to learn when it is removed.
     ///
-    /// The watch has [`Scope::Key`](crate::Scope::Key). Its stream may end once the ticket is
-    /// absent. Override it where that is cheaper than a lasting watch.
+    /// The watch has [`Scope::Key`](crate::Scope::Key). Its stream may end as soon as the ticket is
+    /// absent. Override this method if such a watch is cheaper than an ordinary one.
     async fn watch_ticket(&self, watch: Watch) -> Result<Changes> {
         self.watch(watch).await
     }
 
     /// Stores a key that the store removes after `ttl`, if the conditions hold.
     ///
-    /// It is judged like a commit with one [`Write::PutEphemeral`], and the key's owner is then
-    /// reported as [`SessionId::TTL`]. The key outlives this session, and is never removed before
-    /// its time. Storing it again replaces both its value and its time to live, and watches report
-    /// only a put. A back end that implements this declares
-    /// [`with_ttl`](crate::Capabilities::with_ttl).
+    /// Check the conditions and the tree rules as for a commit with one [`Write::PutEphemeral`].
+    /// Afterwards, report the key's owner as [`SessionId::TTL`]. The key must outlive this session,
+    /// and must not be removed early. Storing it again replaces both its value and its time to
+    /// live, and watches report that as a single put.
+    ///
+    /// A back end that implements this declares [`with_ttl`](crate::Capabilities::with_ttl).
     async fn put_with_ttl(
         &self,
         key: &Key,
@@ -146,7 +158,7 @@ pub trait Registry: Send + Sync + 'static {
         Err(unsupported("this back end has no keys with a time to live"))
     }
 
-    /// How long a key has left to live; `None` if it is absent or has no time to live.
+    /// How long a key has left to live. Returns `None` if it is absent or has no time to live.
     ///
     /// Implement it together with [`put_with_ttl`](Self::put_with_ttl).
     async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
@@ -154,44 +166,50 @@ pub trait Registry: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// A version at least as high as every version that a key in the namespace has had, also a key
-    /// that has since been deleted, and lower than the version of every later commit. `None` if the
-    /// store cannot tell without a write.
+    /// Reads how far the store's versions have come. Returns `None` if the store cannot tell
+    /// without a write.
     ///
-    /// A read-only client needs it for an export. After `None`, that client stores one ephemeral
-    /// key to find out, so implement this together with
+    /// The result must be at least as high as every version that a key in the namespace has had,
+    /// including keys that were deleted since. It must be lower than the version of every later
+    /// commit.
+    ///
+    /// A read-only client needs this for an export. If it gets `None`, it stores one ephemeral key
+    /// to find out. So implement this together with
     /// [`open_read_only`](crate::Plugin::open_read_only).
     async fn latest_version(&self) -> Result<Option<Version>> {
         Ok(None)
     }
 
-    /// The ages of each of these sessions, in the same order. The client asks for at most 100.
+    /// Returns the ages of these sessions, in the same order. The client asks about at most 100
+    /// sessions in one call.
     async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
         Ok(vec![SessionAges::default(); sessions.len()])
     }
 
-    /// The time since each of these keys was created, in the same order. The client asks for at
-    /// most 100. An age is `None` if the key is absent or the store cannot tell.
+    /// Returns the time since each of these keys was created, in the same order. An age is `None`
+    /// if the key is absent or the store cannot tell. The client asks about at most 100 keys in one
+    /// call.
     async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
         Ok(vec![None; keys.len()])
     }
 
-    /// Ends another session as if it had expired, removing its ephemeral keys at once. It is no
-    /// error if that session has already ended, so the call is safe to repeat.
+    /// Ends another session as if it had expired, and removes its ephemeral keys at once. The call
+    /// also succeeds if that session has already ended, so it is safe to repeat.
     ///
     /// A back end that implements this declares
-    /// [`with_ending_other_sessions`](crate::Capabilities::with_ending_other_sessions). On the
-    /// others, the client deletes the session's keys one by one.
+    /// [`with_ending_other_sessions`](crate::Capabilities::with_ending_other_sessions). With any
+    /// other back end, the client deletes the session's keys one by one.
     async fn end_session(&self, session: SessionId) -> Result<()> {
         let _ = session;
         Err(unsupported("this back end cannot end another client's session"))
     }
 
-    /// The changes that the watch covers and that the store still remembers, from `since` to the
-    /// time of the call.
+    /// Reads the past changes to the keys that `watch` covers, from `since` up to the time of this
+    /// call, as far as the store still has them.
     ///
-    /// A back end that implements this declares [`with_history`](crate::Capabilities::with_history).
-    /// If it keeps no times, it refuses [`Since::Ago`] as [`Unsupported`](ErrorKind::Unsupported).
+    /// A back end that implements this declares
+    /// [`with_history`](crate::Capabilities::with_history). If the store does not record times,
+    /// refuse [`Since::Ago`] with [`Unsupported`](ErrorKind::Unsupported).
     fn history<'a>(&'a self, watch: &'a Watch, since: Since) -> HistoryPages<'a> {
         let _ = (watch, since);
         stream::iter([Err(unsupported("this back end keeps no history of changes"))]).boxed()
@@ -204,23 +222,27 @@ fn unsupported(message: &str) -> Error {
 
 /// How much of a subtree a listing needs.
 ///
-/// The list is closed, so that a back end can match on it.
+/// This enum is exhaustive, so that a back end can match on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Only the entries directly below. It is a hint: the client ignores deeper ones.
+    /// Only the entries directly below the key. The back end may also return deeper entries, which
+    /// the client ignores.
     Children,
     /// Every descendant.
     All,
 }
 
-/// A listing. Each page has its own deadline, and may be empty.
+/// A listing, as a stream of pages. A page may be empty. The client gives each page its own
+/// deadline.
 ///
-/// The stream may go unpolled for any time between two pages, so it should hold no connection then.
+/// The client may wait for any length of time before it asks for the next page, so the stream
+/// should hold no connection between two pages.
 pub type Pages<'a> = BoxStream<'a, Result<Vec<Entry>>>;
 
-/// Builds a listing from a query that gives, in key order, some entries after a key.
+/// Builds a listing by calling `query` once for each page.
 ///
-/// The first call gets `None`. The listing ends with the first empty page.
+/// `query` receives the last key of the previous page, or `None` for the first page. It returns
+/// some of the entries after that key, in key order. The listing ends when it returns no entries.
 pub fn pages_after<'a, F, Page>(query: F) -> Pages<'a>
 where
     F: FnMut(Option<Key>) -> Page + Send + 'a,

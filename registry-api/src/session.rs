@@ -2,7 +2,7 @@ use std::{fmt, num::ParseIntError, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-/// Names one session with a store. It is shown and serialised as 16 hexadecimal digits.
+/// Identifies one session with a store. It is displayed and serialized as 16 hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct SessionId(u64);
@@ -11,7 +11,8 @@ impl SessionId {
     /// The owner of every key that has a time to live. No real session has this id.
     pub const TTL: Self = Self(u64::MAX);
 
-    /// The id with this number, which no other session of the store has or had.
+    /// The id with this number. A back end must never give two sessions of one store the same
+    /// number.
     pub const fn new(number: u64) -> Self {
         Self(number)
     }
@@ -56,13 +57,14 @@ impl From<SessionId> for String {
     }
 }
 
-/// A session as the store granted it.
+/// A session's id, and the timeout that the store granted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Session {
-    /// The owner of the session's ephemeral keys.
+    /// The session's id. Its ephemeral keys have this id as their owner.
     pub id: SessionId,
-    /// How long the store keeps the session after a heartbeat; perhaps not what was asked for.
+    /// How long the store keeps the session after a heartbeat. It can differ from the timeout that
+    /// the client asked for.
     pub timeout: Duration,
 }
 

@@ -15,8 +15,8 @@ use crate::{
 
 /// A number that rises with every new holder of a lock.
 ///
-/// A resource outside the registry can refuse a deposed holder by remembering the highest token
-/// that it has seen.
+/// Send it with each request to a system outside the registry. If that system remembers the highest
+/// token that it has seen and refuses lower ones, a former holder can no longer change it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FencingToken(u64);
@@ -47,24 +47,27 @@ impl FromStr for FencingToken {
     }
 }
 
-/// Whom a ticket's holder can hold the lock beside.
+/// Whether a contender wants a lock for itself alone, or can share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TicketKind {
-    /// Nobody.
+    /// The contender does not share the lock with readers. A semaphore's tickets also have this
+    /// kind.
     Exclusive,
-    /// Other holders of shared tickets.
+    /// The contender is a reader, and can hold the lock together with other readers.
     Shared,
 }
 
 impl TicketKind {
-    /// The kind of the ticket with this last segment; `None` if it holds no [`Ticket::name`].
+    /// Reads a ticket's kind from the last segment of its key. Returns `None` if the segment does
+    /// not contain a [`Ticket::name`].
     pub fn from_name(name: &str) -> Option<Self> {
         parse_name(name).map(|(_, kind)| kind)
     }
 
-    /// Both end in `-lock`, which is what Curator's mutex finds a ticket's sequence number by.
+    /// Both suffixes end in `-lock`, because Curator's mutex looks for that text to find a ticket's
+    /// sequence number.
     fn suffix(self) -> &'static str {
         match self {
             Self::Exclusive => "-lock",
@@ -73,7 +76,10 @@ impl TicketKind {
     }
 }
 
-/// A contender's place in a lock's queue, before it is stored.
+/// A request for a lock, which the back end is about to store.
+///
+/// Each holder and each waiter of a lock has one ticket: an ephemeral key directly below the lock's
+/// key. The tickets form a queue, in the order in which they were created.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ticket {
@@ -96,6 +102,7 @@ impl Ticket {
     /// The number is the first 32 bits of a version 8 UUID. So the name has the same form as any
     /// other, and back ends and older clients need not know about it.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_permits(self, permits: NonZeroU32) -> Self {
         let mut bytes = Uuid::new_v4().into_bytes();
         bytes[..4].copy_from_slice(&permits.get().to_be_bytes());
@@ -103,17 +110,18 @@ impl Ticket {
         Self { name: format!("{id}{}", TicketKind::Exclusive.suffix()), ..self }
     }
 
-    /// The number that [`with_permits`](Self::with_permits) recorded in the ticket with this last
-    /// segment; `None` for any other ticket.
+    /// Reads the number that [`with_permits`](Self::with_permits) recorded, from the last segment
+    /// of a ticket's key. Returns `None` for a ticket without such a number.
+    #[doc(hidden)]
     pub fn permits_in_name(name: &str) -> Option<NonZeroU32> {
         let (id, _) = parse_name(name)?;
         NonZeroU32::new(id.as_fields().0)
             .filter(|_| id.get_version() == Some(uuid::Version::Custom))
     }
 
-    /// The ticket's key, with a back end's own text before and after its name.
+    /// Builds the ticket's key. Its last segment is `before`, the ticket's name, and then `after`.
     ///
-    /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the text is not valid in a segment, or
+    /// Fails with [`InvalidInput`](ErrorKind::InvalidInput) if that is not one valid segment, or if
     /// the key is too long.
     pub fn key(&self, before: &str, after: &str) -> Result<Key> {
         let text = format!("{}{before}{}{after}", self.lock.prefix(), self.name);

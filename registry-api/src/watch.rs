@@ -5,8 +5,8 @@ use crate::{entry::Entry, error::Result, key::Key};
 
 /// Which keys a subscription follows.
 ///
-/// The list is closed, since a back end must serve every scope. Anything narrower is a filter on
-/// one of these.
+/// A back end must support every scope, so this enum is exhaustive. To follow fewer keys, filter
+/// the events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
@@ -18,7 +18,7 @@ pub enum Scope {
     Tree,
 }
 
-/// What a back end is asked to follow.
+/// The keys whose changes the client asks a back end to report.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Watch {
@@ -26,10 +26,12 @@ pub struct Watch {
     pub key: Key,
     /// Which keys are followed.
     pub scope: Scope,
-    /// A hint that someone is blocked until a change arrives, so a store that polls should hurry.
+    /// Whether a caller is blocked until a change arrives. A back end that polls should then poll
+    /// more often.
     pub urgent: bool,
-    /// A hint for an urgent watch of a lock's ticket: how many tickets are ahead of that one in its
-    /// queue. They usually leave first, so a store that polls need not hurry until they have.
+    /// For an urgent watch of a lock's ticket: how many tickets are ahead of that one in its queue.
+    /// They are usually removed first, so a back end that polls can do so slowly until then.
+    #[doc(hidden)]
     pub tickets_ahead: usize,
 }
 
@@ -49,47 +51,54 @@ impl Watch {
     }
 }
 
-/// One step of a back end's watch.
+/// One item in the stream of a back end's watch.
 ///
-/// The list is closed: whoever passed over a step would be left with a wrong view.
+/// A reader that ignored an item would have a wrong copy of the keys, so this enum is exhaustive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
     /// The key now has this entry.
     Put(Entry),
     /// The key no longer exists.
     Delete(Key),
-    /// The steps so far, applied to nothing, give the store's content. Sent exactly once.
+    /// The snapshot is complete: the items so far add up to the store's content. A watch sends this
+    /// exactly once.
     Synced,
 }
 
-/// A back end's watch: a snapshot, [`Change::Synced`], then every later change in commit order.
+/// The stream of a back end's watch. It yields a snapshot of the watched keys, then
+/// [`Change::Synced`], and then every later change in commit order.
 ///
 /// The snapshot may come in any order, and may correct itself with further puts and deletes.
-/// A back end that may have missed a change (its buffer overflowed, the log was trimmed, the link
-/// broke, the session ended) ends the stream or yields an error. The client then watches again and
-/// works out the difference. The stream may go unpolled for any time, so its buffer has a bound,
-/// and after `Synced` it holds nothing that other calls wait for.
+///
+/// If the back end may have missed a change, it must end the stream or yield an error. That happens
+/// when its buffer overflows, the store's log is trimmed, the connection breaks or the session
+/// ends. The client then starts a new watch and works out what has changed.
+///
+/// The client may leave the stream unpolled for any length of time. So the stream's buffer must
+/// have a limit, and after `Synced` the stream must hold nothing that other calls wait for.
 pub type Changes = BoxStream<'static, Result<Change>>;
 
-/// What a subscriber is told.
+/// A change that a subscription reports.
 ///
-/// `resync` marks an event that was found by reading again after a gap, so that it may stand for
-/// several changes.
+/// A subscription can miss changes, for example while the client is disconnected. It then reads the
+/// keys again and reports the differences. This is called a *resync*. Its events have `resync` set,
+/// and one of them may stand for several changes.
 ///
-/// Both the list and each event may grow, so match with `_` and `..`. To test a handler, make events
-/// with [`added`](Self::added), [`updated`](Self::updated) and [`removed`](Self::removed).
+/// Later releases may add variants and fields, so match with `_` and `..`. To test a handler,
+/// create events with [`added`](Self::added), [`updated`](Self::updated) and
+/// [`removed`](Self::removed).
 ///
-/// It serializes as `{"event": "added", "entry": {…}, "resync": false}`.
+/// An event serializes as `{"event": "added", "entry": {…}, "resync": false}`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// The key was there when the subscription began, or has appeared.
+    /// The key existed when the subscription began, or has been created since.
     #[non_exhaustive]
     Added {
         /// The entry.
         entry: Entry,
-        /// Whether this was found after a gap.
+        /// Whether the event comes from a resync.
         resync: bool,
     },
     /// The key was written again, and has the same owner.
@@ -97,19 +106,20 @@ pub enum Event {
     Updated {
         /// The new entry.
         entry: Entry,
-        /// Whether this was found after a gap.
+        /// Whether the event comes from a resync.
         resync: bool,
     },
-    /// The key is gone. When a key changes owner, `Added` follows.
+    /// The key was removed. If a key changes owner, the subscription reports `Removed` and then
+    /// `Added`.
     #[non_exhaustive]
     Removed {
         /// The last entry that the subscription saw.
         entry: Entry,
-        /// Whether this was found after a gap.
+        /// Whether the event comes from a resync.
         resync: bool,
     },
-    /// The events so far add up to the store's content. It follows the present entries, and each
-    /// resync that found a difference.
+    /// The events so far add up to the store's content. A subscription sends this after the entries
+    /// that existed when it began, and after each resync that found a difference.
     Synced,
 }
 
@@ -129,7 +139,7 @@ impl Event {
         Self::Removed { entry, resync }
     }
 
-    /// The entry that the event is about; `None` for [`Synced`](Self::Synced).
+    /// The entry that the event is about, or `None` for [`Synced`](Self::Synced).
     pub fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Added { entry, .. }
@@ -139,7 +149,7 @@ impl Event {
         }
     }
 
-    /// Whether the event was found by reading again after a gap.
+    /// Whether the event comes from a resync, and so may stand for several changes.
     pub fn is_resync(&self) -> bool {
         match self {
             Self::Added { resync, .. }

@@ -9,9 +9,9 @@ use std::{
 use async_stream::try_stream;
 use futures::{StreamExt, future::join_all, stream::BoxStream};
 use rollkeep_api::{
-    Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Key, Outcome,
-    Pages, Registry, Result, Session, SessionAges, SessionId, Since, Version, Watch, Write,
-    async_trait,
+    Access, Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Key,
+    Outcome, Pages, Registry, Result, Session, SessionAges, SessionId, Since, Version, Watch,
+    Write, async_trait,
 };
 use tokio::{
     sync::{self, Notify, SetOnce, mpsc, oneshot},
@@ -30,6 +30,7 @@ use crate::{
         connection::{CLOSE_TIMEOUT, Connection},
         database::Database,
         dialer::Dialer,
+        failure::Failure,
         pool::{HostConnection, Pool},
     },
     context::{
@@ -44,6 +45,7 @@ use crate::{
         expiry,
         heartbeat::Heartbeat,
         opening::OpenAttempt,
+        restore,
         session_end::{When, end_session},
         setup,
     },
@@ -79,9 +81,11 @@ impl SqlSession {
         options: Options,
     ) -> Result<Self> {
         let opening = OpenAttempt::begin(database.hosts());
+        let names = TableNames::new(schema, options.prefix.clone());
+        let store = format!("{:?} {} {}", database.hosts(), options.database, names.meta);
         let context = Arc::new(SessionContext {
             dialect,
-            names: TableNames::new(schema, options.prefix.clone()),
+            names,
             pool: Pool::new(Dialer::new(database, dialect, &options), dialect, &options),
             contact: Contact::new(options.heartbeat_interval),
             cluster_size: ClusterSize::default(),
@@ -93,14 +97,12 @@ impl SqlSession {
             log_grew: Notify::new(),
             ttl_stored: Notify::new(),
             lacks_single_statement: OnceLock::new(),
-            restore: RestoreDetector::default(),
+            restore: RestoreDetector::new(store),
         });
         let is_read_only = context.options.is_read_only;
         let started = match is_read_only {
             true => Heartbeat::start_read_only(&context).await,
-            false => {
-                async { Heartbeat::start(&context, setup::ensure(&context).await?).await }.await
-            }
+            false => Self::start_writing(&context).await,
         };
         let has_waited = opening.end(&started, context.options.heartbeat_interval);
         let heartbeat = Arc::new(started?);
@@ -125,6 +127,15 @@ impl SqlSession {
         session.tasks.close();
         session.wait_for_first_expiry(expiry_progress).await;
         Ok(session)
+    }
+
+    async fn start_writing(context: &SessionContext) -> Result<Heartbeat> {
+        // Only a server can keep a client from opening its next session at once.
+        let connection = match context.options.is_reopening && context.dialect.has_accounts {
+            true => restore::reconnect(context).await?,
+            false => context.pool.dial().await.map_err(Failure::at_start)?,
+        };
+        Heartbeat::start(context, setup::ensure(context, connection).await?).await
     }
 
     /// Without this wait, a client that runs a single command would see members that died long ago,
@@ -163,9 +174,9 @@ impl SqlSession {
     }
 
     fn ensure_may_write(&self) -> Result<()> {
-        if self.context.options.is_read_only {
-            return Err(Error::new(ErrorKind::Denied, "the session is read-only"));
-        }
+        let is_read_only = self.context.options.is_read_only;
+        let access = if is_read_only { Access::ReadOnly } else { Access::ReadWrite };
+        access.check_writable()?;
         self.context.ensure_live()
     }
 
@@ -192,6 +203,9 @@ impl SqlSession {
     fn shut_down(&self) -> (Vec<HostConnection>, Option<Box<dyn Connection>>) {
         let pool = &self.context.pool;
         self.context.ended.cancel();
+        if !self.context.options.is_read_only {
+            self.context.restore.save();
+        }
         (pool.close(), pool.dialer.database.take_own_connection())
     }
 

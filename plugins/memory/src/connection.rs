@@ -1,4 +1,4 @@
-//! One client's way to its store, which a test can break.
+//! One client's simulated connection to its store, in which a test can cause faults.
 
 use std::fmt;
 

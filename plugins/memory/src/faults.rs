@@ -10,17 +10,18 @@ use crate::{
     store::Store,
 };
 
-/// Controls the connection of one client. Its keys are the store's, with the namespace.
+/// Causes faults in the connection of one client. The keys that it takes include the namespace.
 ///
 /// It never reads a clock, so it can be used outside the runtime whose time a test has paused.
 #[derive(Clone)]
-pub struct Faults {
+pub struct ConnectionFaults {
     store: Arc<Store>,
     connection: ConnectionId,
 }
 
-impl Faults {
-    /// The controls of the client with these settings; `None` unless `MemoryPlugin` prepared them.
+impl ConnectionFaults {
+    /// Returns the handle for the client with these settings, or `None` if `MemoryPlugin` did not
+    /// prepare them.
     pub fn new(settings: &Settings) -> Result<Option<Self>> {
         let Some(connection) = ConnectionId::of(settings) else { return Ok(None) };
         Ok(Some(Self { store: named_store(settings)?, connection }))
@@ -72,8 +73,10 @@ impl Faults {
     }
 }
 
-impl fmt::Debug for Faults {
+impl fmt::Debug for ConnectionFaults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Faults").field("connection", &self.connection).finish_non_exhaustive()
+        f.debug_struct("ConnectionFaults")
+            .field("connection", &self.connection)
+            .finish_non_exhaustive()
     }
 }

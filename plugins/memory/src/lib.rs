@@ -1,9 +1,13 @@
-//! Rollkeep's in-process back end, for unit tests. It is also the model that the others are
-//! compared with.
+//! Rollkeep's in-process back end, for unit tests. The `rollkeep` crate includes it, so just
+//! connect to the URL `memory:`.
 //!
-//! Clients of `memory:NAME` in one process share a store, which lasts as long as the process.
-//! Each client of a bare `memory:` gets a store of its own. Sessions and keys expire on tokio's
-//! clock, so tests can pause time. It keeps no history of changes.
+//! Each client of `memory:` gets a store of its own. To share a store between clients in one
+//! process, give it a name, as in `memory:NAME`. A store lasts as long as the process.
+//!
+//! Sessions and keys expire by tokio's clock, so a test can pause time. This back end keeps no
+//! history of changes.
+//!
+//! The conformance suite uses it as the model that the other back ends are compared with.
 
 mod connection;
 mod faults;
@@ -13,5 +17,5 @@ mod store;
 mod watchers;
 
 #[doc(hidden)]
-pub use faults::Faults;
+pub use faults::ConnectionFaults;
 pub use plugin::MemoryPlugin;

@@ -2,16 +2,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rollkeep_api::{
-    Capabilities, Plugin, Registry, Result, Setting, Settings, async_trait, link_plugin,
+    Access, Capabilities, Plugin, Registry, Result, Setting, Settings, async_trait, link_plugin,
 };
 
-use crate::{
-    connection::ConnectionId,
-    session::{Access, MemorySession},
-    store::Store,
-};
+use crate::{connection::ConnectionId, session::MemorySession, store::Store};
 
-/// The `memory` back end, for a test that wraps it in a plugin of its own.
+/// The `memory` back end. You need this type only to wrap it in a plugin of your own.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemoryPlugin;
 

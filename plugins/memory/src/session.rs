@@ -3,8 +3,9 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use parking_lot::MutexGuard;
 use rollkeep_api::{
-    Bytes, Change, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Key, Outcome, Pages,
-    Registry, Result, Session, SessionAges, SessionId, Version, Watch, async_trait, pages_after,
+    Access, Bytes, Change, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Key,
+    Outcome, Pages, Registry, Result, Session, SessionAges, SessionId, Version, Watch, async_trait,
+    pages_after,
 };
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -18,12 +19,6 @@ const PAGE_ENTRIES: usize = 1000;
 /// The longest that the expiry task sleeps, since a session or a key that is added meanwhile may be
 /// due sooner.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    ReadWrite,
-    ReadOnly,
-}
 
 pub(crate) struct MemorySession {
     store: Arc<Store>,
@@ -42,13 +37,13 @@ impl MemorySession {
         access: Access,
     ) -> Result<Self> {
         let session = Session::new(SessionId::new(Store::unique_number()), timeout);
-        store.reach(connection)?.open_session(session, connection);
+        store.lock_unless_cut_off(connection)?.open_session(session, connection);
         let expiry = AbortOnDropHandle::new(tokio::spawn(expire_overdue(store.clone())));
         Ok(Self { store, session, connection, access, expiry })
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.store.reach(self.connection)?;
+        let state = self.store.lock_unless_cut_off(self.connection)?;
         if state.has_session(self.session.id) {
             Ok(state)
         } else {
@@ -57,9 +52,7 @@ impl MemorySession {
     }
 
     fn writable_state(&self) -> Result<MutexGuard<'_, State>> {
-        if self.access == Access::ReadOnly {
-            return Err(Error::new(ErrorKind::Denied, "the session is read-only"));
-        }
+        self.access.check_writable()?;
         self.state()
     }
 
@@ -69,7 +62,7 @@ impl MemorySession {
         keys: Vec<Key>,
         apply: impl FnOnce(&mut State) -> Outcome,
     ) -> Result<Outcome> {
-        // Nothing here waits, so a loop of writes would keep heartbeats off a single thread.
+        // Nothing here waits, so on a single thread a loop of writes would stop the heartbeats.
         tokio::task::coop::consume_budget().await;
         let mut state = self.writable_state()?;
         let connection = self.connection.and_then(|id| state.connections.get_mut(&id));
@@ -95,7 +88,7 @@ impl MemorySession {
 /// Looks at the store whenever a session or a key is due, so that watchers hear of it on time.
 async fn expire_overdue(store: Arc<Store>) {
     loop {
-        let next_expiry = store.now().next_expiry();
+        let next_expiry = store.lock_and_expire().next_expiry();
         sleep_until(next_expiry.into_iter().fold(Instant::now() + LONGEST_SLEEP, Ord::min)).await;
     }
 }
@@ -132,7 +125,7 @@ impl Registry for MemorySession {
 
     async fn close(&self) -> Result<()> {
         self.expiry.abort();
-        self.store.reach(self.connection)?.end_session(self.session.id);
+        self.store.lock_unless_cut_off(self.connection)?.end_session(self.session.id);
         Ok(())
     }
 

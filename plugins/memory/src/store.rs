@@ -28,13 +28,13 @@ impl Store {
         NEXT.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// The state as it was left, perhaps with sessions and keys that are overdue.
+    /// Locks the state. It may still contain sessions and keys that are overdue.
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
 
-    /// The state as of now, so without the sessions and keys that are overdue.
-    pub(crate) fn now(&self) -> MutexGuard<'_, State> {
+    /// Locks the state, and first removes the sessions and keys that are overdue.
+    pub(crate) fn lock_and_expire(&self) -> MutexGuard<'_, State> {
         let mut state = self.lock();
         let now = Instant::now();
         while let Some((&id, _)) = state.sessions.iter().find(|(_, it)| it.deadline <= now) {
@@ -46,9 +46,12 @@ impl Store {
         state
     }
 
-    /// Like [`Self::now`], but fails if a test has cut the connection off.
-    pub(crate) fn reach(&self, connection: Option<ConnectionId>) -> Result<MutexGuard<'_, State>> {
-        let state = self.now();
+    /// Like [`Self::lock_and_expire`], but fails if a test has cut the connection off.
+    pub(crate) fn lock_unless_cut_off(
+        &self,
+        connection: Option<ConnectionId>,
+    ) -> Result<MutexGuard<'_, State>> {
+        let state = self.lock_and_expire();
         if connection.and_then(|id| state.connections.get(&id)).is_some_and(|it| it.is_cut) {
             return Err(Error::new(ErrorKind::Unavailable, "the test has cut the client off"));
         }
@@ -209,8 +212,8 @@ impl State {
         ttl: Duration,
         conditions: Vec<Condition>,
     ) -> Outcome {
-        let judged_as = Commit::new(conditions, [Write::PutEphemeral(key.clone(), value.clone())]);
-        if let Some(refusal) = self.refusal(session, &judged_as) {
+        let equivalent = Commit::new(conditions, [Write::PutEphemeral(key.clone(), value.clone())]);
+        if let Some(refusal) = self.refusal(session, &equivalent) {
             return refusal;
         }
         self.revision += 1;

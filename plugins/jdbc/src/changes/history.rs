@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 
 use async_stream::try_stream;
 use futures::StreamExt;
-use rollkeep_api::{HistoryPage, HistoryPages, PastChange, Result, Since, Watch};
+use rollkeep_api::{Error, ErrorKind, HistoryPage, HistoryPages, PastChange, Result, Since, Watch};
 
 use crate::{
     changes::{coverage::Coverage, log},
@@ -64,6 +64,10 @@ impl Range {
             Since::Ago(ago) => {
                 let ago = i64::try_from(ago.as_millis()).unwrap_or(i64::MAX);
                 format!("e.create_time >= (SELECT {} - {ago})", dialect.now)
+            }
+            _ => {
+                let message = format!("this back end cannot begin a history at {since:?}");
+                return Err(Error::new(ErrorKind::Unsupported, message));
             }
         };
         // The last column is the position of the oldest event. It is 0 if that is the first change
