@@ -16,8 +16,8 @@ use crate::{
 /// A session with a registry, kept alive and reopened in the background.
 ///
 /// Clones are cheap and share the session, as do the locks, registrations and subscriptions made
-/// from it. Dropping the last of them closes the session, if the runtime is still there to do it;
-/// at the end of `main`, call [`close`](Self::close).
+/// from it. Dropping the last of them closes the session in the background. That needs a running
+/// runtime, so call [`close`](Self::close) before `main` returns.
 ///
 /// If the connection is lost, a call waits for up to `request-timeout`, and then fails as
 /// [`Unavailable`](crate::ErrorKind::Unavailable).
@@ -90,8 +90,8 @@ impl Client {
     /// It is not among the [`clients`](Self::clients), and a migration does not wait for it. Every
     /// write, lock and registration fails at once as [`Denied`](crate::ErrorKind::Denied).
     ///
-    /// When the namespace has moved, the client follows `registry.next`. Without that setting it
-    /// ends, and its calls and subscriptions fail as [`Moved`](crate::ErrorKind::Moved).
+    /// After a migration, the client switches to the store that `registry.next` names. Without that
+    /// setting it ends, and its calls and subscriptions fail as [`Moved`](crate::ErrorKind::Moved).
     ///
     /// ```
     /// # use rollkeep::{Client, ErrorKind};
@@ -120,6 +120,10 @@ impl Client {
 
     /// Like [`connect`](Self::connect), without reading the configuration again. It is public only
     /// for the `rollkeep` command.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call closes the session that it may have opened.
     #[doc(hidden)]
     pub async fn connect_resolved(config: Resolved, is_read_only: bool) -> Result<Self> {
         Self::open(config, if is_read_only { Role::ReadOnly } else { Role::Application }).await
@@ -189,7 +193,7 @@ impl Client {
 
     /// The changes of state from now on, until the client ends.
     ///
-    /// A listener that falls more than 64 changes behind misses the oldest.
+    /// If you fall more than 64 changes behind, the stream skips the oldest ones.
     ///
     /// ```
     /// # use rollkeep::StateChange;
@@ -235,8 +239,10 @@ impl Client {
 
     /// Ends the session for every clone, removing its ephemeral keys and locks at once.
     ///
-    /// An error means that the store did not answer, and keeps the keys until the session expires.
-    /// The client's tasks and connections are gone in either case.
+    /// An error means that the store did not answer, so it keeps the keys until the session
+    /// expires. The client's tasks and connections are gone in either case. If the client is just
+    /// opening a new session, the call waits up to one second for that session, in order to close
+    /// it too.
     ///
     /// # Cancel safety
     ///

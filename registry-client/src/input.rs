@@ -36,7 +36,7 @@ pub(crate) fn path(key: impl IntoKey) -> Result<Key> {
 pub(crate) fn key(key: impl IntoKey) -> Result<Key> {
     let key = path(key)?;
     if key.is_root() {
-        return Err(invalid("the root / holds no value: name a key below it"));
+        return Err(invalid("the root / cannot have a value: use a key below it"));
     }
     Ok(key)
 }
@@ -84,8 +84,8 @@ pub(crate) fn check_commit(commit: &Commit) -> Result<()> {
     }
     if size.parts() > limits::TRANSACTION_SIZE {
         return Err(invalid(format!(
-            "the transaction is past the limit of {} conditions, writes and distinct ancestors of \
-             written keys together",
+            "the transaction is too large: its conditions, its writes and the distinct ancestors \
+             of the keys that it writes may add up to at most {}",
             limits::TRANSACTION_SIZE
         )));
     }

@@ -22,17 +22,17 @@
 //! |---|---|
 //! | connect by URL, file or environment | [`Client::connect`], [`Config`] |
 //! | read and write keys | [`Client::get`], [`Client::put`], [`Client::list`], [`Transaction`] |
-//! | say that a process is alive | [`Client::register`] |
+//! | announce that a process is alive | [`Client::register`] |
 //! | follow keys | [`Client::subscribe`], [`Client::mirror`] |
-//! | exclude other processes | [`Client::lock`], [`Client::read_lock`], [`Client::semaphore`] |
+//! | let only one process, or a few, do something at a time | [`Client::lock`], [`Client::read_lock`], [`Client::semaphore`] |
 //! | pick a leader | [`Client::election`] |
-//! | list members, split and balance work, fail the dead over | [`Client::group`] |
+//! | list members, balance work, and take over the work of dead members | [`Client::group`] |
 //! | share a fixed set of partitions | [`Client::partitions`] |
 //! | run a job once in each period | [`Client::once`] |
 //! | follow a typed setting | [`Client::live_value`] |
 //! | store a key that expires | [`Client::put_with_ttl`] |
 //! | know whether the session can be relied on | [`Client::state`], [`Client::state_changes`] |
-//! | look without writing, or end a stuck client's session | [`Client::connect_read_only`], [`Client::evict`] |
+//! | read with no right to write, or end a stuck client's session | [`Client::connect_read_only`], [`Client::evict`] |
 //! | cause faults in your own tests | [`testing`] |
 //! | save entries to a file, and load them | [`Client::export`], [`export::Import`] |
 //! | move a running cluster to another store | [`migration`] |

@@ -6,7 +6,7 @@ use rollkeep_api::{Error, ErrorKind, Key, Result, SessionAges, SessionId};
 
 use crate::{
     Client, input,
-    session::{Access, Attempt},
+    session::{Attempt, CallKind},
 };
 
 /// The most sessions or keys that a back end is asked about in one request.
@@ -58,7 +58,7 @@ impl Client {
         for part in subjects.chunks(AT_ONCE) {
             let (asked, part) = (part.len(), part.to_vec());
             let ask = move |attempt| ask(attempt, part.clone());
-            let ages = self.manager.retry_in_task(Access::Read, ask).await?;
+            let ages = self.manager.retry_in_task(CallKind::Read, ask).await?;
             if ages.len() != asked {
                 let message = format!("the back end gave {} ages instead of {asked}", ages.len());
                 return Err(Error::new(ErrorKind::Store, message));

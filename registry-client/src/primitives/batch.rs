@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rollkeep_api::{Condition, Error, Key, Result, Write};
 
-use crate::{Client, Transaction, input::Size, session::Access};
+use crate::{Client, Transaction, input::Size, session::CallKind};
 
 /// Packs writes into transactions. The caller must not give a key twice, or a key below one that it
 /// deletes.
@@ -15,9 +15,9 @@ pub(crate) struct Batches {
 }
 
 impl Batches {
-    /// Each transaction gets the conditions of `guard`.
-    pub(crate) fn new(guard: Transaction) -> Self {
-        Self { empty: guard, open: None }
+    /// Each transaction gets the conditions of `shared`.
+    pub(crate) fn new(shared: Transaction) -> Self {
+        Self { empty: shared, open: None }
     }
 
     /// Adds a write. If the current transaction is full, returns it and starts a new one with this
@@ -63,19 +63,19 @@ impl Client {
             let transaction = transaction.clone();
             async move { transaction.send(&attempt).await.map_err(Error::unknown_as_unavailable) }
         };
-        self.manager.retry_in_task(Access::Write, send).await.map(drop)
+        self.manager.retry_in_task(CallKind::Write, send).await.map(drop)
     }
 
     /// Deletes keys, deepest first, and returns their number.
     pub(crate) async fn delete_keys(
         &self,
         mut keys: Vec<Key>,
-        guard: &Transaction,
+        shared: &Transaction,
     ) -> Result<usize> {
         let depth = |key: &Key| key.segments().count();
         keys.sort_by_cached_key(|key| (Reverse(depth(key)), key.clone()));
         for level in keys.chunk_by(|a, b| depth(a) == depth(b)) {
-            let mut batches = Batches::new(guard.clone());
+            let mut batches = Batches::new(shared.clone());
             for key in level {
                 if let Some(full) = batches.push(Write::Delete(key.clone())) {
                     self.commit_repeatable(&full).await?;

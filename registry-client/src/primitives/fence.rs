@@ -18,10 +18,10 @@ const TWO_KEYS: &str = "both:";
 ///
 /// The store checks the fence in the same atomic step as the writes. So a holder that has lost its
 /// lock cannot write, even after a pause or with a wrong clock. A fence does not keep its lock
-/// held. It can be handed to another process in the same namespace as opaque text, through
-/// `Display` and `FromStr`. The exception is the fence of a member [without
-/// failover](crate::group::Group::without_failover): it holds only in its own session, so its text
-/// does not parse.
+/// held. To pass it to another process in the same namespace, convert it to text with `Display`,
+/// and parse that with `FromStr`. Do not rely on what the text looks like. The exception is the
+/// fence of a member [without failover](crate::group::Group::without_failover): it holds only in
+/// its own session, so its text does not parse.
 ///
 /// ```
 /// # use rollkeep::{ErrorKind, Fence, Transaction};

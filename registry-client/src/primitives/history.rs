@@ -1,23 +1,21 @@
 //! Reading the changes that a store still remembers.
 
-use futures::{Stream, StreamExt, TryStreamExt};
-use rollkeep_api::{HistoryPage, HistoryPages, IntoKey, Result, Scope, Since};
+use futures::{Stream, StreamExt};
+use rollkeep_api::{HistoryPage, IntoKey, Key, Result, Scope, Since};
 
-use crate::{
-    Client,
-    session::{Access, Attempt},
-};
+use crate::{Client, session::Attempt};
 
 impl Client {
-    /// The past changes of a key, its descendants or both, in commit order. The stream ends with
-    /// the changes that were made before it was first polled.
+    /// Reads the past changes of a key, its descendants or both, in commit order. The stream ends
+    /// with the changes that were made before it was first polled.
     ///
     /// A store forgets old changes. If some that were asked for may be missing, the next page has
     /// [`follows_gap`](HistoryPage::follows_gap) set. Only such a page can be empty.
     ///
-    /// The first item is an error of the kind [`Unsupported`](crate::ErrorKind::Unsupported) if the
-    /// store keeps no history, as ZooKeeper does not, or if it keeps no times and `since` is a
-    /// time, as on etcd. A failure after the first page is not retried, and ends the stream.
+    /// The first item is an error of the kind [`Unsupported`](crate::ErrorKind::Unsupported) in two
+    /// cases: the store keeps no history (ZooKeeper and `memory:`), or `since` is [`Since::Ago`]
+    /// and the store does not record times (etcd). A failure after the first page is not retried,
+    /// and ends the stream.
     ///
     /// ```no_run
     /// # use std::time::Duration;
@@ -43,24 +41,7 @@ impl Client {
         scope: Scope,
         since: Since,
     ) -> impl Stream<Item = Result<HistoryPage>> + Send + Unpin + use<K> {
-        let (client, key) = (self.clone(), key.into_key());
-        let start =
-            move |attempt: Attempt, key| next_page(attempt.history(&key, scope, since).boxed());
-        Box::pin(async_stream::try_stream! {
-            let key = client.context("history", None, key)?;
-            let mut next = client.read("history", &key, start).await?;
-            while let Some((page, rest)) = next {
-                yield page;
-                let read = client.manager.in_task(Access::Read, next_page(rest)).await;
-                next = client.context("history", Some(&key), read)?;
-            }
-        })
+        let open = move |attempt: &Attempt, key: &Key| attempt.history(key, scope, since).boxed();
+        self.clone().read_pages("history", key.into_key(), open)
     }
-}
-
-/// The next page of a history, and the pages after it.
-async fn next_page(
-    mut pages: HistoryPages<'static>,
-) -> Result<Option<(HistoryPage, HistoryPages<'static>)>> {
-    Ok(pages.try_next().await?.map(|page| (page, pages)))
 }

@@ -1,12 +1,12 @@
 //! Reading and writing keys.
 
-use futures::{Stream, StreamExt, TryStreamExt};
-use rollkeep_api::{Depth, Entry, ErrorKind, IntoKey, Key, Pages, Result, Version};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use rollkeep_api::{Depth, Entry, ErrorKind, IntoKey, Key, Result, Version};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Client, Transaction, input, reserved,
-    session::{Access, Attempt},
+    session::{Attempt, CallKind},
 };
 
 /// How often `delete_tree` starts over when others keep adding keys to the tree.
@@ -116,20 +116,9 @@ impl Client {
         &self,
         key: K,
     ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<K> {
-        let (client, key) = (self.clone(), key.into_key());
-        let start = |attempt: Attempt, key| next_page(attempt.pages(&key, Depth::All).boxed());
-        Box::pin(async_stream::try_stream! {
-            let manager = &client.manager;
-            let key = manager.context("scan", None, key)?;
-            let mut next = client.read("scan", &key, start).await?;
-            while let Some((page, rest)) = next {
-                for entry in page {
-                    yield entry;
-                }
-                let read = manager.in_task(Access::Read, next_page(rest)).await;
-                next = manager.context("scan", Some(&key), read)?;
-            }
-        })
+        let open = |attempt: &Attempt, key: &Key| attempt.pages(key, Depth::All).boxed();
+        let pages = self.clone().read_pages("scan", key.into_key(), open);
+        pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten()
     }
 
     /// Sets a value, and returns its version. An existing key keeps its owner; a new one is
@@ -214,7 +203,8 @@ impl Client {
     /// It is not atomic: after an error, some keys may be gone.
     ///
     /// Fails as [`InvalidInput`](ErrorKind::InvalidInput) if the tree contains another namespace
-    /// that has a client, a raised revision or a migration.
+    /// that Rollkeep can recognise. It recognises a namespace if a client is connected to it, if
+    /// its revision was raised, or if it took part in a migration.
     ///
     /// # Cancel safety
     ///
@@ -241,7 +231,7 @@ impl Client {
                 |page: Vec<Entry>| page.into_iter().map(|entry| entry.key).collect::<Vec<_>>();
             attempt.pages(&under, Depth::All).map_ok(keys).try_concat()
         };
-        let mut keys = self.manager.retry_in_task(Access::Read, list).await?;
+        let mut keys = self.manager.retry_in_task(CallKind::Read, list).await?;
         let mut namespaces = keys.iter().filter_map(reserved::inner_namespace);
         if let Some(inner) = namespaces.find(|inner| inner == top || inner.is_below(top)) {
             return Err(input::invalid(format!(
@@ -266,12 +256,7 @@ impl Client {
         let key = self.context(operation, None, input::path(key))?;
         let path = key.clone();
         let call = move |attempt| call(attempt, path.clone());
-        let read = self.manager.retry_in_task(Access::Read, call);
+        let read = self.manager.retry_in_task(CallKind::Read, call);
         self.manager.observe(operation, Some(&key), read).await
     }
-}
-
-/// The next page of a listing, and the pages after it.
-async fn next_page(mut pages: Pages<'static>) -> Result<Option<(Vec<Entry>, Pages<'static>)>> {
-    Ok(pages.try_next().await?.map(|page| (page, pages)))
 }

@@ -7,6 +7,7 @@ mod history;
 mod keys;
 pub(crate) mod lock;
 pub(crate) mod other_sessions;
+mod paging;
 pub(crate) mod registration;
 mod reserved_keys;
 pub(crate) mod subscription;

@@ -7,7 +7,7 @@ use rollkeep_api::{Depth, Entry, Key, Result, SessionId};
 
 use crate::{
     Client, reserved,
-    session::{Access, Attempt},
+    session::{Attempt, CallKind},
 };
 
 /// The entries that one session owns in the namespace.
@@ -36,7 +36,7 @@ impl Client {
             let tickets = entries.iter().filter(is_ticket).map(|entry| entry.key.clone()).collect();
             Ok(OwnedEntries { entries, tickets, owner, listed_in: attempt.link.session_id() })
         };
-        self.manager.retry_in_task(Access::Read, list).await
+        self.manager.retry_in_task(CallKind::Read, list).await
     }
 
     /// Ends the session that owns these entries, and returns true.
@@ -51,6 +51,6 @@ impl Client {
             }
             attempt.end_session(owner).await.map(|()| true)
         };
-        self.manager.retry_in_task(Access::Write, end).await
+        self.manager.retry_in_task(CallKind::Write, end).await
     }
 }

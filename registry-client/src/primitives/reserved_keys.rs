@@ -7,14 +7,16 @@ use crate::{
     Client,
     input::{self, to_json},
     reserved::{ClientRecord, NamespaceRecord},
-    session::{Access, Attempt},
+    session::{Attempt, CallKind},
 };
 
 impl Client {
     /// Raises the namespace's version offset to `number`, and makes every client open a new session.
     pub(crate) async fn raise_offset(&self, number: u64) -> Result<()> {
         let client = self.clone();
-        self.manager.in_task(Access::Write, async move { client.store_offset(number).await }).await
+        self.manager
+            .in_task(CallKind::Write, async move { client.store_offset(number).await })
+            .await
     }
 
     async fn store_offset(&self, number: u64) -> Result<()> {
@@ -28,9 +30,10 @@ impl Client {
                 Commit::new([record.unchanged(key.clone())], [Write::Put(key.clone(), raised)]);
             match attempt.commit(&commit).await.map_err(Error::unknown_as_unavailable)? {
                 Outcome::Committed(_) => Ok(()),
-                _ => {
-                    Err(Error::new(ErrorKind::Unavailable, "the namespace's record keeps changing"))
-                }
+                _ => Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "other clients keep changing /.registry/namespace",
+                )),
             }
         };
         self.manager.expect_disconnect();
@@ -65,13 +68,13 @@ impl Client {
                 manager.check_records(&attempt).await.map(|()| version)
             }
         };
-        self.manager.retry_in_task(Access::Read, read).await
+        self.manager.retry_in_task(CallKind::Read, read).await
     }
 
     /// A version above every version and token that the namespace has handed out. It takes a write.
     pub(crate) async fn new_version(&self) -> Result<Version> {
         let mark = |attempt: Attempt| async move { attempt.store_mark().await };
-        self.manager.retry_in_task(Access::Write, mark).await
+        self.manager.retry_in_task(CallKind::Write, mark).await
     }
 
     pub(crate) async fn namespace_record(&self) -> Result<NamespaceRecord> {
@@ -84,13 +87,13 @@ impl Client {
             let key = key.clone();
             async move { attempt.get(&key).await }
         };
-        self.manager.retry_in_task(Access::Read, get).await
+        self.manager.retry_in_task(CallKind::Read, get).await
     }
 
     /// The entries directly below a directory under `/.registry`.
     pub(crate) async fn list_reserved(&self, directory: &Key) -> Result<Vec<Entry>> {
         let directory = directory.clone();
         let list = move |attempt: Attempt| attempt.pages(&directory, Depth::Children).try_concat();
-        self.manager.retry_in_task(Access::Read, list).await
+        self.manager.retry_in_task(CallKind::Read, list).await
     }
 }

@@ -11,14 +11,14 @@ use tokio::time::Instant;
 use crate::{
     Client, Fence,
     input::{self, to_json},
-    session::{Access, Attempt, SessionManager},
+    session::{Attempt, CallKind, SessionManager},
 };
 
 /// Writes that are applied together, and only if all the conditions hold.
 ///
-/// Conditions and tree rules are checked against the state before the transaction. A transaction
-/// may write each key only once, and may not write below a key that it deletes or makes ephemeral.
-/// An invalid key or value is reported by [`Client::commit`].
+/// The conditions and the [tree rules](ErrorKind::TreeRule) are checked against the state before
+/// the transaction. A transaction may write each key only once, and may not write below a key that
+/// it deletes or makes ephemeral. An invalid key or value is reported by [`Client::commit`].
 ///
 /// ```
 /// # use rollkeep::{Client, Transaction};
@@ -43,6 +43,13 @@ pub struct Transaction {
     /// instead of the session as its owner.
     ttl: Option<Duration>,
     error: Option<Error>,
+}
+
+/// What became of a transaction that was sent once and was not refused.
+pub(super) enum Sent {
+    Applied(Version),
+    /// No reply came. The caller should read the store to find out what happened.
+    Unanswered(Error),
 }
 
 impl Transaction {
@@ -71,8 +78,9 @@ impl Transaction {
         self.require(input::key(key).map(Condition::Owned))
     }
 
-    /// Requires that a lock or a membership is still held, as the store sees it in the same atomic
-    /// step. Otherwise the commit fails as [`Lost`](ErrorKind::Lost).
+    /// Requires that a lock, a membership or a partition is still held. The store checks that in
+    /// the same atomic step as the writes. If it is not held, the commit fails as
+    /// [`Lost`](ErrorKind::Lost).
     pub fn fenced(mut self, fence: &Fence) -> Self {
         for part in fence.parts() {
             self.commit.conditions.insert(self.fences.len(), part.condition().clone());
@@ -209,8 +217,27 @@ impl Transaction {
             }
         };
         Err(refusal.unwrap_or_else(|| {
-            Error::new(ErrorKind::Store, format!("the back end answered {outcome:?}, past the end"))
+            Error::new(
+                ErrorKind::Store,
+                format!("the back end answered {outcome:?}, with an invalid index"),
+            )
         }))
+    }
+
+    /// Like [`Self::send`], for a caller that resolves an unknown outcome by reading the store.
+    ///
+    /// An unknown outcome that a test has asked for through `rollkeep::testing` stays an error.
+    /// The test wants the application to see it, so the caller must not resolve it.
+    pub(super) async fn send_resolvable(&self, attempt: &Attempt) -> Result<Sent> {
+        match self.send(attempt).await {
+            Err(error)
+                if error.kind() == ErrorKind::OutcomeUnknown
+                    && !rollkeep_memory::ConnectionFaults::has_caused(&error) =>
+            {
+                Ok(Sent::Unanswered(error))
+            }
+            result => result.map(Sent::Applied),
+        }
     }
 
     fn tree_rule_broken(&self, write: &Write) -> Error {
@@ -233,7 +260,7 @@ impl Transaction {
 
     async fn run_in_task(self, manager: &Arc<SessionManager>) -> Result<Version> {
         let shared = manager.clone();
-        manager.in_task(Access::Write, async move { self.run(&shared).await }).await
+        manager.in_task(CallKind::Write, async move { self.run(&shared).await }).await
     }
 
     /// Sends the transaction. If the reply is lost, it sends it again only when the store shows
@@ -245,21 +272,12 @@ impl Transaction {
         loop {
             let send = |attempt: Attempt| async move {
                 let floor = attempt.link.floor();
-                match self.send(&attempt).await {
-                    Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
-                        Ok(Err((error, floor, attempt.link.session_id())))
-                    }
-                    result => result.map(Ok),
-                }
+                Ok((self.send_resolvable(&attempt).await?, floor, attempt.link.session_id()))
             };
             let (unknown, floor, session) = match manager.retry_until(deadline, send).await? {
-                Ok(version) => return Ok(version),
-                Err(unanswered) => unanswered,
+                (Sent::Applied(version), ..) => return Ok(version),
+                (Sent::Unanswered(error), floor, session) => (error, floor, session),
             };
-            // An application's test has asked to see this outcome, through `rollkeep::testing`.
-            if rollkeep_memory::Faults::has_caused(&unknown) {
-                return Err(unknown);
-            }
             let read_back = |attempt: Attempt| async move {
                 attempt.block_late_requests().await?;
                 // In another session the store may have been restored from a backup, so versions

@@ -95,7 +95,8 @@ impl NamespaceRecord {
         let Some(entry) = entry else { return Ok(Self::ABSENT) };
         let incompatible = |message| Error::new(ErrorKind::Incompatible, message);
         let unreadable = |cause| {
-            incompatible("the namespace's record cannot be read".to_owned()).with_source(cause)
+            incompatible("the key /.registry/namespace cannot be read".to_owned())
+                .with_source(cause)
         };
         let Header { format } = entry.json().map_err(unreadable)?;
         if format != FORMAT {

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use rollkeep_api::{Error, ErrorKind, Result};
+use rollkeep_api::{Error, ErrorKind, Registry, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
@@ -32,6 +32,11 @@ use crate::config::Resolved;
 /// How long to wait for the store to confirm that a session is closed. Without that, the session
 /// still expires.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long `close` waits for a session that is still being opened, in order to close it too.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A call that opens a session.
+type Opening = BoxFuture<'static, Result<Box<dyn Registry>>>;
 
 /// Starts connecting in the background. The client runs until it is closed or gives up.
 pub(crate) fn start(
@@ -49,6 +54,7 @@ pub(crate) fn start(
         reconcilers,
         cutover: Cutover::new(manager.clone()),
         record_keys: Arc::default(),
+        opening: tokio::sync::Mutex::default(),
         session: Mutex::default(),
     };
     runtime.tasks.spawn_on(run(connector), &runtime.handle);
@@ -66,9 +72,18 @@ async fn run(connector: Connector) {
     if let Some(session) = &session {
         session.lease().end();
     }
+    // A client that gives up has already waited for the store, so it does not wait again.
+    let opening = connector.opening.try_lock().ok().and_then(|mut opening| opening.take());
+    let opening = opening.filter(|_| SessionManager::was_closed_by_application(&reason));
     manager.end(reason);
     if let Some(session) = session {
-        let _ = manager.close_result.set(close(&session).await);
+        let _ = manager.close_result.set(close(&*session.registry).await);
+    }
+    // The store may already have that session. It owns no keys, so a failure here is not reported.
+    if let Some(opening) = opening
+        && let Ok(Ok(registry)) = timeout(OPENING_TIMEOUT, opening).await
+    {
+        let _ = close(&*registry).await;
     }
 }
 
@@ -77,6 +92,8 @@ struct Connector {
     reconcilers: Arc<Reconcilers>,
     cutover: Cutover,
     record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
+    /// The call that is opening a session now. It is kept here so that it survives `close`.
+    opening: tokio::sync::Mutex<Option<Opening>>,
     /// The session to close when the client ends.
     session: Mutex<Option<Arc<OpenSession>>>,
 }
@@ -116,7 +133,7 @@ impl Connector {
         loop {
             let (config, began) = (self.manager.config(), Instant::now());
             let is_reopening = opened_with.is_some_and(|it| std::ptr::eq(it, config));
-            let cause = match self.open(config, is_reopening).await {
+            let cause = match self.open(is_reopening).await {
                 Ok(session) => {
                     opened_with = Some(config);
                     let cause = tokio::select! {
@@ -125,7 +142,7 @@ impl Connector {
                         fatal = self.maintain_session(&session) => return fatal,
                     };
                     self.set_disconnected(cause.clone());
-                    let _ = close(&session).await;
+                    let _ = close(&*session.registry).await;
                     self.session.lock().take();
                     cause
                 }
@@ -141,17 +158,21 @@ impl Connector {
         }
     }
 
-    async fn open(&self, config: &Resolved, is_reopening: bool) -> Result<Arc<OpenSession>> {
-        let (plugin, settings, options) =
-            (config.plugin(), config.settings(), self.manager.options());
-        let open = match self.manager.role {
-            Role::ReadOnly => plugin.open_read_only(settings),
-            _ if is_reopening => plugin.reopen(settings),
-            _ => plugin.open(settings),
+    async fn open(&self, is_reopening: bool) -> Result<Arc<OpenSession>> {
+        let (manager, options) = (self.manager.clone(), self.manager.options());
+        let open = async move {
+            let (plugin, settings) = (manager.config().plugin(), manager.config().settings());
+            match manager.role {
+                Role::ReadOnly => plugin.open_read_only(settings).await,
+                _ if is_reopening => plugin.reopen(settings).await,
+                _ => plugin.open(settings).await,
+            }
         };
+        let mut opening = self.opening.lock().await;
         let sent = Moment::now();
-        let registry = timeout(options.connection_timeout, open)
-            .await
+        let opened = timeout(options.connection_timeout, opening.insert(open.boxed())).await;
+        *opening = None;
+        let registry = opened
             .map_err(|_| Error::new(ErrorKind::Unavailable, "the store did not answer"))??;
         let (asked, granted) = (options.session_timeout, registry.session().timeout);
         if granted != asked {
@@ -208,9 +229,7 @@ impl Connector {
             runtime: self.manager.runtime.clone(),
             role: self.manager.role,
             record: self.cutover.client_record(session.timeout()),
-            is_on_next_store: self.cutover.has_moved(),
-            subscriptions_ready: self.cutover.subscriptions_ready(),
-            writing: tokio::sync::RwLock::default(),
+            migration: self.cutover.link_migration(),
             record_keys: self.record_keys.clone(),
             current_record: Mutex::default(),
             floor: floor.clone(),
@@ -293,7 +312,7 @@ impl Connector {
             }
         }
         let message = if longest.is_zero() {
-            "the store was lost, and the disconnect strategy is stop".to_owned()
+            "the connection was lost, and the disconnect strategy is stop".to_owned()
         } else {
             format!("no connection within the {setting} of {longest:?}")
         };
@@ -344,9 +363,9 @@ impl Connector {
     }
 }
 
-async fn close(session: &OpenSession) -> Result<()> {
-    let time_limit = CLOSE_TIMEOUT.min(session.timeout() / 3);
-    match timeout(time_limit, session.registry.close()).await {
+async fn close(registry: &dyn Registry) -> Result<()> {
+    let time_limit = CLOSE_TIMEOUT.min(registry.session().timeout / 3);
+    match timeout(time_limit, registry.close()).await {
         Ok(Err(error)) if error.kind() != ErrorKind::SessionExpired => {
             Err(unconfirmed_close().with_source(error))
         }
@@ -356,6 +375,7 @@ async fn close(session: &OpenSession) -> Result<()> {
 }
 
 fn unconfirmed_close() -> Error {
-    let message = "the store did not confirm the session's end; its keys stay until it expires";
+    let message =
+        "the store did not confirm the end of the session, so its keys stay until it expires";
     Error::new(ErrorKind::Unavailable, message)
 }

@@ -13,13 +13,16 @@ use parking_lot::Mutex;
 use rollkeep_api::{
     Condition, Entry, Error, ErrorKind, Key, Namespace, Registry, Result, SessionId, Version, Write,
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{
-    heartbeat::OpenSession, lease::Lease, record_keys::RecordKeys, role::Role,
-    runtime::ClientRuntime,
+    heartbeat::OpenSession, lease::Lease, migration_state::LinkMigration, record_keys::RecordKeys,
+    role::Role, runtime::ClientRuntime,
 };
 use crate::reserved::ClientRecord;
+
+/// The reason to [abandon](Link::abandon) a session after the namespace's record has changed.
+pub(super) const NAMESPACE_CHANGED: &str =
+    "/.registry/namespace has changed, for example by a migration or a raised revision";
 
 /// A session under one lease. Locks that were acquired through a link are lost when its lease runs
 /// out.
@@ -31,12 +34,7 @@ pub(crate) struct Link {
     pub(super) role: Role,
     /// The value of the client's record, which tells others about this client.
     pub(super) record: ClientRecord,
-    /// Whether the store is the one that `registry.next` names.
-    pub(super) is_on_next_store: bool,
-    /// Cancelled once subscriptions may read this store.
-    pub(super) subscriptions_ready: CancellationToken,
-    /// Held for reading by each commit under way.
-    pub(super) writing: tokio::sync::RwLock<()>,
+    pub(super) migration: LinkMigration,
     pub(super) record_keys: Arc<tokio::sync::Mutex<RecordKeys>>,
     /// The store's key of the record that each commit requires. `None` after a request got no
     /// reply, until a new record has replaced the old one.
@@ -59,7 +57,7 @@ impl Link {
     pub(crate) async fn await_subscriptions_ready(&self) -> bool {
         tokio::select! {
             biased;
-            () = self.subscriptions_ready.cancelled() => true,
+            () = self.migration.subscriptions_ready.cancelled() => true,
             () = self.lease.ended() => false,
         }
     }

@@ -1,9 +1,6 @@
 //! What all handles and tasks of one client share.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
-};
+use std::sync::{Arc, OnceLock, atomic::AtomicUsize};
 
 use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Result};
@@ -15,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     clock::Moment,
+    migration_state::ActiveConfig,
     role::Role,
     runtime::ClientRuntime,
     state::StateChange,
@@ -31,10 +29,8 @@ const STATE_CHANGE_BUFFER: usize = 64;
 /// Its methods are grouped by job in `status.rs`, `telemetry.rs`, `timers.rs`, `read_only.rs` and
 /// `request/`.
 pub(crate) struct SessionManager {
-    config: Resolved,
+    pub(super) config: ActiveConfig,
     pub(super) role: Role,
-    /// Whether new sessions are opened with the settings of `registry.next`.
-    pub(super) uses_next_store: AtomicBool,
     /// Cancelled when the client ends, for whatever reason.
     pub(crate) closing: CancellationToken,
     /// How many subscriptions have lost their watch and have not caught up yet.
@@ -62,9 +58,8 @@ impl SessionManager {
             gauge_label: Some(GaugeLabel::new(&config.options().client_name)).into(),
             stale_subscriptions: AtomicUsize::new(0),
             gauge_refreshes: AtomicUsize::new(0),
-            config,
+            config: ActiveConfig::new(config),
             role,
-            uses_next_store: AtomicBool::new(false),
             closing: CancellationToken::new(),
             status: watch::Sender::new(Status {
                 phase: Phase::Disconnected { cause },
@@ -80,8 +75,7 @@ impl SessionManager {
 
     /// The configuration of the store that the client is on.
     pub(crate) fn config(&self) -> &Resolved {
-        let uses_next = self.uses_next_store.load(Ordering::Acquire);
-        self.config.next().filter(|_| uses_next).unwrap_or(&self.config)
+        self.config.get()
     }
 
     pub(crate) fn options(&self) -> &Options {

@@ -8,7 +8,12 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use rollkeep_api::{Change, Entry, Error, ErrorKind, Result, Scope, Watch};
 use tokio::time::sleep;
 
-use super::{link::Link, manager::SessionManager, request::Attempt, role::Role};
+use super::{
+    link::{Link, NAMESPACE_CHANGED},
+    manager::SessionManager,
+    request::Attempt,
+    role::Role,
+};
 use crate::reserved::{NamespaceRecord, NamespaceState};
 
 /// How long a link lasts before the client starts to watch the namespace's record. A client that
@@ -62,7 +67,7 @@ impl SessionManager {
         sleep(WATCH_DELAY).await;
         loop {
             let Err(error) = self.compare_each_change(link).await;
-            tracing::debug!(%error, "the watch of the namespace's record has ended");
+            tracing::debug!(%error, "the watch of /.registry/namespace has ended");
             // The account may have the right to read keys, and not the right to watch them.
             let _ = self.confirm_namespace(&self.attempt_on(link.clone())).await;
             sleep(self.options().heartbeat_interval).await;
@@ -88,7 +93,7 @@ impl SessionManager {
                 && match stored.state {
                     NamespaceState::Open => stored.offset == in_use.offset,
                     // The client has followed a decided move, and nobody has opened the target yet.
-                    NamespaceState::Receiving => link.is_on_next_store,
+                    NamespaceState::Receiving => link.migration.is_on_next_store,
                     NamespaceState::Moved => false,
                 }
         };
@@ -97,6 +102,6 @@ impl SessionManager {
             return Ok(());
         }
         self.expect_disconnect();
-        Err(link.abandon("the namespace's record has changed"))
+        Err(link.abandon(NAMESPACE_CHANGED))
     }
 }

@@ -31,7 +31,8 @@ pub enum ConnectionState {
 }
 
 impl ConnectionState {
-    /// Whether the store certainly still has the session: connected or suspended.
+    /// Whether the store is certain to still have the session. That is true while the client is
+    /// connected or suspended.
     pub fn is_live(self) -> bool {
         matches!(self, Self::Connected | Self::Suspended)
     }
@@ -102,7 +103,7 @@ pub enum StateChange {
     /// The client has ended. This is the last change.
     #[non_exhaustive]
     Closed {
-        /// Why it gave up; `None` if it was closed or dropped.
+        /// Why the client gave up, or `None` if it was closed or dropped.
         cause: Option<Error>,
     },
 }

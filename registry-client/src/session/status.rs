@@ -95,7 +95,7 @@ impl SessionManager {
     }
 
     /// The error for a call that found no link in time.
-    pub(crate) fn outage(&self) -> Error {
+    pub(crate) fn not_connected_error(&self) -> Error {
         let error = Error::new(ErrorKind::Unavailable, "not connected to the store");
         match &self.status.borrow().phase {
             Phase::Disconnected { cause } => error.with_source(cause.clone()),

@@ -7,7 +7,7 @@
 //! let client = Client::connect("memory:").await?;
 //! let guard = client.lock("/locks/report").acquire().await?;
 //!
-//! Faults::new(&client)?.take_lock("/locks/report")?;
+//! Faults::new(&client)?.revoke_lock("/locks/report")?;
 //!
 //! let late = client.commit(Transaction::new().fenced(guard.fence()).put("/report", "")).await;
 //! assert_eq!(late.unwrap_err().kind(), ErrorKind::Lost);
@@ -27,14 +27,14 @@ use crate::{Client, input};
 /// handle does not keep the client open, and dropping it undoes nothing.
 #[derive(Debug, Clone)]
 pub struct Faults {
-    store: rollkeep_memory::Faults,
+    store: rollkeep_memory::ConnectionFaults,
     namespace: Namespace,
 }
 
 /// What really happens to a write whose outcome is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Write {
+pub enum ActualOutcome {
     /// The store applies it, if its conditions hold, and the reply is lost.
     Applied,
     /// It never reaches the store.
@@ -42,11 +42,11 @@ pub enum Write {
 }
 
 impl Faults {
-    /// The faults of this client. Fails as [`Unsupported`](ErrorKind::Unsupported) unless the client
-    /// is connected to `memory:`.
+    /// Returns the handle for this client. Fails as [`Unsupported`](ErrorKind::Unsupported) unless
+    /// the client is connected to `memory:`.
     pub fn new(client: &Client) -> Result<Self> {
         let (settings, backend) = (client.config().settings(), client.config().plugin().name());
-        let store = rollkeep_memory::Faults::new(settings)?.ok_or_else(|| {
+        let store = rollkeep_memory::ConnectionFaults::new(settings)?.ok_or_else(|| {
             let message = format!(
                 "rollkeep::testing needs a client of the built-in back end memory:, and this \
                  client uses {backend}"
@@ -56,24 +56,25 @@ impl Faults {
         Ok(Self { store, namespace: settings.namespace()? })
     }
 
-    /// Cuts the client off from the store until [`restore`](Self::restore).
+    /// Cuts the client off from the store until you call
+    /// [`restore_connection`](Self::restore_connection).
     ///
-    /// Its mirrors become stale, and its calls fail as [`Unavailable`](ErrorKind::Unavailable) after
-    /// `request-timeout`. If the cut lasts, the client loses its locks, and one `session-timeout`
-    /// after its last heartbeat the store expires its session.
+    /// Its mirrors become stale, and its calls fail as [`Unavailable`](ErrorKind::Unavailable)
+    /// after `request-timeout`. If it stays cut off, it loses its locks. The store expires its
+    /// session one `session-timeout` after its last heartbeat.
     pub fn cut_off(&self) {
         self.store.cut_off();
     }
 
-    /// Ends a [cut](Self::cut_off). The client reconnects by itself.
-    pub fn restore(&self) {
+    /// Undoes [`cut_off`](Self::cut_off). The client reconnects by itself.
+    pub fn restore_connection(&self) {
         self.store.restore();
     }
 
     /// Expires the client's session now, as if its process had been frozen for too long.
     ///
-    /// Its locks and ephemeral keys go at once. The client notices at its next call or heartbeat.
-    /// It then opens a new session, and publishes its registrations again.
+    /// Its locks and ephemeral keys are removed at once. The client notices at its next call or
+    /// heartbeat. It then opens a new session, and publishes its registrations again.
     pub fn expire_session(&self) {
         self.store.expire_session();
     }
@@ -84,7 +85,7 @@ impl Faults {
     /// This removes the client's tickets for the lock with this key, and for all locks below it. So
     /// it also takes a leadership, a semaphore's permits and a job's [`Run`](crate::once::Run).
     /// Fails as [`ConditionFailed`](ErrorKind::ConditionFailed) if the client has no such ticket.
-    pub fn take_lock(&self, key: impl IntoKey) -> Result<()> {
+    pub fn revoke_lock(&self, key: impl IntoKey) -> Result<()> {
         let key = input::key(key)?;
         if self.store.remove_tickets(&self.namespace.enter(&key)) == 0 {
             let message = "the client holds no lock at or below this key";
@@ -98,17 +99,22 @@ impl Faults {
     /// Taking and releasing a lock do not count as writes. Each call affects one more write. A call
     /// that finds out by itself what happened, such as [`Run::complete`](crate::once::Run::complete),
     /// still does that, and so does not fail.
-    pub fn make_next_write_unknown(&self, write: Write) {
-        self.make_write_unknown(&Key::root(), write);
+    pub fn make_next_write_unknown(&self, outcome: ActualOutcome) {
+        self.make_write_unknown(&Key::root(), outcome);
     }
 
     /// Like [`make_next_write_unknown`](Self::make_next_write_unknown), for the next write that
     /// changes this key or a key below it.
-    pub fn make_next_write_unknown_at(&self, key: impl IntoKey, write: Write) -> Result<()> {
-        input::path(key).map(|key| self.make_write_unknown(&key, write))
+    pub fn make_next_write_unknown_at(
+        &self,
+        key: impl IntoKey,
+        outcome: ActualOutcome,
+    ) -> Result<()> {
+        input::path(key).map(|key| self.make_write_unknown(&key, outcome))
     }
 
-    fn make_write_unknown(&self, under: &Key, write: Write) {
-        self.store.leave_write_unanswered(self.namespace.enter(under), write == Write::Applied);
+    fn make_write_unknown(&self, under: &Key, outcome: ActualOutcome) {
+        self.store
+            .leave_write_unanswered(self.namespace.enter(under), outcome == ActualOutcome::Applied);
     }
 }

@@ -4,7 +4,7 @@ use futures::{FutureExt, TryStreamExt};
 use rollkeep::{Client, ErrorKind, Key, Transaction, export::Import, limits};
 use tokio::time::{sleep, timeout};
 
-use crate::link::{Mishap, Store, TIMEOUT, in_time};
+use crate::store::{Mishap, Store, TIMEOUT, faults, in_time};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -46,7 +46,7 @@ async fn a_key_with_a_time_to_live_has_the_raised_version() {
     assert!(client.commit(renew).await.unwrap() > version);
 }
 
-/// The breakable link declares no capability, so this operator deletes keys as on ZooKeeper.
+/// `FaultyPlugin` declares no capability, so this operator deletes keys as on ZooKeeper.
 async fn operator_that_cannot_end_sessions(store: &Store) -> Client {
     store.breakable_client().await.0
 }
@@ -55,16 +55,16 @@ async fn operator_that_cannot_end_sessions(store: &Store) -> Client {
 async fn an_evicted_client_that_is_about_to_replace_its_record_opens_a_new_session() {
     let store = Store::new();
     let operator = operator_that_cannot_end_sessions(&store).await;
-    let (client, link) = store.breakable_client().await;
+    let (client, plugin) = store.breakable_client().await;
     let (me, session) = (client.register("/me", "up").await.unwrap(), client.session().id);
     // After a write without a reply, the client's next step is to replace its record.
-    link.next_write(Mishap::Silent);
+    plugin.next_write(Mishap::Silent);
     timeout(Duration::from_millis(100), client.put("/k", "")).await.unwrap_err();
-    link.cut();
+    faults(&client).cut_off();
 
     let eviction = operator.evict(session).await.unwrap().unwrap();
     assert!(!eviction.ended_session);
-    link.mend();
+    faults(&client).restore_connection();
     sleep(TIMEOUT).await;
 
     assert_ne!(client.session().id, session);
@@ -74,15 +74,15 @@ async fn an_evicted_client_that_is_about_to_replace_its_record_opens_a_new_sessi
 
 #[tokio::test(start_paused = true)]
 async fn a_record_that_was_replaced_without_a_reply_is_not_taken_for_an_eviction() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let (guard, session) = (client.lock("/l").acquire().await.unwrap(), client.session().id);
-    link.next_write(Mishap::Silent);
+    plugin.next_write(Mishap::Silent);
     timeout(Duration::from_millis(100), client.put("/k", "")).await.unwrap_err();
 
-    link.next_write_of("/.registry/clients", Mishap::ReplyLost);
+    plugin.next_write_of("/.registry/clients", Mishap::ReplyLost);
     client.put("/k", "").await.unwrap();
 
-    assert!(!link.awaits_a_write());
+    assert!(!plugin.awaits_a_write());
     assert_eq!(client.session().id, session);
     assert!(guard.is_held());
 }
@@ -107,9 +107,9 @@ async fn a_client_of_a_nested_namespace_returns_after_an_eviction() {
 #[tokio::test(start_paused = true)]
 async fn an_eviction_that_is_cut_short_says_that_its_outcome_is_unknown() {
     let store = Store::new();
-    let ((operator, link), client) = (store.breakable_client().await, store.client().await);
+    let ((operator, plugin), client) = (store.breakable_client().await, store.client().await);
     let _guard = client.lock("/l").acquire().await.unwrap();
-    link.next_write_of("/l/", Mishap::Silent);
+    plugin.next_write_of("/l/", Mishap::Silent);
     let error = in_time(operator.evict(client.session().id)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
 }

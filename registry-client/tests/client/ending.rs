@@ -3,10 +3,15 @@
 use std::{fmt::Debug, time::Duration};
 
 use futures::{FutureExt, StreamExt};
-use rollkeep::{Client, ConnectionState, ErrorKind, Result, Scope, StateChange};
-use tokio::runtime::{Builder, Runtime};
+use rollkeep::{
+    Client, ConnectionState, ErrorKind, Result, Scope, SessionAges, SessionId, StateChange,
+};
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::{sleep, timeout},
+};
 
-use crate::link::{FaultyPlugin, Mishap, Store, in_time};
+use crate::store::{FaultyPlugin, Mishap, Store, faults, in_time};
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
@@ -22,7 +27,7 @@ fn is_closed<T: Debug>(result: Result<T>, reason: &str) {
 fn calls_return_when_the_runtime_that_connected_is_dropped() {
     const REASON: &str = "runtime";
     let (first, second) = (runtime(), runtime());
-    let (client, link) = first.block_on(Store::new().breakable_client());
+    let (client, plugin) = first.block_on(Store::new().breakable_client());
     let guard = first.block_on(client.lock("/l").acquire()).unwrap();
     let registration = first.block_on(client.register("/me", "")).unwrap();
     let mut mirror = first.block_on(client.mirror("/m")).unwrap();
@@ -32,7 +37,7 @@ fn calls_return_when_the_runtime_that_connected_is_dropped() {
         let lock = client.lock("/l");
         let (mut waiter, mut write) = (lock.acquire().boxed(), client.put("/k", "").boxed());
         assert!((&mut waiter).now_or_never().is_none());
-        link.next_write(Mishap::AppliedThenSilent);
+        plugin.next_write(Mishap::AppliedThenSilent);
         assert!((&mut write).now_or_never().is_none());
         first.shutdown_background();
 
@@ -59,12 +64,12 @@ fn calls_return_when_the_runtime_that_connected_is_dropped() {
 #[test]
 fn calls_end_in_time_while_the_runtime_that_connected_stands_still() {
     let (idle, running) = (runtime(), runtime());
-    let (client, link) = idle.block_on(Store::new().breakable_client());
+    let (client, plugin) = idle.block_on(Store::new().breakable_client());
     running.block_on(async {
-        link.next_write(Mishap::AppliedThenSilent);
+        plugin.next_write(Mishap::AppliedThenSilent);
         let write = in_time(client.put("/k", "")).await.unwrap_err();
         assert_eq!(write.kind(), ErrorKind::OutcomeUnknown);
-        link.cut();
+        faults(&client).cut_off();
         let read = in_time(client.get("/k")).await.unwrap_err();
         assert!(
             read.kind() == ErrorKind::Unavailable && read.to_string().contains("not running"),
@@ -85,23 +90,26 @@ fn connecting_fails_on_a_runtime_without_timers() {
 
 #[tokio::test(start_paused = true)]
 async fn connecting_fails_if_the_back_end_panics() {
-    let link = FaultyPlugin::default();
-    link.panic_in("open");
-    is_closed(in_time(Client::connect(Store::new().config().plugin(link))).await, "a bug in open");
+    let plugin = FaultyPlugin::default();
+    plugin.panic_in("open");
+    is_closed(
+        in_time(Client::connect(Store::new().config().plugin(plugin))).await,
+        "a bug in open",
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_the_background_closes_the_client_and_its_session() {
     for method in ["heartbeat", "watch"] {
         let store = Store::new();
-        let ((client, link), other) = (store.breakable_client().await, store.client().await);
+        let ((client, plugin), other) = (store.breakable_client().await, store.client().await);
         let _rival = other.lock("/taken").acquire().await.unwrap();
         let lock = client.lock("/taken");
         let mut waiter = lock.acquire().boxed();
         assert!((&mut waiter).now_or_never().is_none());
         // A moment later, its task watches the ticket.
         let guard = client.lock("/l").acquire().await.unwrap();
-        link.panic_in(method);
+        plugin.panic_in(method);
         is_closed(in_time(waiter).await, &format!("a bug in {method}"));
         assert_eq!((client.state(), guard.is_held()), (ConnectionState::Closed, false));
         in_time(client.close()).await.unwrap();
@@ -111,9 +119,53 @@ async fn a_panic_in_the_background_closes_the_client_and_its_session() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_under_way_when_the_client_closes_has_an_unknown_outcome() {
-    let (client, link) = Store::new().breakable_client().await;
-    link.next_write(Mishap::AppliedThenSilent);
+    let (client, plugin) = Store::new().breakable_client().await;
+    plugin.next_write(Mishap::AppliedThenSilent);
     let (write, closed) = tokio::join!(client.put("/k", ""), client.close());
     assert_eq!(write.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
     closed.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_during_a_reconnect_leaves_no_session_in_the_store() {
+    let store = Store::new();
+    let ((client, plugin), other) = (store.breakable_client().await, store.client().await);
+    let second_session = start_to_reconnect(&client, &plugin, Duration::from_millis(200)).await;
+    assert_ne!(other.session_ages(&[second_session]).await.unwrap(), [SessionAges::default()]);
+    client.close().await.unwrap();
+    assert_eq!(other.session_ages(&[second_session]).await.unwrap(), [SessionAges::default()]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_does_not_wait_long_for_a_reconnect_that_hangs() {
+    let (client, plugin) = Store::new().breakable_client().await;
+    start_to_reconnect(&client, &plugin, Duration::from_secs(3600)).await;
+    timeout(Duration::from_secs(2), client.close()).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_connect_closes_the_session_that_it_was_opening() {
+    let (store, plugin) = (Store::new(), FaultyPlugin::default());
+    plugin.delay_opening(Duration::from_millis(200));
+    let connect = Client::connect(store.config().plugin(plugin.clone()));
+    timeout(Duration::from_millis(100), connect).await.unwrap_err();
+    let (other, opened) = (store.client().await, plugin.opened_sessions());
+    assert_ne!(other.session_ages(&opened).await.unwrap(), [SessionAges::default()]);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(other.session_ages(&opened).await.unwrap(), [SessionAges::default()]);
+}
+
+/// Returns the client's second session, which the store has made and the client is waiting for.
+async fn start_to_reconnect(client: &Client, plugin: &FaultyPlugin, takes: Duration) -> SessionId {
+    plugin.delay_opening(takes);
+    faults(client).expire_session();
+    in_time(async {
+        loop {
+            match plugin.opened_sessions()[..] {
+                [_, second] => return second,
+                _ => sleep(Duration::from_millis(10)).await,
+            }
+        }
+    })
+    .await
 }

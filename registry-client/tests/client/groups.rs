@@ -15,12 +15,12 @@ use rollkeep::{
 };
 use serde_json::json;
 
-use crate::link::Store;
+use crate::store::Store;
 
 #[tokio::test(start_paused = true)]
 async fn clean_departures_do_not_pile_up() {
     const DEPARTURES: usize = 2000;
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let group = client.group("/g").unwrap();
     let mut marks = Vec::new();
     for _ in 0..DEPARTURES {
@@ -29,7 +29,7 @@ async fn clean_departures_do_not_pile_up() {
         member.leave().await.unwrap();
     }
     // Chance picks the departures that clean up. These bounds fail less than once in 10^9 runs.
-    assert!(link.listed_entries() < 30 * DEPARTURES, "{}", link.listed_entries());
+    assert!(plugin.listed_entries() < 30 * DEPARTURES, "{}", plugin.listed_entries());
     assert!(!client.exists(&marks[0]).await.unwrap());
     for mark in &marks[DEPARTURES - 256..] {
         assert!(client.exists(mark).await.unwrap());
@@ -122,7 +122,7 @@ async fn tower_is_offered_the_members_that_are_not_busy() {
     let mut changes = Vec::new();
     for _ in 0..4 {
         let change = poll_fn(|cx| Pin::new(&mut discover).poll_discover(cx));
-        changes.push(match crate::link::in_time(change).await.unwrap().unwrap() {
+        changes.push(match crate::store::in_time(change).await.unwrap().unwrap() {
             Change::Insert(_, service) => Some(service),
             Change::Remove(_) => None,
         });

@@ -3,7 +3,7 @@ use std::time::Duration;
 use rollkeep::{Client, ErrorKind, LiveValue};
 use tokio::time::timeout;
 
-use crate::link::{Store, TIMEOUT, in_time};
+use crate::store::{Store, TIMEOUT, in_time};
 
 async fn has_changed(value: &mut LiveValue<u32>) -> bool {
     timeout(TIMEOUT, value.changed()).await.map(Result::unwrap).is_ok()

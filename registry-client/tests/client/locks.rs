@@ -1,20 +1,23 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use rollkeep::{ErrorKind, Lock, LockGuard, StateChange, Transaction, api::Outcome};
+use rollkeep::{
+    Bytes, ErrorKind, Key, Lock, LockGuard, StateChange, TicketKind, Transaction,
+    api::{Outcome, Ticket},
+};
 use tokio::{task::JoinHandle, time::sleep};
 
-use crate::link::{Mishap, Store, in_time};
+use crate::store::{Mishap, Store, faults, in_time};
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_locks_ticket_goes_before_a_kept_session_is_reported() {
-    let (client, link) = Store::new().breakable_client().await;
+    let client = Store::new().client().await;
     let guard = client.lock("/l").acquire().await.unwrap();
     let fence = guard.fence().to_string().parse().unwrap();
-    link.cut();
+    faults(&client).cut_off();
     in_time(guard.lost()).await;
     let mut changes = client.state_changes();
-    link.mend();
+    faults(&client).restore_connection();
     while !matches!(
         in_time(changes.next()).await,
         Some(StateChange::Reconnected { session_kept: true, .. })
@@ -26,13 +29,13 @@ async fn a_lost_locks_ticket_goes_before_a_kept_session_is_reported() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unanswered_ticket_is_not_left_behind() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let lock = client.lock("/l");
-    link.next_write(Mishap::ReplyLost);
+    plugin.next_write(Mishap::ReplyLost);
     lock.try_acquire().await.unwrap().unwrap().release().await.unwrap();
-    link.next_write(Mishap::Held);
+    plugin.next_write(Mishap::Held);
     lock.try_acquire().await.unwrap().unwrap().release().await.unwrap();
-    assert_eq!(link.deliver().await, Outcome::ConditionFailed(0));
+    assert_eq!(plugin.deliver().await, Outcome::ConditionFailed(0));
     assert_eq!(lock.queue().await.unwrap(), []);
 }
 
@@ -46,7 +49,7 @@ async fn a_dropped_guard_does_not_stand_in_its_own_clients_way() {
 #[tokio::test(start_paused = true)]
 async fn one_listing_serves_a_clients_waiters() {
     const WAITERS: usize = 200;
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let lock = client.lock("/l");
     let mut guard = lock.acquire().await.unwrap();
     let mut waiters = Vec::new();
@@ -58,7 +61,7 @@ async fn one_listing_serves_a_clients_waiters() {
         guard.release().await.unwrap();
         guard = in_time(waiter).await.unwrap();
     }
-    assert!(link.listed_entries() < 3 * WAITERS, "{}", link.listed_entries());
+    assert!(plugin.listed_entries() < 3 * WAITERS, "{}", plugin.listed_entries());
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,14 +85,14 @@ async fn a_clients_waiters_do_not_pass_another_clients_between_them() {
 #[tokio::test(start_paused = true)]
 async fn a_waiter_tells_the_back_end_how_far_back_it_is() {
     let store = Store::new();
-    let (others, (client, link)) =
+    let (others, (client, plugin)) =
         (store.client().await.lock("/l"), store.breakable_client().await);
     let _guard = others.acquire().await.unwrap();
     let _ahead = [queue_up(&others).await, queue_up(&others).await];
     let lock = client.lock("/l");
     let (first, _second) = (queue_up(&lock).await, queue_up(&lock).await);
     let hints = || {
-        let urgent = link.watches().into_iter().filter(|watch| watch.urgent);
+        let urgent = plugin.watches().into_iter().filter(|watch| watch.urgent);
         urgent.map(|watch| watch.tickets_ahead).collect::<Vec<_>>()
     };
     assert_eq!(hints(), [2]);
@@ -101,18 +104,53 @@ async fn a_waiter_tells_the_back_end_how_far_back_it_is() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_clients_first_waiter_watches_a_semaphore() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let semaphore = client.semaphore("/s", 2);
     let guards = [semaphore.acquire().await.unwrap(), semaphore.acquire().await.unwrap()];
     let mut waiters = Vec::new();
     for _ in 0..5 {
         waiters.push(queue_up(&semaphore).await);
     }
-    assert_eq!(link.watches().iter().filter(|watch| watch.urgent).count(), 1);
+    assert_eq!(plugin.watches().iter().filter(|watch| watch.urgent).count(), 1);
     drop(guards);
     settle().await;
     let holding: Vec<_> = waiters.iter().map(JoinHandle::is_finished).collect();
     assert_eq!(holding, [true, true, false, false, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_marks_every_holder_of_a_semaphore() {
+    let client = Store::new().client().await;
+    let semaphore = client.semaphore("/s", 2);
+    let holds = async || -> Vec<bool> {
+        client.lock("/s").queue().await.unwrap().iter().map(|it| it.holds).collect()
+    };
+    let (first, _second) = (semaphore.acquire().await.unwrap(), semaphore.acquire().await.unwrap());
+    let _waiters = [queue_up(&semaphore).await, queue_up(&semaphore).await];
+    assert_eq!(holds().await, [true, true, false, false]);
+    first.release().await.unwrap();
+    assert_eq!(holds().await, [true, true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_lock_behind_a_semaphores_holder_is_marked_as_waiting() {
+    let client = Store::new().client().await;
+    let _permit = client.semaphore("/s", 2).acquire().await.unwrap();
+    let _waiter = queue_up(&client.lock("/s")).await;
+    let queue = client.lock("/s").queue().await.unwrap();
+    assert_eq!(queue.iter().map(|it| it.holds).collect::<Vec<_>>(), [true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ticket_with_another_number_of_permits_is_marked_as_waiting() {
+    let client = Store::new().client().await;
+    let _permit = client.semaphore("/s", 2).acquire().await.unwrap();
+    // Its contender has stored it, and has not yet read the queue.
+    let ticket = Ticket::new(Key::parse("/s").unwrap(), TicketKind::Exclusive, Bytes::new());
+    let key = ticket.with_permits(3.try_into().unwrap()).key("", "").unwrap();
+    client.commit(Transaction::new().put_ephemeral(key, "")).await.unwrap();
+    let queue = client.lock("/s").queue().await.unwrap();
+    assert_eq!(queue.iter().map(|it| it.holds).collect::<Vec<_>>(), [true, false]);
 }
 
 /// Starts a waiter, and returns once it is queued.

@@ -10,7 +10,7 @@ use rollkeep::{Client, migration::Migration};
 use tempfile::NamedTempFile;
 use tracing::{Dispatch, subscriber::NoSubscriber};
 
-use crate::link::Store;
+use crate::store::Store;
 
 #[tokio::test(start_paused = true)]
 async fn after_a_move_each_client_logs_its_new_store_without_secrets() {

@@ -1,10 +1,9 @@
-//! The client's own logic, on the memory back end behind a switchable link, with paused time.
+//! The client's own logic, on the memory back end with injected faults and paused time.
 
 mod administration;
 mod cancel_safety;
 mod ending;
 mod groups;
-mod link;
 mod live_value;
 mod locks;
 mod logging;
@@ -15,6 +14,7 @@ mod partitions;
 mod read_only;
 mod registrations;
 mod sessions;
+mod store;
 mod telemetry;
 mod testing;
 mod traits;

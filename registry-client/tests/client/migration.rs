@@ -7,7 +7,7 @@ use rollkeep::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::link::{FaultyPlugin, Mishap, Store, TIMEOUT, in_time};
+use crate::store::{FaultyPlugin, Mishap, Store, TIMEOUT, faults, in_time};
 
 struct Stores {
     old: Store,
@@ -119,18 +119,18 @@ async fn a_migrator_that_stops_at_any_step_leaves_the_cluster_on_one_side() {
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_client_is_waited_out_and_then_follows() {
-    let (stores, link) = (Stores::new(), FaultyPlugin::default());
-    let client = Client::connect(stores.config().plugin(link.clone())).await.unwrap();
+    let stores = Stores::new();
+    let client = Client::connect(stores.config()).await.unwrap();
     let (me, guard) =
         (client.register("/me", "").await.unwrap(), client.lock("/l").acquire().await.unwrap());
     let mut steps = stores.migration().run();
     while !matches!(steps.try_next().await.unwrap(), Some(Step::Copied { .. })) {}
-    link.cut();
+    faults(&client).cut_off();
     let cut = Instant::now();
     while steps.try_next().await.unwrap() != Some(Step::Acknowledged) {}
     assert!(cut.elapsed() > TIMEOUT / 2 && guard.lost().now_or_never().is_some());
     steps.try_collect::<Vec<_>>().await.unwrap();
-    link.mend();
+    faults(&client).restore_connection();
     client.put("/late", "").await.unwrap();
     assert_eq!(stores.new.client().await.children("/").await.unwrap(), ["late", "me"]);
     assert!(me.is_held());
@@ -207,9 +207,10 @@ async fn a_target_that_one_source_has_filled_is_refused_to_another() {
 
 #[tokio::test(start_paused = true)]
 async fn whoever_comes_during_the_copy_is_checked_too() {
-    for (setting, value, problem) in
-        [("next", "memory:elsewhere", "another store"), ("namespace", "other", "after the check")]
-    {
+    for (setting, value, problem) in [
+        ("next", "memory:elsewhere", "another store"),
+        ("namespace", "other", "after the clients were checked"),
+    ] {
         let stores = Stores::new();
         let mut steps = stores.migration().run();
         steps.try_next().await.unwrap();
@@ -222,10 +223,10 @@ async fn whoever_comes_during_the_copy_is_checked_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_record_that_landed_late_does_not_hold_a_move_up() {
-    let (stores, link) = (Stores::new(), FaultyPlugin::default());
-    link.next_write(Mishap::Held);
-    let _client = Client::connect(stores.config().plugin(link.clone())).await.unwrap();
-    assert!(matches!(link.deliver().await, rollkeep::api::Outcome::Committed(_)));
+    let (stores, plugin) = (Stores::new(), FaultyPlugin::default());
+    plugin.next_write(Mishap::Held);
+    let _client = Client::connect(stores.config().plugin(plugin.clone())).await.unwrap();
+    assert!(matches!(plugin.deliver().await, rollkeep::api::Outcome::Committed(_)));
     stores.migrate().await.unwrap();
 }
 
@@ -301,7 +302,7 @@ async fn a_second_run_corrects_the_times_to_live_that_the_first_has_left() {
     assert!(target.time_to_live("/renewed").await.unwrap() > Some(HOUR));
 }
 
-/// A migration whose target has no keys with a time to live, because the breakable link has none.
+/// A migration whose target has no keys with a time to live, because `FaultyPlugin` has none.
 fn to_a_target_without_ttl(stores: &Stores) -> Migration {
     Migration::new(stores.old.config(), stores.new.config().plugin(FaultyPlugin::default()))
 }

@@ -4,11 +4,11 @@ use futures::FutureExt;
 use rollkeep::{
     Client, ErrorKind, Transaction,
     once::{Run, Start},
-    testing::{Faults, Write},
+    testing::{ActualOutcome, Faults},
 };
 use tokio::time::{sleep, timeout};
 
-use crate::link::{Mishap, Store, TIMEOUT, in_time};
+use crate::store::{Mishap, Store, TIMEOUT, in_time};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -156,7 +156,7 @@ async fn a_kept_start_delays_no_other_caller() {
 async fn a_deposed_runner_cannot_complete() {
     let client = Store::new().client().await;
     let deposed = run(&client, 1).await;
-    Faults::new(&client).unwrap().take_lock("/job").unwrap();
+    Faults::new(&client).unwrap().revoke_lock("/job").unwrap();
     assert_eq!(deposed.complete_with(result()).await.unwrap_err().kind(), ErrorKind::Lost);
     assert!(!client.exists("/result").await.unwrap());
     drop(run(&client, 1).await);
@@ -164,7 +164,7 @@ async fn a_deposed_runner_cannot_complete() {
 
 #[tokio::test(start_paused = true)]
 async fn a_completion_finds_out_an_unknown_outcome() {
-    for write in [Write::Applied, Write::NotApplied] {
+    for write in [ActualOutcome::Applied, ActualOutcome::NotApplied] {
         let client = Store::new().client().await;
         let run = run(&client, 1).await;
         Faults::new(&client).unwrap().make_next_write_unknown(write);
@@ -176,11 +176,11 @@ async fn a_completion_finds_out_an_unknown_outcome() {
 
 #[tokio::test(start_paused = true)]
 async fn a_completion_that_arrives_late_is_not_applied_again() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let run = run(&client, 1).await;
-    link.next_write_of("/result", Mishap::Held);
+    plugin.next_write_of("/result", Mishap::Held);
     run.complete_with(result()).await.unwrap();
-    link.deliver().await;
+    plugin.deliver().await;
     assert!(is_written_once(&client).await);
 }
 
@@ -193,7 +193,7 @@ async fn a_completion_outlasts_an_outage_for_as_long_as_the_run_is_held() {
         let run = run(&client, number).await;
         faults.cut_off();
         let (completed, ()) =
-            tokio::join!(run.complete(), sleep(outage).map(|()| faults.restore()));
+            tokio::join!(run.complete(), sleep(outage).map(|()| faults.restore_connection()));
         assert_eq!(completed.err().map(|error| error.kind()), expected);
     }
 }
@@ -201,10 +201,10 @@ async fn a_completion_outlasts_an_outage_for_as_long_as_the_run_is_held() {
 #[tokio::test(start_paused = true)]
 async fn a_completion_does_not_take_its_successors_work_for_its_own() {
     let store = Store::new();
-    let (first, link) = store.breakable_client().await;
+    let (first, plugin) = store.breakable_client().await;
     let second = store.client().await;
     let deposed = run(&first, 1).await;
-    link.next_write_of("/result", Mishap::Silent);
+    plugin.next_write_of("/result", Mishap::Silent);
     let take_over = async {
         let queue = second.lock("/job/60s/running/1").queue().await.unwrap();
         second.delete(&queue[0].ticket).await.unwrap();

@@ -18,7 +18,7 @@ use rollkeep::{
 };
 use rollkeep_memory::MemoryPlugin;
 
-use crate::link::{FaultyPlugin, Store};
+use crate::store::{Store, faults};
 
 const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
@@ -132,15 +132,13 @@ fn calls_return_after_close_has_ended_the_thread() {
 
 #[test]
 fn a_cut_off_holder_hears_of_its_loss_and_of_the_clients_end() {
-    let link = FaultyPlugin::default();
     let config = on_own_thread(&Store::new())
         .set("session-timeout", "6s")
-        .set("disconnect-strategy.strategy", "stop")
-        .plugin(link.clone());
+        .set("disconnect-strategy.strategy", "stop");
     without_runtime(async move {
         let client = Client::connect(config).await?;
         let guard = client.lock("/l").acquire().await?;
-        link.cut();
+        faults(&client).cut_off();
         guard.lost().await;
         let reason = client.closed().await;
         assert!(reason.to_string().contains("the disconnect strategy is stop"), "{reason}");

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::link::{FaultyPlugin, Mishap, Store, TIMEOUT, in_time};
+use crate::store::{FaultyPlugin, Mishap, Store, TIMEOUT, faults, in_time};
 
 const GROUP: &str = "/g";
 
@@ -251,13 +251,13 @@ async fn a_join_that_is_dropped_at_any_point_leaves_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_suspended_member_keeps_its_partitions() {
-    let (client, link) = Store::new().breakable_client().await;
+    let client = Store::new().client().await;
     let mut member = client.partitions(GROUP, 1).unwrap().join().await.unwrap();
     let (partition, mut changes) = (next(&mut member).await, client.state_changes());
-    link.cut();
+    faults(&client).cut_off();
     in_time(changes.next()).await;
     assert_eq!(client.state(), rollkeep::ConnectionState::Suspended);
-    link.mend();
+    faults(&client).restore_connection();
     sleep(2 * TIMEOUT).await;
     assert!(!partition.is_revoked());
     client.commit(Transaction::new().fenced(partition.fence()).put("/k", "")).await.unwrap();
@@ -266,7 +266,7 @@ async fn a_suspended_member_keeps_its_partitions() {
 #[tokio::test(start_paused = true)]
 async fn a_member_that_reconnects_in_its_session_gets_the_same_partitions() {
     let (store, owners) = (Store::new(), Owners::new(10));
-    let (steady, (client, link)) = (store.client().await, store.breakable_client().await);
+    let (steady, client) = (store.client().await, store.client().await);
     let _members = [
         owners.join(&steady, 0).await,
         owners.join(&client, 1).await,
@@ -274,11 +274,11 @@ async fn a_member_that_reconnects_in_its_session_gets_the_same_partitions() {
     ];
     owners.settle(0..3).await;
     let (before, session) = (owners.now(), client.session().id);
-    link.cut();
+    faults(&client).cut_off();
     while owners.now().len() == 10 {
         sleep(Duration::from_millis(10)).await;
     }
-    link.mend();
+    faults(&client).restore_connection();
     let gains = owners.settle(0..3).await;
     assert_eq!(client.session().id, session);
     assert_eq!(gains, before.values().filter(|owner| **owner == 1).count());
@@ -316,12 +316,12 @@ async fn a_member_whose_key_is_overwritten_joins_again() {
 #[tokio::test(start_paused = true)]
 async fn a_member_is_refused_if_the_count_changed_while_it_was_away() {
     let store = Store::new();
-    let (client, link) = store.breakable_client().await;
+    let client = store.client().await;
     let mut away = client.partitions(GROUP, 1).unwrap().join().await.unwrap();
-    link.cut();
+    faults(&client).cut_off();
     sleep(2 * TIMEOUT).await;
     let _other = store.client().await.partitions(GROUP, 2).unwrap().join().await.unwrap();
-    link.mend();
+    faults(&client).restore_connection();
     let error = in_time(away.next()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
 }
@@ -380,21 +380,21 @@ async fn random_faults_never_give_a_partition_two_owners_or_none() {
             let victim = random.choice(members.keys()).copied();
             match (random.u8(..8), victim) {
                 (0, Some(victim)) => members.remove(&victim).unwrap().2.abort(),
-                (1, Some(victim)) => members[&victim].1.cut(),
-                (2, Some(victim)) => members[&victim].1.mend(),
+                (1, Some(victim)) => faults(&members[&victim].0).cut_off(),
+                (2, Some(victim)) => faults(&members[&victim].0).restore_connection(),
                 (3..=5, Some(victim)) => {
                     let (key, mishap) = (WRITES[random.usize(..3)], MISHAPS[random.usize(..3)]);
                     members[&victim].1.next_write_of(key, mishap);
                 }
                 _ => {
-                    let (client, link) = store.breakable_client().await;
+                    let (client, plugin) = store.breakable_client().await;
                     let task = owners.join(&client, id).await;
-                    members.insert(id, (client, link, task));
+                    members.insert(id, (client, plugin, task));
                 }
             }
             sleep(Duration::from_millis([0, 1, 5, 11, 1000, 10_000][random.usize(..6)])).await;
         }
-        members.values().for_each(|(_, link, _)| link.mend());
+        members.values().for_each(|(client, ..)| faults(client).restore_connection());
         let last = store.client().await;
         let _last = owners.join(&last, 30).await;
         sleep(5 * TIMEOUT).await;

@@ -10,7 +10,7 @@ use rollkeep::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::link::{FaultyPlugin, Store, TIMEOUT, in_time};
+use crate::store::{FaultyPlugin, Store, TIMEOUT, faults, in_time};
 
 const RECORD: &str = "/.registry/namespace";
 
@@ -55,9 +55,8 @@ async fn next_added_key(events: &mut Subscription) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn writes_are_denied_at_once_while_the_store_is_out_of_reach() {
-    let link = FaultyPlugin::default();
-    let client = reader(Store::new().config().plugin(link.clone())).await;
-    link.cut();
+    let client = reader(Store::new().config()).await;
+    faults(&client).cut_off();
     sleep(TIMEOUT).await;
     assert_eq!(client.state(), ConnectionState::Disconnected);
     let (lock, group) = (client.lock("/l"), client.group::<()>("/g").unwrap());
@@ -107,11 +106,11 @@ async fn a_subscription_follows_at_once_even_if_its_strategy_is_stop() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_hears_of_a_move_late_reports_no_member_as_gone() {
-    let (old, new, link) = (Store::new(), Store::new(), FaultyPlugin::default());
-    link.refuse_to_watch(RECORD);
+    let (old, new, plugin) = (Store::new(), Store::new(), FaultyPlugin::default());
+    plugin.refuse_to_watch(RECORD);
     let writer = Client::connect(following(&old, &new)).await.unwrap();
     let _member = writer.register("/member", "").await.unwrap();
-    let client = reader(following(&old, &new).plugin(link)).await;
+    let client = reader(following(&old, &new).plugin(plugin)).await;
     let mut events = changes_of(&client).await;
     sleep(Duration::from_secs(1)).await;
 
@@ -125,11 +124,11 @@ async fn a_reader_that_hears_of_a_move_late_reports_no_member_as_gone() {
 #[tokio::test(start_paused = true)]
 async fn without_next_a_reader_ends_with_moved_even_if_it_may_not_watch() {
     for may_watch in [true, false] {
-        let (old, new, link) = (Store::new(), Store::new(), FaultyPlugin::default());
+        let (old, new, plugin) = (Store::new(), Store::new(), FaultyPlugin::default());
         if !may_watch {
-            link.refuse_to_watch(RECORD);
+            plugin.refuse_to_watch(RECORD);
         }
-        let client = reader(old.config().plugin(link)).await;
+        let client = reader(old.config().plugin(plugin)).await;
         let (mut events, mirror) = (changes_of(&client).await, client.mirror("/").await.unwrap());
         sleep(Duration::from_secs(1)).await;
         migrate(&old, &new).await;
@@ -150,16 +149,16 @@ async fn without_next_a_reader_ends_with_moved_even_if_it_may_not_watch() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_was_cut_off_during_the_move_reads_only_the_new_store() {
-    let (old, new, link) = (Store::new(), Store::new(), FaultyPlugin::default());
+    let (old, new) = (Store::new(), Store::new());
     // The store keeps the session, so the client comes back to it after its lease has run out.
-    let client = reader(following(&old, &new).plugin(link.clone())).await;
-    link.cut();
+    let client = reader(following(&old, &new)).await;
+    faults(&client).cut_off();
     migrate(&old, &new).await;
     new.client().await.put("/after", "").await.unwrap();
     while client.state().is_live() {
         sleep(Duration::from_millis(100)).await;
     }
-    link.mend();
+    faults(&client).restore_connection();
     assert!(client.exists("/after").await.unwrap());
 }
 

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use rollkeep::{Client, ConnectionState};
 use tokio::time::sleep;
 
-use crate::link::{FaultyPlugin, Mishap, Store, TIMEOUT, in_time};
+use crate::store::{Mishap, Store, TIMEOUT, faults, in_time};
 
 async fn until(condition: impl Fn() -> bool) {
     in_time(async {
@@ -17,27 +17,27 @@ async fn until(condition: impl Fn() -> bool) {
     .await;
 }
 
-async fn expire_session(link: &FaultyPlugin) {
-    link.cut();
+async fn expire_session(client: &Client) {
+    faults(client).cut_off();
     sleep(TIMEOUT * 2).await;
 }
 
-async fn reconnect(client: &Client, link: &FaultyPlugin) {
-    link.mend();
+async fn reconnect(client: &Client) {
+    faults(client).restore_connection();
     until(|| client.state() == ConnectionState::Connected).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_session_publishes_what_a_cancelled_update_left() {
     for (mishap, value) in [(Mishap::AppliedThenSilent, "new"), (Mishap::Silent, "old")] {
-        let (client, link) = Store::new().breakable_client().await;
+        let (client, plugin) = Store::new().breakable_client().await;
         let me = client.register("/me", "old").await.unwrap();
-        link.next_write(mishap);
+        plugin.next_write(mishap);
         assert!(me.update("new").now_or_never().is_none());
         sleep(TIMEOUT).await;
         assert_eq!(client.get("/me").await.unwrap().unwrap().value, value);
-        expire_session(&link).await;
-        reconnect(&client, &link).await;
+        expire_session(&client).await;
+        reconnect(&client).await;
         assert_eq!(client.get("/me").await.unwrap().unwrap().value, value);
     }
 }
@@ -45,11 +45,11 @@ async fn a_new_session_publishes_what_a_cancelled_update_left() {
 #[tokio::test(start_paused = true)]
 async fn a_put_during_an_unanswered_update_does_not_orphan_the_key() {
     let store = Store::new();
-    let ((client, link), operator) = (store.breakable_client().await, store.client().await);
+    let ((client, plugin), operator) = (store.breakable_client().await, store.client().await);
     let me = client.register("/me", "first").await.unwrap();
-    link.next_write(Mishap::Held);
+    plugin.next_write(Mishap::Held);
     // The update's second try reads the key, and the put comes before its write.
-    link.put_after_next_get(operator.clone(), "/me");
+    plugin.put_after_next_get(operator.clone(), "/me");
     me.update("second").await.unwrap();
     assert!(me.is_held());
     me.withdraw().await.unwrap();
@@ -59,14 +59,14 @@ async fn a_put_during_an_unanswered_update_does_not_orphan_the_key() {
 #[tokio::test(start_paused = true)]
 async fn a_key_published_again_without_a_reply_stays_the_registrations() {
     let store = Store::new();
-    let ((client, link), operator) = (store.breakable_client().await, store.client().await);
+    let ((client, plugin), operator) = (store.breakable_client().await, store.client().await);
     let me = client.register("/me", "up").await.unwrap();
-    expire_session(&link).await;
-    link.next_write_of("/me", Mishap::ReplyLost);
-    link.mend();
-    until(|| !link.awaits_a_write()).await;
-    link.put_after_next_get(operator.clone(), "/me");
-    reconnect(&client, &link).await;
+    expire_session(&client).await;
+    plugin.next_write_of("/me", Mishap::ReplyLost);
+    faults(&client).restore_connection();
+    until(|| !plugin.awaits_a_write()).await;
+    plugin.put_after_next_get(operator.clone(), "/me");
+    reconnect(&client).await;
     assert!(me.is_held());
     me.withdraw().await.unwrap();
     assert!(!operator.exists("/me").await.unwrap());
@@ -75,11 +75,11 @@ async fn a_key_published_again_without_a_reply_stays_the_registrations() {
 #[tokio::test(start_paused = true)]
 async fn a_key_that_an_abandoned_session_still_owns_can_be_withdrawn() {
     let store = Store::new();
-    let ((client, link), operator) = (store.breakable_client().await, store.client().await);
+    let ((client, plugin), operator) = (store.breakable_client().await, store.client().await);
     let me = client.register("/me", "up").await.unwrap();
     let session = client.session().id;
     // The client gives its session up, and cannot tell the store.
-    link.refuse_to_close();
+    plugin.refuse_to_close();
     operator.raise_revision(1000).await.unwrap();
     me.withdraw().await.unwrap();
     assert_ne!(client.session().id, session);

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use rollkeep::{Client, ConnectionState, ErrorKind, Event, Scope, StateChange, StateChanges};
 use tokio::time::{Instant, sleep};
 
-use crate::link::{FaultyPlugin, Store, TIMEOUT, in_time};
+use crate::store::{Store, TIMEOUT, faults, in_time};
 
 async fn next(changes: &mut StateChanges) -> StateChange {
     in_time(changes.next()).await.unwrap()
@@ -12,12 +12,12 @@ async fn next(changes: &mut StateChanges) -> StateChange {
 
 #[tokio::test(start_paused = true)]
 async fn a_short_cut_suspends_and_keeps_everything() {
-    let (client, link) = Store::new().breakable_client().await;
+    let client = Store::new().client().await;
     let guard = client.lock("/l").acquire().await.unwrap();
     let mut changes = client.state_changes();
-    link.cut();
+    faults(&client).cut_off();
     assert!(matches!(next(&mut changes).await, StateChange::Suspended { .. }));
-    link.mend();
+    faults(&client).restore_connection();
     assert!(matches!(
         next(&mut changes).await,
         StateChange::Reconnected { session_kept: true, .. }
@@ -28,9 +28,9 @@ async fn a_short_cut_suspends_and_keeps_everything() {
 #[tokio::test(start_paused = true)]
 async fn the_client_gives_up_a_quarter_of_the_timeout_before_the_store() {
     let start = Instant::now();
-    let (client, link) = Store::new().breakable_client().await;
+    let client = Store::new().client().await;
     let guard = client.lock("/l").acquire().await.unwrap();
-    link.cut();
+    faults(&client).cut_off();
     in_time(guard.lost()).await;
     assert_eq!(start.elapsed().as_secs(), TIMEOUT.as_secs() * 3 / 4);
     assert_eq!(client.state(), ConnectionState::Disconnected);
@@ -39,16 +39,16 @@ async fn the_client_gives_up_a_quarter_of_the_timeout_before_the_store() {
 #[tokio::test(start_paused = true)]
 async fn a_new_session_publishes_the_latest_value_unless_the_key_is_taken() {
     let store = Store::new();
-    let ((client, link), other) = (store.breakable_client().await, store.client().await);
+    let (client, other) = (store.client().await, store.client().await);
     let kept = client.register("/kept", "first").await.unwrap();
     kept.update("latest").await.unwrap();
     let taken = client.register("/taken", "old").await.unwrap();
-    link.cut();
+    faults(&client).cut_off();
     sleep(TIMEOUT * 2).await;
     assert!(!other.exists("/kept").await.unwrap() && !kept.is_held());
     let _successor = other.register("/taken", "new").await.unwrap();
     let mut changes = client.state_changes();
-    link.mend();
+    faults(&client).restore_connection();
     assert!(matches!(
         next(&mut changes).await,
         StateChange::Reconnected { session_kept: false, .. }
@@ -78,16 +78,16 @@ async fn a_client_that_may_not_wait_ends_with_the_cause() {
     let limits =
         [("strategy", "stop", "strategy is stop"), ("max-waiting-time", "5s", "max-waiting-time")];
     for (setting, value, message) in limits {
-        let link = FaultyPlugin::default();
         let config = Store::new().config().set(&format!("disconnect-strategy.{setting}"), value);
-        let client = Client::connect(config.plugin(link.clone())).await.unwrap();
+        let client = Client::connect(config).await.unwrap();
         let mut events = client.subscribe("/a", Scope::Tree).await.unwrap();
         assert_eq!(events.next().await.unwrap().unwrap(), Event::Synced);
-        link.cut();
+        faults(&client).cut_off();
         let error = in_time(events.next()).await.unwrap().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Closed);
         assert!(
-            error.to_string().contains(message) && error.to_string().contains("the link is cut"),
+            error.to_string().contains(message)
+                && error.to_string().contains("the test has cut the client off"),
             "{error}"
         );
         assert!(events.next().await.is_none());

@@ -5,7 +5,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use rollkeep::{Client, Scope};
 use tokio::time::sleep;
 
-use crate::link::{FaultyPlugin, Store, TIMEOUT};
+use crate::store::{Store, TIMEOUT, faults};
 
 #[tokio::test(start_paused = true)]
 async fn metrics_and_health_follow_what_the_client_does() {
@@ -15,8 +15,7 @@ async fn metrics_and_health_follow_what_the_client_does() {
         let page = recorder.handle().render();
         assert!(page.lines().any(|it| it == line), "no {line} in\n{page}");
     };
-    let link = FaultyPlugin::default();
-    let config = Store::new().config().set("client-name", "me").plugin(link.clone());
+    let config = Store::new().config().set("client-name", "me");
     let client = Client::connect(config).await.unwrap();
     tokio::spawn(client.subscribe("/", Scope::Tree).await.unwrap().count());
     client.create("/k", "").await.unwrap();
@@ -28,7 +27,7 @@ async fn metrics_and_health_follow_what_the_client_does() {
     has(r#"rollkeep_lock_wait_seconds_count{backend="memory"} 1"#);
     has(r#"rollkeep_session_state{client="me",state="connected"} 1"#);
 
-    link.cut();
+    faults(&client).cut_off();
     sleep(TIMEOUT + Duration::from_millis(500)).await;
     assert!(!client.health().is_ready() && client.health().heartbeat_age > TIMEOUT);
     has(r#"rollkeep_session_state{client="me",state="connected"} 0"#);
@@ -38,7 +37,7 @@ async fn metrics_and_health_follow_what_the_client_does() {
         .lines()
         .find_map(|line| line.strip_prefix(r#"rollkeep_heartbeat_age_seconds{client="me"} "#));
     assert!(age.unwrap().parse::<f64>().unwrap() >= 11.0, "{page}");
-    link.mend();
+    faults(&client).restore_connection();
     sleep(TIMEOUT).await;
     has(r#"rollkeep_resyncs_total{backend="memory"} 1"#);
 }

@@ -1,11 +1,11 @@
 use futures::StreamExt;
 use rollkeep::{
     Client, ConnectionState, ErrorKind, StateChange, Transaction,
-    testing::{Faults, Write},
+    testing::{ActualOutcome, Faults},
 };
 use tokio::time::{Instant, sleep};
 
-use crate::link::{Store, TIMEOUT, in_time};
+use crate::store::{Store, TIMEOUT, in_time};
 
 async fn value(client: &Client, key: &str) -> Option<String> {
     client.get(key).await.unwrap().map(|entry| entry.text().unwrap().to_owned())
@@ -28,7 +28,7 @@ async fn a_client_that_is_cut_off_loses_its_lock_and_comes_back() {
     assert_eq!(client.put("/a", "").await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert_eq!(client.state(), ConnectionState::Disconnected);
 
-    faults.restore();
+    faults.restore_connection();
     sleep(TIMEOUT).await;
     assert!(other.exists("/workers/a").await.unwrap());
     assert_eq!(mirror.entries().len(), 1);
@@ -42,7 +42,7 @@ async fn a_short_cut_costs_nothing() {
     faults.cut_off();
     sleep(TIMEOUT).await;
     assert_eq!(client.state(), ConnectionState::Suspended);
-    faults.restore();
+    faults.restore_connection();
     client.commit(Transaction::new().fenced(guard.fence()).put("/a", "")).await.unwrap();
 }
 
@@ -89,17 +89,17 @@ async fn taking_a_lock_leaves_the_session_and_everything_else() {
     let kept = client.lock("/b").acquire().await.unwrap();
     let registration = client.register("/a/worker", "").await.unwrap();
 
-    faults.take_lock("/a").unwrap();
+    faults.revoke_lock("/a").unwrap();
     in_time(taken.lost()).await;
     sleep(TIMEOUT).await;
     assert!(others.is_held() && kept.is_held() && registration.is_held());
     assert_eq!(client.session(), session);
-    assert_eq!(faults.take_lock("/a").unwrap_err().kind(), ErrorKind::ConditionFailed);
+    assert_eq!(faults.revoke_lock("/a").unwrap_err().kind(), ErrorKind::ConditionFailed);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_application_sees_an_unknown_outcome_of_each_kind_of_write() {
-    for write in [Write::Applied, Write::NotApplied] {
+    for write in [ActualOutcome::Applied, ActualOutcome::NotApplied] {
         let client = Store::new().client().await;
         let faults = Faults::new(&client).unwrap();
         let version = client.put("/swapped", "old").await.unwrap();
@@ -124,7 +124,7 @@ async fn the_application_sees_an_unknown_outcome_of_each_kind_of_write() {
         );
         assert_eq!(Instant::now(), began, "none of them waits for a timer");
 
-        let is_applied = write == Write::Applied;
+        let is_applied = write == ActualOutcome::Applied;
         for key in ["/put", "/swapped", "/expiring", "/registered"] {
             assert_eq!(value(&client, key).await.unwrap(), if is_applied { "new" } else { "old" });
         }
@@ -139,7 +139,10 @@ async fn an_unknown_outcome_can_wait_for_one_key_of_one_client() {
     let config = Store::new().config().set("namespace", "prod");
     let client = Client::connect(config.clone()).await.unwrap();
     let other = Client::connect(config).await.unwrap();
-    Faults::new(&client).unwrap().make_next_write_unknown_at("/jobs", Write::NotApplied).unwrap();
+    Faults::new(&client)
+        .unwrap()
+        .make_next_write_unknown_at("/jobs", ActualOutcome::NotApplied)
+        .unwrap();
     other.put("/jobs/7", "other").await.unwrap();
     client.put("/jobs-done", "").await.unwrap();
     let error = client.put("/jobs/7", "mine").await.unwrap_err();

@@ -3,12 +3,13 @@
 use std::fmt::Debug;
 
 use rollkeep::{
-    Client, ClientInfo, Config, Contender, Election, Entry, Error, Event, Fence, Health, Key,
-    Leadership, Lock, LockGuard, Mirror, Registration, Resolved, StateChange, StateChanges,
-    Subscription, Transaction,
+    Client, ClientInfo, Config, Contender, Election, Entry, Error, Event, Fence, Health,
+    HistoryPage, Key, Leadership, Lock, LockGuard, Mirror, PastChange, Registration, Resolved,
+    SessionAges, Since, StateChange, StateChanges, Subscription, Transaction,
     export::Import,
     group::{Balancer, Failover, Failovers, Group, GroupEvent, GroupView, Member, Peer},
     migration::Migration,
+    testing::Faults,
 };
 
 fn moves<T: Debug + Send + Unpin + 'static>() {}
@@ -25,6 +26,7 @@ fn handles_and_values_are_shared_between_tasks() {
     each!(is_shared: Lock, LockGuard, Fence, Election, Leadership, Import, Migration);
     each!(is_shared: Group<()>, GroupView<()>, Member<()>, Balancer<()>, Failovers<()>, Failover<()>);
     each!(is_shared: Key, Entry, Event, Error, StateChange, Health, ClientInfo, Contender);
+    each!(is_shared: HistoryPage, PastChange, SessionAges, Since, Faults);
     each!(is_shared: Peer<()>, GroupEvent<()>);
 }
 

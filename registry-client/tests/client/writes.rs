@@ -1,22 +1,22 @@
 use rollkeep::{Client, ErrorKind, api::Outcome};
 
-use crate::link::{Mishap, Store};
+use crate::store::{Mishap, Store};
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_provably_did_not_land_is_sent_again_and_cannot_land_late() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     client.put("/k", "old").await.unwrap();
-    link.next_write(Mishap::Held);
+    plugin.next_write(Mishap::Held);
     let version = client.put("/k", "new").await.unwrap();
-    assert_eq!(link.deliver().await, Outcome::ConditionFailed(0));
+    assert_eq!(plugin.deliver().await, Outcome::ConditionFailed(0));
     assert_eq!(client.get("/k").await.unwrap().unwrap().version, version);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_may_have_landed_is_neither_repeated_nor_called_a_failure() {
-    let (client, link) = Store::new().breakable_client().await;
+    let (client, plugin) = Store::new().breakable_client().await;
     let version = client.put("/k", "old").await.unwrap();
-    link.next_write(Mishap::ReplyLost);
+    plugin.next_write(Mishap::ReplyLost);
     let error = client.compare_and_set("/k", version, "new").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
     assert_eq!(client.get("/k").await.unwrap().unwrap().version.get(), version.get() + 1);
@@ -26,13 +26,13 @@ async fn a_write_that_may_have_landed_is_neither_repeated_nor_called_a_failure()
 #[tokio::test(start_paused = true)]
 async fn a_registrations_unanswered_writes_end_in_the_truth() {
     for mishap in [Mishap::ReplyLost, Mishap::Held] {
-        let (client, link) = Store::new().breakable_client().await;
-        link.next_write(mishap);
+        let (client, plugin) = Store::new().breakable_client().await;
+        plugin.next_write(mishap);
         let me = client.register("/me", "first").await.unwrap();
-        link.next_write(mishap);
+        plugin.next_write(mishap);
         me.update("second").await.unwrap();
         assert_eq!(client.get("/me").await.unwrap().unwrap().value, "second");
-        link.next_write(mishap);
+        plugin.next_write(mishap);
         me.withdraw().await.unwrap();
         assert!(!client.exists("/me").await.unwrap());
     }
@@ -49,8 +49,8 @@ async fn an_error_names_the_call_the_key_and_the_back_end() {
 #[tokio::test(start_paused = true)]
 async fn an_unanswered_registration_does_not_take_its_key_back_from_a_successor() {
     let store = Store::new();
-    let ((client, link), other) = (store.breakable_client().await, store.client().await);
-    link.next_write(Mishap::ReplyLost);
+    let ((client, plugin), other) = (store.breakable_client().await, store.client().await);
+    plugin.next_write(Mishap::ReplyLost);
     let succeed = async {
         tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         other.register("/me", "successor").await.unwrap()

@@ -9,7 +9,7 @@ use super::{queue, tickets::QueuedTicket};
 use crate::{
     Client, Fence,
     primitives::fence::Holder,
-    session::{Access, Attempt, REWATCH_PAUSE, SessionManager},
+    session::{Attempt, CallKind, REWATCH_PAUSE, SessionManager},
 };
 
 /// How long a lock is held before the client starts to watch its ticket. Most locks are released
@@ -95,7 +95,7 @@ impl LockGuard {
 
     /// Drops this guard. If it is the last one, waits until the store has released the lock.
     ///
-    /// Releasing a lost lock is no error, and never touches the new holder.
+    /// Releasing a lost lock succeeds, and does not affect the new holder.
     ///
     /// # Cancel safety
     ///
@@ -104,7 +104,7 @@ impl LockGuard {
         let Some(Held { client, queued, lock, .. }) = Arc::into_inner(self.0) else {
             return Ok(());
         };
-        let release = client.manager.in_task(Access::Write, queued.leave());
+        let release = client.manager.in_task(CallKind::Write, queued.leave());
         client.manager.observe("release", Some(&lock), release).await
     }
 }

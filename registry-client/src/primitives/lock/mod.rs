@@ -21,14 +21,15 @@ use self::{
 };
 use crate::{
     Client, input,
-    session::{Access, Attempt, REWATCH_PAUSE},
+    session::{Attempt, CallKind, REWATCH_PAUSE},
 };
 
 /// A handle for acquiring a lock. Creating it does not contact the store.
 ///
-/// Each contender adds an ephemeral key, its ticket, directly below the lock's key. Contenders get
-/// the lock in the order of their tickets. Every call is a new contender, even within one process.
-/// To share a held lock, see [`LockGuard::reenter`].
+/// A caller that holds the lock or waits for it is a *contender*. Each contender stores an
+/// ephemeral key, its *ticket*, directly below the lock's key. Contenders get the lock in the order
+/// of their tickets. Every call is a new contender, even within one process. To share a held lock,
+/// see [`LockGuard::reenter`].
 ///
 /// ```
 /// # use rollkeep::{Client, Transaction};
@@ -42,9 +43,9 @@ use crate::{
 ///
 /// # Cancel safety
 ///
-/// A call that is dropped, fails or loses its reply leaves no ticket behind. It does lose its
-/// place in the queue. A call that is kept without being polled keeps its place, and holds the
-/// lock from its turn until it is dropped.
+/// A call that is dropped, fails or loses its reply leaves no ticket behind. It does lose its place
+/// in the queue. If you keep the future without polling it, it keeps its place. When its turn
+/// comes, it holds the lock until you drop it.
 #[derive(Debug, Clone)]
 #[must_use = "a lock does nothing until it is acquired"]
 pub struct Lock {
@@ -57,8 +58,8 @@ pub struct Lock {
 }
 
 impl Client {
-    /// The lock with this key, for one holder at a time. A wrong key is reported when the lock is
-    /// used.
+    /// Returns the lock with this key, which has one holder at a time. An invalid key is reported
+    /// when the lock is used.
     pub fn lock(&self, key: impl IntoKey) -> Lock {
         Lock {
             client: self.clone(),
@@ -69,16 +70,17 @@ impl Client {
         }
     }
 
-    /// The reading side of [`lock`](Self::lock): its holders exclude those of the plain lock with
-    /// the same key, but not each other. A reader waits behind every earlier writer.
+    /// Returns a lock that many readers can hold together. Writers use [`lock`](Self::lock) with
+    /// the same key, and never hold it together with a reader. A reader waits behind every earlier
+    /// writer.
     pub fn read_lock(&self, key: impl IntoKey) -> Lock {
         Lock { kind: TicketKind::Shared, ..self.lock(key) }
     }
 
-    /// A lock for up to `permits` holders at a time.
+    /// Returns a lock that up to `permits` callers can hold at a time.
     ///
-    /// All its contenders must give the same number. One that finds an earlier contender with
-    /// another number fails as [`InvalidInput`](ErrorKind::InvalidInput).
+    /// All its contenders must give the same number. If an earlier contender gave another number,
+    /// acquiring fails as [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn semaphore(&self, key: impl IntoKey, permits: usize) -> Lock {
         match NonZeroUsize::new(permits) {
             permits @ Some(_) => Lock { permits, ..self.lock(key) },
@@ -97,8 +99,8 @@ impl Lock {
         Self { value, ..self }
     }
 
-    /// Waits for the lock, for as long as it takes and through lost connections. A waiter whose
-    /// ticket is lost goes to the back of the queue.
+    /// Waits for the lock, with no time limit. It keeps waiting if the connection is lost. A waiter
+    /// whose ticket is lost goes to the back of the queue.
     ///
     /// # Cancel safety
     ///
@@ -119,7 +121,8 @@ impl Lock {
         self.in_task(async move { lock.contend(None).await }).await
     }
 
-    /// Waits for other contenders for at most `timeout`. `None` means that one of them was ahead.
+    /// Waits for the lock for at most `timeout`. Returns `None` if another contender is still ahead
+    /// after that time.
     ///
     /// A free lock is acquired however short the timeout is, so the call can take as long as
     /// [`try_acquire`](Self::try_acquire) does. It fails as [`Unavailable`](ErrorKind::Unavailable)
@@ -145,7 +148,7 @@ impl Lock {
         .await
     }
 
-    /// The holders and then the waiters, oldest first.
+    /// Lists the lock's holders and waiters, oldest first.
     ///
     /// # Cancel safety
     ///
@@ -163,7 +166,7 @@ impl Lock {
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         self.context(self.client.check_writable())?;
-        self.client.manager.in_task(Access::Read, call).await
+        self.client.manager.in_task(CallKind::Read, call).await
     }
 
     async fn wait_until_held(&self, found_taken: &SetOnce<()>) -> Result<LockGuard> {
@@ -217,7 +220,7 @@ impl Lock {
                 Some(found_taken) => {
                     turn.wait(manager, &attempt, &tickets.lines, found_taken).await.map(|()| true)
                 }
-                None => turn.has_come(&attempt).await,
+                None => turn.holds_now(&attempt).await,
             };
             match holds {
                 Ok(true) => {
@@ -246,7 +249,7 @@ pub(crate) fn lock_key(key: impl IntoKey) -> Result<Key> {
     let key = input::key(key)?;
     if key.as_str().len() > BYTES || key.segments().count() > SEGMENTS {
         return Err(input::invalid(format!(
-            "a lock's key needs room for its tickets: the limit is {BYTES} bytes and {SEGMENTS} segments"
+            "the lock's key is too long to store tickets below it: the limit is {BYTES} bytes and {SEGMENTS} segments"
         )));
     }
     Ok(key)

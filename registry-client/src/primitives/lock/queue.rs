@@ -9,16 +9,17 @@ use rollkeep_api::{
 
 use crate::{input, session::Attempt};
 
-/// A ticket in a lock's queue.
+/// One holder or waiter of a lock, from [`Lock::queue`](crate::Lock::queue).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Contender {
-    /// The ticket's key. Deleting it takes the lock from its holder.
+    /// The key of its ticket, which is its entry in the lock's queue. Deleting that key takes the
+    /// lock from its holder.
     pub ticket: Key,
     /// Whether it wants the lock exclusively or shared.
     pub kind: TicketKind,
-    /// Whether it holds the lock, as opposed to waiting. Of a semaphore's holders, only the oldest
-    /// is marked.
+    /// Whether it holds the lock, as opposed to waiting. Clients of release 0.1.0 do not store a
+    /// semaphore's number of permits, so such a client is marked only if it is the oldest holder.
     pub holds: bool,
     /// The fencing token that it has, or will have.
     pub token: FencingToken,
@@ -34,10 +35,13 @@ pub(super) fn token(ticket: &Entry) -> FencingToken {
 
 /// The tickets of a lock, oldest first.
 pub(super) async fn read(attempt: &Attempt, lock: &Key) -> Result<Vec<Contender>> {
-    Ok(in_order(attempt, attempt.list(lock, Depth::Children).await?))
+    let mut queue = in_order(attempt, attempt.list(lock, Depth::Children).await?);
+    mark_holders(&mut queue);
+    Ok(queue)
 }
 
-/// The tickets of a lock, from the oldest to `last`, which this session has stored.
+/// The tickets of a lock, from the oldest to `last`, which this session has stored. The holders
+/// are not marked, because a waiter has no use for that.
 ///
 /// The listing is not a snapshot. That is safe, because no new ticket can appear ahead of one that
 /// is already stored. If an earlier ticket is missing from the listing, it has been removed.
@@ -62,9 +66,28 @@ fn in_order(attempt: &Attempt, below: Vec<Entry>) -> Vec<Contender> {
     };
     let mut queue: Vec<_> = below.into_iter().filter_map(contender).collect();
     queue.sort_by(|a, b| (a.token, &a.ticket).cmp(&(b.token, &b.ticket)));
-    let readers = queue.iter().take_while(|it| it.kind == TicketKind::Shared).count();
-    queue.iter_mut().take(readers.max(1)).for_each(|holder| holder.holds = true);
     queue
+}
+
+/// Marks the oldest ticket, the readers with no writer ahead, and the tickets that have a permit.
+fn mark_holders(queue: &mut [Contender]) {
+    let readers = queue.iter().take_while(|it| it.kind == TicketKind::Shared).count();
+    let in_use = permits_in_use(queue);
+    for (ahead, contender) in queue.iter_mut().enumerate() {
+        // A ticket with another number than the one in use is about to be refused.
+        let permits = permits_of(contender).filter(|permits| Some(*permits) == in_use);
+        let has_permit = permits.is_some_and(|permits| ahead < permits.get() as usize);
+        contender.holds = ahead < readers.max(1) || has_permit;
+    }
+}
+
+fn permits_of(contender: &Contender) -> Option<NonZeroU32> {
+    Ticket::permits_in_name(contender.ticket.name())
+}
+
+/// The number of permits in the oldest ticket that has one.
+fn permits_in_use(queue: &[Contender]) -> Option<NonZeroU32> {
+    queue.iter().find_map(permits_of)
 }
 
 /// The tickets to wait for: the nearest `permits` tickets in `ahead` that conflict with a ticket of
@@ -81,7 +104,7 @@ pub(super) fn blockers(ahead: &[Contender], kind: TicketKind, permits: usize) ->
 /// Fails if the oldest ticket that has a count has another one than `permits`. Later tickets do
 /// not matter: one that differs from the oldest is about to be refused itself.
 pub(super) fn check_permits(ahead: &[Contender], permits: NonZeroU32) -> Result<()> {
-    match ahead.iter().find_map(|other| Ticket::permits_in_name(other.ticket.name())) {
+    match permits_in_use(ahead) {
         Some(in_use) if in_use != permits => Err(input::invalid(format!(
             "the semaphore is in use with {in_use} permits, and this contender gives {permits}: \
              all its contenders must give the same number"

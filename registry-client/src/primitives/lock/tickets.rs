@@ -74,7 +74,7 @@ impl Tickets {
     }
 
     /// Ends a ticket's lease. Returns whether the ticket may still be in the store.
-    fn give_up(&self, sent: &SentTicket) -> bool {
+    fn mark_unwanted(&self, sent: &SentTicket) -> bool {
         sent.lease.end();
         let Ticket { lock, name, .. } = &sent.ticket;
         let mut stored = self.stored.lock();
@@ -148,7 +148,7 @@ impl QueuedTicket {
     /// Removes the ticket, and waits for the store to confirm that. If the link ends first, this
     /// returns, and the next link or the end of the session removes the ticket.
     pub(super) async fn leave(self) -> Result<()> {
-        self.tickets.give_up(&self.sent);
+        self.tickets.mark_unwanted(&self.sent);
         let discard = |attempt| self.tickets.discard(self.sent.clone(), attempt);
         tokio::select! {
             biased;
@@ -160,7 +160,7 @@ impl QueuedTicket {
 
 impl Drop for QueuedTicket {
     fn drop(&mut self) {
-        if self.tickets.give_up(&self.sent) {
+        if self.tickets.mark_unwanted(&self.sent) {
             let (manager, tickets, sent) =
                 (self.manager.clone(), self.tickets.clone(), self.sent.clone());
             self.manager.spawn(async move {

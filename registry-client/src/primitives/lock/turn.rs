@@ -36,7 +36,7 @@ enum Position {
 
 impl Turn<'_> {
     /// Returns whether the ticket holds the lock now. Fails as `Unavailable` if it is lost.
-    pub(super) async fn has_come(&self, attempt: &Attempt) -> Result<bool> {
+    pub(super) async fn holds_now(&self, attempt: &Attempt) -> Result<bool> {
         match self.list_position(attempt, None).await {
             Ok(Position::Gone) => Err(lost()),
             _ if !self.lease.is_live() => Err(lost()),
@@ -144,5 +144,5 @@ pub(super) fn stored_permits(permits: NonZeroUsize) -> NonZeroU32 {
 }
 
 fn lost() -> Error {
-    Error::new(ErrorKind::Unavailable, "the ticket was lost before its turn")
+    Error::new(ErrorKind::Unavailable, "the place in the lock's queue was lost while waiting")
 }

@@ -18,15 +18,17 @@ use self::{
 use crate::{
     Client, Fence, Transaction,
     input::{self, to_json},
-    session::{Access, Attempt, SessionManager},
+    session::{Attempt, CallKind, SessionManager},
 };
 
-/// An ephemeral key that is published again in each new session. Dropping it withdraws the key.
+/// An ephemeral key that the client stores again in each new session. Dropping the registration
+/// removes the key.
 ///
-/// It is lost, for good, once its client sees that another session has taken the key or that
-/// someone has deleted it. It then changes nothing any more, so an old process never steals or
-/// deletes its successor's key. If the session expires before the client has seen a delete, the
-/// client cannot tell the delete from the expiry, and publishes the key again.
+/// The registration is permanently lost when the client sees that another session has taken the
+/// key, or that someone has deleted it. After that it never writes the key again. So an old process
+/// cannot overwrite or delete the key of the process that replaced it. If the session expires
+/// before the client has seen a delete, the client cannot tell the delete from the expiry, and
+/// publishes the key again.
 #[must_use = "the key is withdrawn when the registration is dropped"]
 pub struct Registration {
     client: Client,
@@ -35,8 +37,8 @@ pub struct Registration {
 }
 
 impl Client {
-    /// Publishes an ephemeral key, taking it over from any other session, such as that of a
-    /// process that has just been restarted.
+    /// Publishes an ephemeral key. If another session owns the key, this takes it over. So a
+    /// process that was restarted need not wait for its old session to expire.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rollkeep::Result<()> {
@@ -134,7 +136,7 @@ impl Registration {
         let (shared, registered, ended) =
             (manager.clone(), self.registered.clone(), self.tokens.ended.clone());
         let update = async move { update(&shared, &registered, &ended, value?).await };
-        manager.observe("update", Some(self.key()), manager.in_task(Access::Write, update)).await
+        manager.observe("update", Some(self.key()), manager.in_task(CallKind::Write, update)).await
     }
 
     /// Like [`update`](Self::update), with the value as JSON.
@@ -162,7 +164,7 @@ impl Registration {
         let registered = self.registered.clone();
         let reconcile = move |attempt| registered.clone().reconcile(attempt);
         let withdraw = async {
-            match manager.retry_in_task(Access::Write, reconcile).await {
+            match manager.retry_in_task(CallKind::Write, reconcile).await {
                 Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
                 result => result,
             }
@@ -170,13 +172,14 @@ impl Registration {
         manager.observe("withdraw", Some(self.key()), withdraw).await
     }
 
-    /// Whether the key is published, as far as the client knows: not lost, and not disconnected.
+    /// Whether the key is published, as far as the client knows. It is false if the registration is
+    /// lost or the client is disconnected.
     pub fn is_held(&self) -> bool {
         !self.tokens.ended.is_cancelled() && self.client.state().is_live()
     }
 
-    /// Completes once the registration is lost for good, or the client has ended. A lost session
-    /// alone does not lose it.
+    /// Completes once the registration is permanently lost, or the client has ended. It does not
+    /// complete when a session expires, because the client then publishes the key again.
     ///
     /// # Cancel safety
     ///
@@ -207,7 +210,7 @@ impl Registration {
             }
             result
         };
-        unconfirmed.conclude(self.client.manager.retry(send).await)
+        unconfirmed.report_if_unconfirmed(self.client.manager.retry(send).await)
     }
 }
 
@@ -238,7 +241,7 @@ async fn update(
             result => result,
         }
     };
-    unconfirmed.conclude(manager.retry(send).await)
+    unconfirmed.report_if_unconfirmed(manager.retry(send).await)
 }
 
 impl Drop for Registration {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use rollkeep_api::{Bytes, Error, ErrorKind, Key, Result, SessionId, Version};
 
-use crate::{Transaction, session::Attempt};
+use crate::{Transaction, primitives::transaction::Sent, session::Attempt};
 
 /// If a try got no reply: the link's version floor and the session at the time of the first such
 /// try. Only this client writes the key as its owner, so reading the key usually shows whether the
@@ -51,30 +51,35 @@ impl UnconfirmedWrite {
                 _ => {
                     return Err(Error::new(
                         ErrorKind::ConditionFailed,
-                        "the key has changed hands since",
+                        "another session has taken or removed the key meanwhile",
                     ));
                 }
             };
         }
         let floor = attempt.link.floor();
-        write.send(attempt).await.map(drop).map_err(|error| match error.kind() {
-            ErrorKind::OutcomeUnknown => {
-                let _ = self.0.set((floor, session));
-                // An application's test may have asked to see this outcome.
-                let is_wanted = rollkeep_memory::Faults::has_caused(&error);
-                if is_wanted { error } else { error.unknown_as_unavailable() }
+        let note_unconfirmed = || _ = self.0.set((floor, session));
+        match write.send_resolvable(attempt).await {
+            Ok(Sent::Applied(_)) => Ok(()),
+            // The caller retries, and the next try reads the key first.
+            Ok(Sent::Unanswered(error)) => {
+                note_unconfirmed();
+                Err(error.unknown_as_unavailable())
+            }
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                note_unconfirmed();
+                Err(error)
             }
             // Another client's put keeps the owner, so only a new read can say if the key is lost.
-            ErrorKind::ConditionFailed if was_read_as_own => Error::new(
-                ErrorKind::Unavailable,
-                "the key was written by another client meanwhile",
-            ),
-            _ => error,
-        })
+            Err(error) if error.kind() == ErrorKind::ConditionFailed && was_read_as_own => {
+                let message = "the key was written by another client meanwhile";
+                Err(Error::new(ErrorKind::Unavailable, message))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Turns an error into `OutcomeUnknown` if an earlier try got no reply.
-    pub(super) fn conclude(&self, result: Result<()>) -> Result<()> {
+    pub(super) fn report_if_unconfirmed(&self, result: Result<()>) -> Result<()> {
         result.map_err(|error| {
             if self.exists() && error.kind() != ErrorKind::Lost {
                 Error::new(ErrorKind::OutcomeUnknown, "the write may have been applied")

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use rollkeep_api::{Change, Result};
 
 use super::reported::ReportedEntries;
-use crate::session::{Access, ChangeStream, SessionManager};
+use crate::session::{CallKind, ChangeStream, SessionManager};
 
 /// How many changes that are ready together share one read of the namespace's record.
 const CONFIRMED_AT_ONCE: usize = 1024;
@@ -43,7 +43,7 @@ impl ConfirmedChanges {
         let later = ready.take(CONFIRMED_AT_ONCE).collect::<Result<_>>()?;
         let (shared, attempt) = (manager.clone(), manager.attempt_on(self.stream.link().clone()));
         let confirm = async move { shared.confirm_namespace(&attempt).await };
-        manager.in_task(Access::Read, confirm).await?;
+        manager.in_task(CallKind::Read, confirm).await?;
         self.confirmed = later;
         Ok(change)
     }

@@ -7,8 +7,9 @@ use crate::{Client, session::Snapshot};
 
 /// A local copy of a key and all below it, kept current in the background.
 ///
-/// Reading it makes no call to the store. It lags a little. While changes cannot reach it, it
-/// keeps its content, and [`stale_reason`](Self::stale_reason) says why. Clones share the copy.
+/// Reading it makes no call to the store. It can be slightly behind the store. While changes cannot
+/// reach it, it keeps its content, and [`stale_reason`](Self::stale_reason) says why. Clones share
+/// the copy.
 ///
 /// Each entry is one that the store really had. But the copy is updated key by key, so it can show
 /// some of a transaction's writes before the others. Keep values that must change together in one
@@ -45,7 +46,8 @@ impl Client {
 }
 
 impl Mirror {
-    /// The entry of a whole key; `None` also for text that is not a key.
+    /// Returns a key's entry. Give the full key, such as `/settings/mode`. Returns `None` if the
+    /// key is absent or invalid.
     pub fn get(&self, key: impl IntoKey) -> Option<Entry> {
         let key = key.into_key().ok()?;
         self.0.read(|entries| entries.get(&key).cloned())
@@ -56,7 +58,8 @@ impl Mirror {
         self.0.read(|entries| entries.values().cloned().collect())
     }
 
-    /// Why the copy may be out of date; `None` while the store's changes are arriving.
+    /// Returns the reason why the copy may be out of date, or `None` if changes are arriving from
+    /// the store.
     ///
     /// The cause is either that the client is not connected, or that the store has ended or
     /// refused the watch. The client keeps trying, and the copy catches up by itself.
@@ -68,7 +71,8 @@ impl Mirror {
     ///
     /// # Cancel safety
     ///
-    /// The future only waits. A new one does not report a time of staleness that is already over.
+    /// The future only waits. If the copy was stale earlier and has caught up since, a new future
+    /// does not report that.
     pub fn stale(&self) -> impl Future<Output = Error> + Send + use<> {
         self.0.clone().stale()
     }

@@ -26,15 +26,16 @@ use self::{
 };
 use crate::{
     Client, input,
-    session::{Access, Attempt, ChangeStream, REWATCH_PAUSE, SessionManager, Snapshot},
+    session::{Attempt, CallKind, ChangeStream, REWATCH_PAUSE, SessionManager, Snapshot},
 };
 
-/// The stream from [`Client::subscribe`]: the present entries, [`Event::Synced`], then the changes.
+/// The stream from [`Client::subscribe`]. It yields the existing entries, then [`Event::Synced`],
+/// and then each change.
 ///
 /// It continues through lost connections and sessions. It ends when the client is closed, or with
-/// one error when the client gives up on the store. It may be left unread for any time. It then
-/// keeps only the entries that it last reported and a bounded buffer, and catches up with a resync
-/// when it is read again.
+/// one error when the client gives up on the store. You can leave it unread for any length of time.
+/// It then keeps only the entries that it last reported and a buffer of limited size. When you read
+/// it again, it catches up with a [resync](Event).
 ///
 /// # Cancel safety
 ///
@@ -50,7 +51,8 @@ pub struct Subscription {
 impl Client {
     /// Follows a key, its descendants or both.
     ///
-    /// It returns once the present entries are read, so every later write is reported as a change.
+    /// It returns once it has read the existing entries, so every later write is reported as a
+    /// change.
     ///
     /// ```
     /// # use rollkeep::{Client, Event, Scope};
@@ -86,7 +88,7 @@ impl Client {
         let watch = Watch::new(key.clone(), if key.is_root() { Scope::Descendants } else { scope });
         let (manager, wanted) = (self.manager.clone(), watch.clone());
         let open = move |attempt| open(manager.clone(), attempt, wanted.clone());
-        let first = self.manager.retry_in_task(Access::Read, open);
+        let first = self.manager.retry_in_task(CallKind::Read, open);
         let first = self.manager.observe("subscribe", Some(&key), first).await?;
         let staleness = Arc::new(Staleness::new(self.manager.clone()));
         let stale_cause = staleness.subscribe();
@@ -96,7 +98,8 @@ impl Client {
 }
 
 impl Subscription {
-    /// Why the store's changes are not arriving; `None` while they are.
+    /// Returns the reason why changes are not arriving from the store, or `None` if they are
+    /// arriving.
     ///
     /// The cause is either that the client is not connected, or that the store has ended or
     /// refused the watch. The stream finds out about the second when it is polled, and then keeps
@@ -112,7 +115,7 @@ async fn open(
     watch: Watch,
 ) -> Result<(Snapshot, ChangeStream)> {
     if !attempt.link.await_subscriptions_ready().await {
-        return Err(manager.outage());
+        return Err(manager.not_connected_error());
     }
     let opened = attempt.watch(&watch).await?;
     if manager.is_read_only() {
@@ -123,7 +126,7 @@ async fn open(
 }
 
 /// Watches again, through every failure, and notes each one as the cause of staleness.
-async fn reopen(
+async fn watch_again(
     manager: Arc<SessionManager>,
     watch: Watch,
     staleness: Arc<Staleness>,
@@ -163,9 +166,9 @@ fn events(
             staleness.set(Some(cause));
             drop(changes);
             manager.sleep_until(opened + REWATCH_PAUSE).await;
-            let reopen = reopen(manager.clone(), watch.clone(), staleness.clone());
+            let watch_again = watch_again(manager.clone(), watch.clone(), staleness.clone());
             let snapshot;
-            (snapshot, stream) = match manager.in_task(Access::Read, reopen).await {
+            (snapshot, stream) = match manager.in_task(CallKind::Read, watch_again).await {
                 Ok(opened) => opened,
                 Err(reason) if SessionManager::was_closed_by_application(&reason) => return,
                 Err(reason) => {

@@ -53,14 +53,14 @@ impl Cutover {
                 Ok(true) => break,
                 Ok(false) => {}
                 Err(error) => {
-                    tracing::debug!(%error, "the watch for a move has failed");
+                    tracing::debug!(%error, "cannot check whether a migration is planned");
                     sleep(self.manager.options().heartbeat_interval).await;
                 }
             }
         }
         self.manager.expect_disconnect();
         // Blocks new writes, and waits for the replies to those that are under way.
-        let _drained = timeout(LONGEST_DRAIN, link.writing.write()).await;
+        let _drained = timeout(LONGEST_DRAIN, link.migration.commits.write()).await;
         link.lease.end();
     }
 
@@ -89,7 +89,7 @@ impl Cutover {
         }
         if let Some(id) = plan {
             let obstacle = probe(next, id).await.unwrap_or_else(|error| {
-                tracing::warn!(%error, "a move is planned, and registry.next cannot be reached");
+                tracing::warn!(%error, "a migration is planned, but registry.next cannot be reached");
                 Some(Obstacle::Unreachable)
             });
             let reply = to_json(&PlanReply { id, client: self.client, obstacle })?;

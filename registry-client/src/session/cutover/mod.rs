@@ -16,12 +16,13 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::{
     reserved::{ClientRecord, migration::MigrationId},
-    session::{link::Link, manager::SessionManager, role::Role},
+    session::{link::Link, manager::SessionManager, migration_state::LinkMigration, role::Role},
 };
 
 /// How far a client is in a migration.
@@ -52,7 +53,7 @@ impl Cutover {
     }
 
     /// Whether the client has switched to the next store.
-    pub(super) fn has_moved(&self) -> bool {
+    fn has_moved(&self) -> bool {
         self.followed.get().is_some()
     }
 
@@ -67,20 +68,21 @@ impl Cutover {
         }
     }
 
-    /// A token that is cancelled once subscriptions may read the current store. In the next store
-    /// they wait for the other clients, which would otherwise seem to have left.
-    pub(super) fn subscriptions_ready(&self) -> CancellationToken {
-        let ready = self.others_arrived.child_token();
-        if !self.has_moved() {
-            ready.cancel();
+    /// The migration's part of a new link. In the next store, subscriptions wait for the other
+    /// clients, which would otherwise seem to have left.
+    pub(super) fn link_migration(&self) -> LinkMigration {
+        let (is_on_next_store, subscriptions_ready) =
+            (self.has_moved(), self.others_arrived.child_token());
+        if !is_on_next_store {
+            subscriptions_ready.cancel();
         }
-        ready
+        LinkMigration { is_on_next_store, subscriptions_ready, commits: RwLock::default() }
     }
 
     /// Does the client's part of any migration while a link lasts. If the namespace is frozen,
     /// this ends the link and returns.
     pub(super) async fn take_part_in_migrations(&self, link: &Arc<Link>) {
-        if link.is_on_next_store && !self.has_arrived.swap(true, Ordering::Relaxed) {
+        if link.migration.is_on_next_store && !self.has_arrived.swap(true, Ordering::Relaxed) {
             self.arrive();
         }
         if self.manager.is_read_only() {

@@ -42,22 +42,24 @@ impl Cutover {
                 }
                 (NamespaceState::Moved, None) if self.manager.config().next().is_some() => {
                     let Some(id) = record.last_move else {
-                        return refuse("the namespace's record names no move");
+                        return refuse(
+                            "the registry is marked as moved, but /.registry/namespace names no migration",
+                        );
                     };
                     let _ = self.followed.set((id, record.next_offset));
                     let was_connected = self.manager.session().is_some();
                     self.has_used_old_store.store(was_connected, Ordering::Relaxed);
-                    self.manager.uses_next_store.store(true, Ordering::Release);
+                    self.manager.config.switch_to_next();
                     return Err(link.abandon("the registry has moved to the next store"));
                 }
                 (NamespaceState::Moved, _) => {
                     return refuse(
-                        "the registry has moved to another store: point the client at it",
+                        "the registry has moved to another store: configure the client with that store",
                     );
                 }
                 (NamespaceState::Receiving, None) => {
                     return refuse(
-                        "a move into this namespace has not finished: run the migration again",
+                        "a migration into this namespace has not finished: run the migration again",
                     );
                 }
                 _ => {

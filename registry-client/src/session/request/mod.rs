@@ -10,6 +10,6 @@ mod writes;
 pub(crate) use self::{
     reads::{ChangeStream, REWATCH_PAUSE, Snapshot},
     retry::Attempt,
-    tasks::Access,
+    tasks::CallKind,
 };
 pub(super) use self::{tasks::panicked, writes::frozen};

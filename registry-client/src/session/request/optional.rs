@@ -18,22 +18,23 @@ const LONGEST_HISTORY: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
 
 impl Attempt {
     pub(crate) async fn time_to_live(&self, key: &Key) -> Result<Option<Duration>> {
-        self.ask(self.link.registry().time_to_live(&self.link.namespace.enter(key))).await
+        self.await_repeatable(self.link.registry().time_to_live(&self.link.namespace.enter(key)))
+            .await
     }
 
     pub(crate) async fn session_ages(&self, sessions: &[SessionId]) -> Result<Vec<SessionAges>> {
-        self.ask(self.link.registry().session_ages(sessions)).await
+        self.await_repeatable(self.link.registry().session_ages(sessions)).await
     }
 
     pub(crate) async fn key_ages(&self, keys: &[Key]) -> Result<Vec<Option<Duration>>> {
         let stored: Vec<_> = keys.iter().map(|key| self.link.namespace.enter(key)).collect();
-        self.ask(self.link.registry().key_ages(&stored)).await
+        self.await_repeatable(self.link.registry().key_ages(&stored)).await
     }
 
     /// Ends another session. The request does no harm if it is applied late or twice.
     pub(crate) async fn end_session(&self, session: SessionId) -> Result<()> {
         self.link.check_writable()?;
-        self.ask(self.link.registry().end_session(session)).await
+        self.await_repeatable(self.link.registry().end_session(session)).await
     }
 
     /// A version at least as high as every version and token that the namespace has handed out.
@@ -41,7 +42,7 @@ impl Attempt {
     /// If the back end cannot read it, this stores a mark, even for a read-only client. Such a back
     /// end gives that client an ordinary session.
     pub(crate) async fn latest_version(&self) -> Result<Version> {
-        match self.ask(self.link.registry().latest_version()).await? {
+        match self.await_repeatable(self.link.registry().latest_version()).await? {
             Some(revision) => Ok(self.link.version(revision)),
             None => self.store_mark().await,
         }
@@ -51,7 +52,9 @@ impl Attempt {
     pub(crate) async fn store_mark(&self) -> Result<Version> {
         let key = self.link.namespace.enter(&reserved::mark_key(self.link.session_id())?);
         let commit = Commit::new([], [Write::PutEphemeral(key, Bytes::new())]);
-        let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
+        let reply = self
+            .await_until_deadline(ErrorKind::Unavailable, self.link.registry().commit(commit))
+            .await;
         match reply.map_err(Error::unknown_as_unavailable)? {
             Outcome::Committed(revision) => Ok(self.link.version(revision)),
             refusal => Err(Error::new(
@@ -73,7 +76,7 @@ impl Attempt {
         let (since, mut follows_gap) = self.since_in_store(since);
         try_stream! {
             let mut pages = attempt.link.registry().history(&watch, since);
-            while let Some(page) = attempt.ask(pages.try_next()).await? {
+            while let Some(page) = attempt.await_repeatable(pages.try_next()).await? {
                 let changes = page.changes.into_iter().filter_map(|it| attempt.visible_change(it));
                 let changes: Vec<_> = changes.collect();
                 follows_gap |= page.follows_gap;
@@ -99,6 +102,7 @@ impl Attempt {
                     version.get().saturating_sub(offset).clamp(1, i64::MAX.unsigned_abs());
                 (Since::Version(Version::new(revision)), offset > 0 && version.get() <= offset)
             }
+            _ => (since, false),
         }
     }
 
@@ -109,7 +113,7 @@ impl Attempt {
     }
 
     /// Waits for the reply to a request that is safe to repeat.
-    async fn ask<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn await_repeatable<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         let reply = self.link.await_reply(self.read_timeout, ErrorKind::Unavailable, request).await;
         reply.map_err(Error::unknown_as_unavailable)
     }

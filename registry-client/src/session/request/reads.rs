@@ -30,8 +30,9 @@ impl Attempt {
         let stored = self.link.namespace.enter(under);
         // All names come in one reply, however many there are, so it may take all the time that the
         // call has left.
-        let names =
-            self.wait(ErrorKind::Unavailable, self.link.registry().children(&stored)).await?;
+        let names = self
+            .await_until_deadline(ErrorKind::Unavailable, self.link.registry().children(&stored))
+            .await?;
         let is_visible = |name: &String| !(under.is_root() && reserved::is_reserved(name));
         Ok(names.into_iter().filter(is_visible).collect())
     }
@@ -127,7 +128,7 @@ pub(crate) struct ChangeStream {
 impl ChangeStream {
     /// Whether the changes come from the store that `registry.next` names.
     pub(crate) fn is_from_next_store(&self) -> bool {
-        self.link.is_on_next_store
+        self.link.migration.is_on_next_store
     }
 
     /// The next change; `None` once one may have been missed.

@@ -47,7 +47,9 @@ impl SessionManager {
             // A call on a client that has ended may be outside any runtime, so it starts no timer.
             let link = match self.link().now_or_never() {
                 Some(link) => link?,
-                None => timeout_at(deadline, self.link()).await.map_err(|_| self.outage())??,
+                None => timeout_at(deadline, self.link())
+                    .await
+                    .map_err(|_| self.not_connected_error())??,
             };
             let read_timeout = deadline.saturating_duration_since(Instant::now()).min(longest_read);
             let error = match call(Attempt { link, deadline, read_timeout }).await {

@@ -26,12 +26,12 @@ use crate::session::{manager::SessionManager, state::ConnectionState};
 /// Whether a call changes the store. That decides its error if it is cut short, and whether a
 /// read-only client may make it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(crate) enum CallKind {
     Read,
     Write,
 }
 
-impl Access {
+impl CallKind {
     /// The error for a call that was started, and that cannot finish for this reason.
     fn cut_short(self, reason: Error) -> Error {
         match self {
@@ -66,19 +66,19 @@ impl SessionManager {
     /// the client ends, because only the call knows whether its write was sent.
     pub(crate) fn in_task<T: Send + 'static>(
         &self,
-        access: Access,
+        kind: CallKind,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
         // Boxing the call at once keeps it out of the application's future, which stays small.
-        self.run_in_task(access, Box::pin(call))
+        self.run_in_task(kind, Box::pin(call))
     }
 
     async fn run_in_task<T: Send + 'static>(
         &self,
-        access: Access,
+        kind: CallKind,
         mut call: Pin<Box<impl Future<Output = Result<T>> + Send + 'static>>,
     ) -> Result<T> {
-        if access == Access::Write {
+        if kind == CallKind::Write {
             self.check_writable()?;
         }
         let runtime = &self.runtime.handle;
@@ -103,7 +103,7 @@ impl SessionManager {
         let ended = tokio::select! {
             biased;
             ended = AbortOnDropHandle::new(task) => ended,
-            reason = self.runtime_stands_still() => return Err(access.cut_short(reason)),
+            reason = self.runtime_stands_still() => return Err(kind.cut_short(reason)),
         };
         if let Err(error) = ended
             && let Ok(panic) = error.try_into_panic()
@@ -113,14 +113,14 @@ impl SessionManager {
         match running.take_result() {
             Some(result) => result,
             // Only the shutdown of its runtime stops the task early, and that ends the client too.
-            None => Err(access.cut_short(self.await_closed().await)),
+            None => Err(kind.cut_short(self.await_closed().await)),
         }
     }
 
     /// [`Self::retry`], [in a task](Self::in_task).
     pub(crate) async fn retry_in_task<T, F>(
         self: &Arc<Self>,
-        access: Access,
+        kind: CallKind,
         call: impl FnMut(Attempt) -> F + Send + 'static,
     ) -> Result<T>
     where
@@ -128,7 +128,7 @@ impl SessionManager {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let manager = self.clone();
-        self.in_task(access, async move { manager.retry(call).await }).await
+        self.in_task(kind, async move { manager.retry(call).await }).await
     }
 }
 

@@ -16,8 +16,11 @@ use super::Attempt;
 use crate::{
     input::to_json,
     reserved::{ClientRecord, NamespaceRecord},
-    session::link::Link,
+    session::link::{Link, NAMESPACE_CHANGED},
 };
+
+const RECORD_GONE: &str =
+    "this client's key under /.registry/clients was deleted, for example by an eviction";
 
 impl Attempt {
     pub(crate) async fn commit(&self, commit: &Commit) -> Result<Outcome> {
@@ -68,8 +71,7 @@ impl Attempt {
         let send = |record| link.registry().enqueue(&stored, vec![record]);
         let floor = link.floor.load(Ordering::Acquire);
         let Outcome::Committed(entry) = self.send_with_record(true, send).await? else {
-            let message =
-                "a lock's tickets go below its key, so it cannot be at or below an ephemeral key";
+            let message = "a lock cannot be at or below an ephemeral key, because it stores keys below itself";
             return Err(Error::new(ErrorKind::TreeRule, message));
         };
         self.note_revision(floor, entry.created);
@@ -98,7 +100,7 @@ impl Attempt {
             let mut required = record_keys.required(link.session_id());
             while !self.replace_records(required.as_ref(), &earlier, &record).await? {
                 // An earlier request without a reply may have replaced the required record.
-                let gone = || link.abandon("the client's record is gone from the store");
+                let gone = || link.abandon(RECORD_GONE);
                 required = Some(self.stored_records().await?.pop().ok_or_else(gone)?);
             }
             record_keys.confirm(key, link.session_id());
@@ -106,7 +108,7 @@ impl Attempt {
             Ok(record)
         };
         // Even if the record's outcome is unknown, the caller's own request has not been sent.
-        self.wait(ErrorKind::Unavailable, replace_record)
+        self.await_until_deadline(ErrorKind::Unavailable, replace_record)
             .await
             .map_err(Error::unknown_as_unavailable)
     }
@@ -121,10 +123,13 @@ impl Attempt {
             && unchanged.is_some_and(|it| !it.holds(entry.as_ref(), link.session_id()))
         {
             self.check_store_is_set_up().await?;
-            return Err(link.abandon("the namespace's record has changed"));
+            return Err(link.abandon(NAMESPACE_CHANGED));
         }
         let record = self.block_late_requests().await?;
-        match self.wait(ErrorKind::Unavailable, link.registry().get(&record)).await? {
+        match self
+            .await_until_deadline(ErrorKind::Unavailable, link.registry().get(&record))
+            .await?
+        {
             Some(_) => Ok(()),
             None => {
                 self.check_store_is_set_up().await?;
@@ -168,7 +173,9 @@ impl Attempt {
     /// applied late or twice. Its keys are the store's, with the namespace.
     pub(in crate::session) async fn commit_without_record(&self, commit: Commit) -> Result<()> {
         self.link.check_writable()?;
-        let reply = self.wait(ErrorKind::Unavailable, self.link.registry().commit(commit)).await;
+        let reply = self
+            .await_until_deadline(ErrorKind::Unavailable, self.link.registry().commit(commit))
+            .await;
         reply.map(drop).map_err(Error::unknown_as_unavailable)
     }
 
@@ -182,7 +189,7 @@ impl Attempt {
     ) -> Result<bool> {
         let link = &self.link;
         let unread =
-            || Error::new(ErrorKind::Unavailable, "the namespace's record is not read yet");
+            || Error::new(ErrorKind::Unavailable, "/.registry/namespace has not been read yet");
         let namespace_record = link.session.namespace_record.get().ok_or_else(unread)?;
         let unchanged = namespace_record.unchanged(link.namespace.enter(&NamespaceRecord::key()?));
         let blocker = link.record.blocked_by()?.map(|key| link.namespace.enter(&key));
@@ -201,7 +208,7 @@ impl Attempt {
                 self.note_revision(floor, revision);
                 Ok(true)
             }
-            Outcome::ConditionFailed(0) => Err(link.abandon("the namespace's record has changed")),
+            Outcome::ConditionFailed(0) => Err(link.abandon(NAMESPACE_CHANGED)),
             Outcome::ConditionFailed(index) if index == index_of_required => Ok(false),
             Outcome::ConditionFailed(_) => Err(frozen()),
             Outcome::TreeRule(_) => {
@@ -222,14 +229,15 @@ impl Attempt {
     where
         F: Future<Output = Result<Outcome<T>>>,
     {
-        let _writing = self.link.writing.read().await;
+        let _writing = self.link.migration.commits.read().await;
         loop {
             let record = self.block_late_requests().await?;
             self.check_lease()?;
-            let mut in_flight = InFlight { link: &self.link, record: &record, may_land: writes };
+            let mut in_flight =
+                InFlight { link: &self.link, record: &record, may_be_applied: writes };
             let request = send(Condition::Exists(record.clone()));
-            let reply = self.wait(ErrorKind::OutcomeUnknown, request).await;
-            in_flight.may_land &=
+            let reply = self.await_until_deadline(ErrorKind::OutcomeUnknown, request).await;
+            in_flight.may_be_applied &=
                 reply.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
             match reply
                 .map_err(|error| if writes { error } else { error.unknown_as_unavailable() })?
@@ -248,7 +256,7 @@ impl Attempt {
         }
         // If the lease has run out, the next link has replaced the record.
         self.check_lease()?;
-        Err(self.link.abandon("the client's record is gone from the store"))
+        Err(self.link.abandon(RECORD_GONE))
     }
 
     /// Notes a commit's revision, and abandons the session if the revision has gone back. A store
@@ -257,7 +265,9 @@ impl Attempt {
     fn note_revision(&self, floor_when_sent: u64, revision: Version) {
         self.link.floor.store(revision.get(), Ordering::Release);
         if revision.get() <= floor_when_sent {
-            self.link.abandon("the store's revision has gone back, as after a restore");
+            self.link.abandon(
+                "the store's revision has gone back, for example because a backup was restored",
+            );
         }
     }
 
@@ -273,7 +283,7 @@ impl Attempt {
         Ok(())
     }
 
-    pub(in crate::session) async fn wait<T>(
+    pub(in crate::session) async fn await_until_deadline<T>(
         &self,
         kind_without_reply: ErrorKind,
         request: impl Future<Output = Result<T>>,
@@ -284,7 +294,7 @@ impl Attempt {
 }
 
 pub(in crate::session) fn frozen() -> Error {
-    Error::new(ErrorKind::Unavailable, "the registry is frozen for a move to another store")
+    Error::new(ErrorKind::Unavailable, "the registry is frozen for a migration to another store")
 }
 
 /// When dropped, marks the record for replacement if its request may still be applied. That also
@@ -292,12 +302,12 @@ pub(in crate::session) fn frozen() -> Error {
 struct InFlight<'a> {
     link: &'a Link,
     record: &'a Key,
-    may_land: bool,
+    may_be_applied: bool,
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        if self.may_land {
+        if self.may_be_applied {
             self.link.current_record.lock().take_if(|current| current == self.record);
         }
     }

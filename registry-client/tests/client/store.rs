@@ -1,4 +1,4 @@
-//! The memory back end, behind a link that a test can break.
+//! The memory back end, with the faults and counters that `rollkeep::testing` does not offer.
 
 use std::{
     future::pending,
@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use rollkeep::{
-    Client, Config, Entry, Error, ErrorKind, Key, Result, Session,
+    Client, Config, Entry, Error, ErrorKind, Key, Result, Session, SessionId,
     api::{Changes, Commit, Depth, Outcome, Pages, Plugin, Registry, Settings, Watch, async_trait},
+    testing::Faults,
 };
 use rollkeep_memory::MemoryPlugin;
 
@@ -32,10 +33,12 @@ pub struct FaultyPlugin(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    is_cut: bool,
     /// The method of the back end that panics.
     panics_in: Option<&'static str>,
     refuses_to_close: bool,
+    /// How long `open` waits after the store has made the session.
+    opening_time: Duration,
+    opened: Vec<SessionId>,
     unwatchable: Option<&'static str>,
     /// With the start of the keys that it is for.
     mishap: Option<(&'static str, Mishap)>,
@@ -67,18 +70,19 @@ impl Store {
     }
 
     pub async fn breakable_client(&self) -> (Client, FaultyPlugin) {
-        let link = FaultyPlugin::default();
-        (Client::connect(self.config().plugin(link.clone())).await.unwrap(), link)
+        let plugin = FaultyPlugin::default();
+        (Client::connect(self.config().plugin(plugin.clone())).await.unwrap(), plugin)
     }
 }
 
 impl FaultyPlugin {
-    pub fn cut(&self) {
-        self.0.lock().unwrap().is_cut = true;
+    pub fn delay_opening(&self, time: Duration) {
+        self.0.lock().unwrap().opening_time = time;
     }
 
-    pub fn mend(&self) {
-        self.0.lock().unwrap().is_cut = false;
+    /// The sessions that the store has made, also those whose `open` has not returned.
+    pub fn opened_sessions(&self) -> Vec<SessionId> {
+        self.0.lock().unwrap().opened.clone()
     }
 
     pub fn panic_in(&self, method: &'static str) {
@@ -125,15 +129,9 @@ impl FaultyPlugin {
         registry.commit(commit).await.unwrap()
     }
 
-    fn enter(&self, method: &str) -> Result<()> {
+    fn enter(&self, method: &str) {
         let panics = self.0.lock().unwrap().panics_in == Some(method);
         assert!(!panics, "a bug in {method}");
-        self.check()
-    }
-
-    fn check(&self) -> Result<()> {
-        let is_cut = self.0.lock().unwrap().is_cut;
-        if is_cut { Err(Error::new(ErrorKind::Unavailable, "the link is cut")) } else { Ok(()) }
     }
 }
 
@@ -147,32 +145,44 @@ impl Plugin for FaultyPlugin {
         MemoryPlugin.schemes()
     }
 
+    fn prepare(&self, settings: &mut Settings) -> Result<()> {
+        MemoryPlugin.prepare(settings)
+    }
+
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        self.enter("open")?;
-        Ok(Box::new(Linked(self.clone(), MemoryPlugin.open(settings).await?.into())))
+        self.enter("open");
+        let registry = MemoryPlugin.open(settings).await?;
+        self.0.lock().unwrap().opened.push(registry.session().id);
+        let opening_time = self.0.lock().unwrap().opening_time;
+        if !opening_time.is_zero() {
+            tokio::time::sleep(opening_time).await;
+        }
+        Ok(Box::new(FaultySession(self.clone(), registry.into())))
     }
 
     async fn open_read_only(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        self.enter("open")?;
-        Ok(Box::new(Linked(self.clone(), MemoryPlugin.open_read_only(settings).await?.into())))
+        self.enter("open");
+        Ok(Box::new(FaultySession(
+            self.clone(),
+            MemoryPlugin.open_read_only(settings).await?.into(),
+        )))
     }
 }
 
-struct Linked(FaultyPlugin, Arc<dyn Registry>);
+struct FaultySession(FaultyPlugin, Arc<dyn Registry>);
 
 #[async_trait]
-impl Registry for Linked {
+impl Registry for FaultySession {
     fn session(&self) -> Session {
         self.1.session()
     }
 
     async fn heartbeat(&self) -> Result<()> {
-        self.0.enter("heartbeat")?;
+        self.0.enter("heartbeat");
         self.1.heartbeat().await
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Entry>> {
-        self.0.check()?;
         let entry = self.1.get(key).await;
         let interference =
             self.0.0.lock().unwrap().interference.take_if(|(_, it)| *it == key.as_str());
@@ -183,14 +193,13 @@ impl Registry for Linked {
     }
 
     fn list<'a>(&'a self, under: &'a Key, depth: Depth) -> Pages<'a> {
-        async move { self.0.check().map(|()| self.1.list(under, depth)) }
-            .try_flatten_stream()
+        self.1
+            .list(under, depth)
             .inspect_ok(|page| self.0.0.lock().unwrap().listed_entries += page.len())
             .boxed()
     }
 
     async fn commit(&self, commit: Commit) -> Result<Outcome> {
-        self.0.check()?;
         let writes = |start| commit.writes.iter().any(|it| it.key().as_str().starts_with(start));
         let mishap = self.0.0.lock().unwrap().mishap.take_if(|(start, _)| writes(*start));
         match mishap.map(|(_, mishap)| mishap) {
@@ -207,23 +216,24 @@ impl Registry for Linked {
     }
 
     async fn watch(&self, watch: Watch) -> Result<Changes> {
-        self.0.enter("watch")?;
+        self.0.enter("watch");
         if self.0.0.lock().unwrap().unwatchable == Some(watch.key.as_str()) {
             return Err(Error::new(ErrorKind::Denied, "the key may not be watched"));
         }
         self.0.0.lock().unwrap().watches.push(watch.clone());
-        let link = self.0.clone();
-        let changes = self.1.watch(watch).await?;
-        Ok(changes.flat_map(move |change| stream::iter([link.check().and(change)])).boxed())
+        self.1.watch(watch).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.check()?;
         if self.0.0.lock().unwrap().refuses_to_close {
             return Err(Error::new(ErrorKind::Unavailable, "the session stays"));
         }
         self.1.close().await
     }
+}
+
+pub fn faults(client: &Client) -> Faults {
+    Faults::new(client).unwrap()
 }
 
 /// Fails the test unless the future completes within a few timeouts.
