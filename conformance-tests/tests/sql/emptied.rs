@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Trial> {
         nothing_is_set_up_again_when_that_is_turned_off: ALL,
         a_half_restored_database_is_left_alone: ALL,
         an_empty_database_at_another_address_is_left_alone: POSTGRES,
+        a_client_between_two_sessions_waits_too: SERVERS,
     ]
 }
 
@@ -183,4 +184,19 @@ async fn an_empty_database_at_another_address_is_left_alone(kind: Kind) -> Resul
     ensure!(!has_tables(&empty).await);
     ours.server.restart()?;
     until("the old content", async || Ok(client.exists("/a").await.unwrap_or(false))).await
+}
+
+async fn a_client_between_two_sessions_waits_too(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    let resolved = brief(site.config()).resolve()?;
+    let (plugin, settings) = (resolved.plugin(), resolved.settings());
+    plugin.open(settings).await?.close().await?;
+
+    let emptied = Instant::now();
+    drop_tables(&site).await?;
+    is_failure(plugin.reopen(settings).await, ErrorKind::Unavailable, "tables are missing")?;
+    until("a new session", async || Ok(plugin.reopen(settings).await.is_ok())).await?;
+    ensure!(emptied.elapsed() >= TIMEOUT, "the tables were made after {:?}", emptied.elapsed());
+    ensure!(warnings::saying("tokens can repeat") == 1);
+    Ok(())
 }

@@ -45,6 +45,8 @@ async fn a_newcomer_spares_a_cluster_that_was_cut_off(kind: Kind) -> Result<()> 
     };
     let live = format!("SELECT COUNT(*) FROM registry_client_heartbeat WHERE expire_time >= {now}");
     until("all sessions to be overdue", async || Ok(site.number(&live).await? == 0)).await?;
+    // `rollkeep ls` connects in this way.
+    Client::connect_read_only(site.config()).await?.children("/").await?;
     // The first newcomer's fresh heartbeat must not mislead the second.
     let newcomers = [site.client().await?, site.client().await?];
     try_join_all(newcomers.iter().map(|newcomer| newcomer.put("/new", "x"))).await?;

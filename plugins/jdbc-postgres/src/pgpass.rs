@@ -2,8 +2,8 @@
 
 use std::{env, fs, io, path::PathBuf, sync::Once};
 
-use rollkeep_api::{Settings, StoreUrl};
-use rollkeep_jdbc::{DEFAULT_SOCKET_DIRECTORIES, Failure, Fault, Server, parameters};
+use rollkeep_api::{Settings, StoreUrl, sql_url::parameters};
+use rollkeep_jdbc::{DEFAULT_SOCKET_DIRECTORIES, Failure, Fault, Server};
 
 /// The password in the first line that matches. The file is `passfile` in the first of the URLs
 /// that has one, or else `PGPASSFILE`, or else `~/.pgpass`.

@@ -3,9 +3,9 @@
 //! The schema is written into every statement and never sent as a setting, so it also holds behind
 //! a pooler.
 
-use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings};
+use rollkeep_api::{Error, ErrorKind, Origin, Result, Setting, Settings, sql_url::parameters};
 use rollkeep_jdbc::{
-    Endpoint, parameters,
+    Endpoint,
     settings::{CURRENT_SCHEMA, DRIVER_OPTIONS, DRIVER_SCHEMA},
 };
 

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rollkeep_api::{Error, ErrorKind, Result, Setting, Settings, StoreUrl};
+use rollkeep_api::{Error, ErrorKind, Result, Setting, Settings, StoreUrl, sql_url::normalized};
 
 const A_FILE: &str = "a file, as in sqlite:registry.db; for a store in memory, use memory:";
 const NEEDS_WRITES: &str = "this client writes its session to the database. Only a read-only \
@@ -48,7 +48,7 @@ impl FileLocation {
 
     /// Honours one of SQLite's or its Java driver's parameters, or says why that is impossible.
     fn apply(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
-        let name = name.replace(['-', '_', '.'], "").to_ascii_lowercase();
+        let name = normalized(name);
         let value = value.to_ascii_lowercase();
         let is_off = ["0", "no", "false", "off"].contains(&value.as_str());
         match (name.as_str(), value.as_str()) {

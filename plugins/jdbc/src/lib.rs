@@ -38,7 +38,7 @@ mod write;
 #[cfg(feature = "tls")]
 pub use connect::system_roots::system_roots;
 pub use connect::{
-    address::{DEFAULT_SOCKET_DIRECTORIES, DatabaseAddress, Protocol, Server, parameters},
+    address::{DEFAULT_SOCKET_DIRECTORIES, DatabaseAddress, Protocol, Server},
     connection::{Connection, SqlxConnection, Wire, run_script},
     database::{Database, HintSource, Listener, Requests},
     endpoint::Endpoint,

@@ -119,12 +119,13 @@ impl<D: Driver> Plugin for SqlPlugin<D> {
     }
 
     async fn open(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        self.check_location(settings, &Options::read(settings, D::DIALECT)?).await?;
-        self.reopen(settings).await
+        let options = Options::read(settings, D::DIALECT)?;
+        self.check_location(settings, &options).await?;
+        Self::open_session(self.0.database(settings)?, settings, options).await
     }
 
     async fn reopen(&self, settings: &Settings) -> Result<Box<dyn Registry>> {
-        let options = Options::read(settings, D::DIALECT)?;
+        let options = Options { is_reopening: true, ..Options::read(settings, D::DIALECT)? };
         Self::open_session(self.0.database(settings)?, settings, options).await
     }
 

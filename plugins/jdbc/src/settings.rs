@@ -173,6 +173,10 @@ pub fn lock_wait(settings: &Settings) -> Result<Duration> {
 pub(crate) struct Options {
     /// Whether the session only reads. It then has no row in the heartbeat table.
     pub is_read_only: bool,
+    /// Whether the client has had a session with these settings before.
+    pub is_reopening: bool,
+    /// The name of the database, or the path of its file.
+    pub database: String,
     pub client_name: String,
     pub connection_timeout: Duration,
     pub heartbeat_interval: Duration,
@@ -205,6 +209,8 @@ impl Options {
         let pool_size = settings.parse::<NonZeroU16>(&POOL_SIZE, "a whole number, 1 or more")?;
         Ok(Self {
             is_read_only: false,
+            is_reopening: false,
+            database: settings.text(&Setting::EFFECTIVE_DATABASE).unwrap_or_default().to_owned(),
             connection_timeout: settings.duration(&Setting::CONNECTION_TIMEOUT)?,
             client_name: settings.text(&Setting::CLIENT_NAME).unwrap_or_default().to_owned(),
             heartbeat_interval: settings.duration(&Setting::HEARTBEAT_INTERVAL)?,

@@ -2,12 +2,13 @@
 
 use std::{fmt, net::IpAddr, path::Path};
 
-use rollkeep_api::{Host, Origin, StoreUrl};
+use rollkeep_api::{
+    Host, Origin, StoreUrl,
+    sql_url::{self, SOCKET, database_parameter, parameter, parameters},
+};
 
 /// Where PostgreSQL puts its socket: in Linux distributions, and in a default build.
 pub const DEFAULT_SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
-/// The names that MySQL's drivers have for the path of a Unix socket.
-const SOCKET: &[&str] = &["socket", "unixsocket", "localsocket", "socketpath"];
 
 /// Whose conventions a URL follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,11 +93,7 @@ impl DatabaseAddress {
     /// the part before the `?`.
     pub(crate) fn read(url: &StoreUrl, protocol: Protocol) -> Result<(Self, Origin), Expected> {
         let incomplete = || format!("a host and a database, as in {}://host/name", url.scheme());
-        let names: &[&str] = match protocol {
-            Protocol::Postgres => &["dbname", "database"],
-            Protocol::MySql => &["dbname", "database", "db"],
-        };
-        let database = parameter(url, names).unwrap_or(url.path().trim_matches('/'));
+        let database = sql_url::database(url);
         let has_slashes =
             !url.hosts().is_empty() || url.path().is_empty() || url.path().starts_with('/');
         if database.is_empty() || !has_slashes {
@@ -121,7 +118,7 @@ impl DatabaseAddress {
         }
 
         // These texts appear in messages, so refuse any that may contain a password by mistake.
-        let mut texts = servers.iter().map(|it| it.host.as_str()).chain(parameter(url, names));
+        let mut texts = servers.iter().map(|it| it.host.as_str()).chain(database_parameter(url));
         if texts.any(|text| text.contains(['=', '@', '\0'])) || database.contains('\0') {
             return Err("a plain host, socket and database, with & between the parameters".into());
         }
@@ -143,22 +140,6 @@ impl DatabaseAddress {
     pub fn hosts(&self) -> Vec<String> {
         self.servers.iter().map(Server::to_string).collect()
     }
-}
-
-/// The values of the parameters with any of these names. Give the names in lower case, without `-`,
-/// `_` or `.`.
-pub fn parameters<'u>(url: &'u StoreUrl, names: &[&str]) -> impl Iterator<Item = &'u str> {
-    let named = url.parameters().filter(|(name, _)| names.contains(&normalized(name).as_str()));
-    named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
-}
-
-/// The name in lower case, without `-`, `_` and `.`.
-pub(crate) fn normalized(name: &str) -> String {
-    name.trim().replace(['-', '_', '.'], "").to_ascii_lowercase()
-}
-
-fn parameter<'u>(url: &'u StoreUrl, names: &[&str]) -> Option<&'u str> {
-    parameters(url, names).last()
 }
 
 fn named_servers(url: &StoreUrl, protocol: Protocol) -> Result<Vec<Server>, Expected> {

@@ -1,10 +1,10 @@
 //! Where a database server is, and the account that connects to it.
 
-use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl};
+use rollkeep_api::{Origin, Result, Setting, Settings, StoreUrl, sql_url::normalized};
 
 use crate::{
     connect::{
-        address::{DatabaseAddress, Protocol, normalized},
+        address::{DatabaseAddress, Protocol},
         failure::{Failure, Fault},
         tls_settings::{SYSTEM, Tls},
     },

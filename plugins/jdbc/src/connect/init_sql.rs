@@ -1,6 +1,6 @@
 //! Checks the SQL that an application's pool runs on each new connection.
 
-use rollkeep_api::{Error, ErrorKind, Result, Settings};
+use rollkeep_api::{Error, ErrorKind, Result, Settings, sql_url::has_use_statement};
 
 use crate::{connect::address::Protocol, settings::INIT_SQL};
 
@@ -12,10 +12,10 @@ pub fn refuse_switching_sql(settings: &Settings, protocol: Protocol) -> Result<(
         let words = statement.split(|c: char| c.is_whitespace() || "`\"'".contains(c));
         let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
         statement.contains("search_path")
-            || matches!(words[..], ["use", ..] | ["set", "schema", ..] | ["set", _, "schema", ..])
+            || matches!(words[..], ["set", "schema", ..] | ["set", _, "schema", ..])
             || (protocol == Protocol::Postgres && sets_role(statement))
     };
-    if !sql.split(';').any(switches) {
+    if !has_use_statement(&sql) && !sql.split(';').any(switches) {
         return Ok(());
     }
     let (key, origin) = (settings.key(&INIT_SQL), settings.origin(&INIT_SQL));

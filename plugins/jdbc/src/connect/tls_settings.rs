@@ -6,10 +6,10 @@ use std::{
     sync::Once,
 };
 
-use rollkeep_api::{Error, ErrorKind, Result, Settings, StoreUrl};
+use rollkeep_api::{Error, ErrorKind, Result, Settings, StoreUrl, sql_url::normalized};
 
 use crate::{
-    connect::address::{Protocol, normalized},
+    connect::address::Protocol,
     settings::{
         REQUIRE_SSL, SSL, SSL_ACCEPT, SSL_CERT, SSL_KEY, SSL_MODE, SSL_ROOT_CERT, USE_SSL,
         VERIFY_CERTIFICATE,

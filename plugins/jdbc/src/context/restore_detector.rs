@@ -1,6 +1,7 @@
 //! What a session remembers so that it can tell a restored database from an ordinary expiry.
 
 use std::{
+    collections::BTreeMap,
     sync::atomic::{AtomicI64, Ordering},
     time::Duration,
 };
@@ -8,15 +9,20 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Detects that the database was emptied or restored while the session was open.
-#[derive(Default)]
+/// What the last session of this process has seen of each store. The tables may go missing while a
+/// client is between two sessions, and then its next session needs to know this.
+static LAST_SEEN: Mutex<BTreeMap<String, Observations>> = Mutex::new(BTreeMap::new());
+
+/// Detects that the database was emptied or restored while the client was running.
 pub(crate) struct RestoreDetector {
+    /// A text that identifies the servers, the database and the tables.
+    store: String,
     /// The revision of the session's last commit.
     revision: AtomicI64,
     pub state: Mutex<Observations>,
 }
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub(crate) struct Observations {
     /// The host that confirmed the last heartbeat.
     pub host: usize,
@@ -30,6 +36,21 @@ pub(crate) struct Observations {
 }
 
 impl RestoreDetector {
+    pub fn new(store: String) -> Self {
+        Self { store, revision: AtomicI64::new(0), state: Mutex::default() }
+    }
+
+    /// Keeps the observations for a later session, which can [`load`](Self::load) them.
+    pub fn save(&self) {
+        let state = *self.state.lock();
+        LAST_SEEN.lock().insert(self.store.clone(), state);
+    }
+
+    pub fn load(&self) {
+        let state = LAST_SEEN.lock().get(&self.store).copied();
+        *self.state.lock() = state.unwrap_or_default();
+    }
+
     pub fn note_commit(&self, revision: i64) {
         self.revision.fetch_max(revision, Ordering::Relaxed);
     }
@@ -40,7 +61,7 @@ impl RestoreDetector {
 
     pub fn note_heartbeat(&self, host: usize) {
         let mut state = self.state.lock();
-        (state.host, state.empty_since, state.were_missing) = (host, None, false);
+        *state = Observations { host, others_timeout: state.others_timeout, ..Default::default() };
     }
 
     /// Restarts the wait before an empty database is set up, because it may not have stayed empty.

@@ -1,14 +1,15 @@
 //! What a session does when its row is gone, perhaps with all the tables.
 //!
-//! Opening a session sets missing tables up at once. A client that was running must not do that:
-//! others may still hold locks, and a restore may be under way. So its session ends only when the
-//! tables are back, and until then each heartbeat fails with the reason.
+//! A client's first session sets missing tables up at once. A client that was running must not do
+//! that: others may still hold locks, and a restore may be under way. So its session ends only when
+//! the tables are back, and until then each heartbeat fails with the reason. If it is between two
+//! sessions, each attempt to open one fails in the same way.
 
 use rollkeep_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use crate::{
-    connect::pool::HostConnection,
+    connect::{failure::Failure, pool::HostConnection},
     context::session_context::SessionContext,
     liveness::setup::{self, Content},
 };
@@ -32,6 +33,22 @@ pub(crate) async fn revision(
     }
     setup::create(context, connection).await?;
     Ok(0)
+}
+
+/// For a client that has had a session before. Returns a new connection if the tables are there, or
+/// could be set up by the rules of [`revision`].
+pub(crate) async fn reconnect(context: &SessionContext) -> Result<HostConnection> {
+    let detector = &context.restore;
+    detector.load();
+    let reconnected = async {
+        let dialled = context.pool.dial().await.inspect_err(|_| detector.restart_wait());
+        let mut connection = dialled.map_err(Failure::at_start)?;
+        detector.warn_if_restored(revision(context, &mut connection).await?);
+        Ok(connection)
+    }
+    .await;
+    detector.save();
+    reconnected
 }
 
 /// Why the tables may not be set up now.

@@ -31,9 +31,11 @@ pub(crate) enum Content {
 }
 
 /// Checks that the database and its tables can be used, and creates what is missing. Returns the
-/// connection that it opened.
-pub(crate) async fn ensure(context: &SessionContext) -> Result<HostConnection> {
-    let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
+/// connection, or a new one.
+pub(crate) async fn ensure(
+    context: &SessionContext,
+    mut connection: HostConnection,
+) -> Result<HostConnection> {
     if check(context, &mut connection).await? {
         try_rights(context, &mut connection).await.map_err(Failure::at_start)?;
     } else if context.options.initialize_schema {
