@@ -1,5 +1,5 @@
-//! A synchronous program, with no tokio runtime, keeps a lock through work that blocks for longer
-//! than its session timeout.
+//! A synchronous program without a tokio runtime. It keeps a lock while its work blocks for longer
+//! than the session timeout.
 //!
 //! `cargo run --example blocking [URL]`
 

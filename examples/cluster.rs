@@ -1,5 +1,5 @@
-//! Starts masters and workers as processes and kills a worker. Every master notices, and one of
-//! them fails it over under a lock.
+//! Starts masters and workers as processes, and then kills a worker. Every master notices that the
+//! worker is gone, and exactly one of them handles the failover.
 //!
 //! `cargo run --example cluster [URL | FILE]`
 
@@ -11,7 +11,7 @@ use rollkeep::{
 };
 use rollkeep_examples::{Node, NodeOptions, Role, Stage};
 
-/// Plays a crash in a small cluster
+/// Starts a small cluster, and shows what happens when a worker crashes
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
@@ -54,7 +54,7 @@ async fn node(node: &Node) -> Result<()> {
     if node.role == Role::Worker {
         return node.serve(|| 0.0, async |_| std::future::pending().await).await;
     }
-    // A real master would move the dead node's work here; the scheduler example does.
+    // A real master would reassign the dead node's work here, as the scheduler example does.
     let take_over = async |_: &_| Ok(());
     tokio::try_join!(
         node.serve(|| 0.0, async |member| report_share(node, member).await),
@@ -65,13 +65,13 @@ async fn node(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Says which share of the work is this master's and where it would go, whenever that changes.
+/// Prints this master's slot and the workers that it would send work to, each time they change.
 async fn report_share(node: &Node, member: &Member<LoadReport>) -> Result<()> {
     let mut masters = node.group(Role::Master)?.view().await?;
     let mut workers = node.group(Role::Worker)?.view().await?;
     let mut said = String::new();
     loop {
-        // Neither the slot nor a pick asks the store.
+        // `slot` and `pick` read the local views, and do not contact the store.
         let balancer = workers.balancer(Strategy::RoundRobin);
         let picks = (0..3).filter_map(|_| Some(balancer.pick()?.name.clone())).collect::<Vec<_>>();
         if let Some(slot) = masters.slot(member).filter(|_| !picks.is_empty()) {

@@ -1,4 +1,5 @@
-//! A service follows its feature flags while an operator changes, spoils and deletes them.
+//! A service follows its feature flags. An operator changes them, then stores an invalid value, and
+//! then deletes them.
 //!
 //! `cargo run --example feature_flags [URL]`
 

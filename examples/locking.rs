@@ -1,4 +1,5 @@
-//! Three clients take turns to add to a counter, and a holder that was deposed cannot write.
+//! Three clients use a lock to take turns adding to a counter. Then a client loses the lock, and
+//! the store refuses its write.
 //!
 //! `cargo run --example locking [URL]`
 
@@ -14,10 +15,10 @@ pub(crate) async fn main() -> rollkeep::Result<()> {
 
     let client = Client::connect(&url).await?;
     let guard = client.lock(LOCK).acquire().await?;
-    // An operator takes the lock away. A long pause would have the same effect.
+    // This takes the lock away, as an operator can. A long freeze would have the same effect.
     client.delete(guard.ticket()).await?;
     match client.commit(Transaction::new().fenced(guard.fence()).put(COUNTER, "0")).await {
-        Err(error) if error.kind() == ErrorKind::Lost => println!("a deposed holder cannot write"),
+        Err(error) if error.kind() == ErrorKind::Lost => println!("a former holder cannot write"),
         other => println!("the late write gave {other:?}"),
     }
     client.delete(COUNTER).await?;

@@ -1,4 +1,5 @@
-//! A short script sets a maintenance flag and exits. The flag outlives it, and then expires.
+//! A short script sets a maintenance flag and exits. The flag stays until its time to live has
+//! passed.
 //!
 //! `cargo run --example maintenance_flag [URL]`
 
@@ -29,7 +30,7 @@ pub(crate) async fn main() -> rollkeep::Result<()> {
     service.close().await
 }
 
-/// Nobody has to remember to remove the flag.
+/// Sets the flag with a time to live, so that nobody has to remember to remove it.
 async fn announce_maintenance(url: &str) -> rollkeep::Result<()> {
     let script = Client::connect(url).await?;
     script.put_with_ttl(FLAG, "replacing a disk", Duration::from_secs(2)).await?;

@@ -39,7 +39,7 @@ pub(crate) async fn main() -> Result<()> {
 
     let work = async {
         loop {
-            // A failure shows in the metrics.
+            // The result is ignored, because the metrics count a failed update.
             let _ = me.update("alive").await;
             prometheus.run_upkeep();
             tokio::time::sleep(Duration::from_secs(1)).await;

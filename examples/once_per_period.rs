@@ -12,8 +12,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[tokio::main]
 pub(crate) async fn main() -> rollkeep::Result<()> {
     let url = std::env::args().nth(1).unwrap_or_else(|| "memory:once-per-period".to_owned());
-    // A real host would call `try_start()`, which reads its clock. Naming one time keeps all the
-    // attempts below in the same day, even at midnight.
+    // A real host would call `try_start()`, which reads its clock. Here all calls use the same
+    // time, so that they ask for the same day even if this program runs at midnight.
     let now = SystemTime::now();
     let attempt = |host, report| write_report(&url, host, now, report);
 
@@ -31,7 +31,7 @@ pub(crate) async fn main() -> rollkeep::Result<()> {
     client.close().await
 }
 
-/// `report` stands for the result of the job, which is `None` if the job fails.
+/// Asks to run the job on one host. `report` is the job's result, or `None` to make the job fail.
 async fn write_report(
     url: &str,
     host: &str,

@@ -35,7 +35,7 @@ async fn consume(client: Client, partition: Partition) -> Result<()> {
     say(&partition, "starts at", offset);
     while !partition.is_revoked() {
         offset = process_messages(offset).await;
-        // After a planned move this is the last checkpoint. After a loss the fence refuses it.
+        // This write still succeeds if the partition is only revoked. It fails if it is lost.
         let save = Transaction::new().fenced(partition.fence()).put_json(&checkpoint, &offset);
         client.commit(save).await?;
         say(&partition, "saved", offset);
@@ -43,13 +43,14 @@ async fn consume(client: Client, partition: Partition) -> Result<()> {
     partition.release().await
 }
 
-/// Stands in for the real work. Returns the offset of the next message.
+/// Pretends to process some messages. Returns the offset of the next message.
 async fn process_messages(offset: u64) -> u64 {
     sleep(Duration::from_millis(200)).await;
     offset + MESSAGES_PER_CHECKPOINT
 }
 
-/// An error drops the partition, so that this consumer or another starts it again.
+/// Prints the error if the work fails. The partition has then been dropped, so this consumer or
+/// another one gets it again.
 async fn report(consuming: impl Future<Output = Result<()>>) {
     if let Err(error) = consuming.await {
         println!("a partition has stopped: {error}");

@@ -1,4 +1,4 @@
-# MySQL or MariaDB, in a database of the registry's own.
+# MySQL or MariaDB, with a separate database for the registry.
 registry:
   type: jdbc
   namespace: demo

@@ -1,4 +1,4 @@
-# As a Spring Boot application has it: the registry shares the application's database.
+# The registry shares the application's database. The keys are those of a Spring Boot application.
 spring:
   datasource:
     url: jdbc:postgresql://${DB_ADDRESS:localhost:5432}/${DB_NAME:rollkeep}

@@ -13,7 +13,7 @@ metadata:
   name: gateway
 spec:
   clusterIP: None
-  # Clients find the serving gateway by themselves, so a takeover waits for no probe.
+  # Clients find the serving gateway by themselves, so a takeover does not wait for a probe.
   publishNotReadyAddresses: true
   selector:
     app: gateway

@@ -1,10 +1,10 @@
-//! Where the scheduler keeps what. Masters and workers are named by incarnation, so a restarted
-//! node inherits nothing by accident.
+//! The keys in which the scheduler keeps its state. `MASTER` and `WORKER` are incarnations and not
+//! names, so a restarted node does not get its predecessor's work by accident.
 //!
 //! | key | holds |
 //! |---|---|
-//! | `submitted/ID` | nothing; the number is taken |
-//! | `queue/ID` | a workflow that no master has |
+//! | `submitted/ID` | nothing; it shows that the number is in use |
+//! | `queue/ID` | a workflow that no master has claimed |
 //! | `running/MASTER/ID` | a workflow that this master has claimed |
 //! | `finished/ID` | whether the workflow succeeded |
 //! | `accepting/WORKER` | nothing; it is deleted first when the worker is failed over |
@@ -51,7 +51,7 @@ impl Layout {
     }
 }
 
-/// The key that has the same place below `to` as `key` has below `from`.
+/// Replaces the prefix `from` of `key` with `to`.
 pub fn moved(key: &Key, from: &Key, to: &Key) -> Result<Key> {
     to.join(key.path_from(from).unwrap_or_default())
 }

@@ -1,13 +1,14 @@
 //! A small workflow scheduler that survives crashes.
 //!
 //! ```text
-//! cargo run --example scheduler [URL | FILE]        plays a crash, and ends by itself
+//! cargo run --example scheduler [URL | FILE]        shows a crash, and then ends
 //! cargo run --example scheduler node master m1 URL  runs one node
 //! cargo run --example scheduler submit 7 flow.json URL
 //! ```
 //!
-//! Each step moves a key in one fenced transaction, so work is always in exactly one place; see
-//! [`layout`]. A task runs at least once, and its result is recorded exactly once.
+//! Each step moves a key in one fenced transaction, so a piece of work is always in exactly one
+//! place. [`layout`] lists those places. A task runs at least once, and its result is recorded
+//! exactly once.
 
 pub(crate) mod layout;
 mod master;
@@ -27,10 +28,10 @@ use self::{
     workflow::{Task, Workflow},
 };
 
-/// How long a node waits before it tries again what the store could not do.
+/// How long a node waits before it repeats a call that has failed.
 const RETRY: Duration = Duration::from_millis(500);
 
-/// A workflow scheduler. With no command, it plays a crash
+/// A workflow scheduler. With no command, it shows what happens when nodes crash
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Arguments {

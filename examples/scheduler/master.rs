@@ -1,8 +1,8 @@
-//! A master claims workflows by slot, hands their ready tasks to workers by load, and takes over
-//! from dead nodes.
+//! A master claims the workflows that belong to its slot, and gives their ready tasks to the
+//! workers that have the most room. It also takes over the work of dead nodes.
 //!
-//! It decides from local mirrors, which may lag. That is harmless, because the store checks each
-//! decision's conditions.
+//! It reads from local mirrors, which may be behind the store. That does no harm, because each
+//! write has conditions, and the store refuses a write that was based on old data.
 
 use std::collections::BTreeMap;
 
@@ -77,7 +77,7 @@ impl<'a> Master<'a> {
                 changed = self.running.changed() => changed?,
                 changed = self.dispatched.changed() => changed?,
                 changed = self.results.changed() => changed?,
-                // Slots change, workers stop being busy, and a store that failed comes back.
+                // The mirrors do not report a new slot, a free worker or the end of an outage.
                 () = tokio::time::sleep(RETRY) => {}
             }
         }
@@ -155,7 +155,8 @@ impl<'a> Master<'a> {
         Ok(())
     }
 
-    /// One try, as this incarnation. What is still to be done shows in the mirrors next time.
+    /// Tries once to commit with this member's fence. If that fails, the mirrors still show the
+    /// work as not done, so the master tries again in its next round.
     async fn commit(&self, transaction: Transaction) -> Result<bool> {
         use ErrorKind::{ConditionFailed, Lost, OutcomeUnknown, Unavailable};
         match self.node.client.commit(transaction.fenced(self.member.fence())).await {
@@ -168,7 +169,7 @@ impl<'a> Master<'a> {
     }
 }
 
-/// Puts a dead master's workflows back in the queue. Their tasks run on meanwhile.
+/// Puts a dead master's workflows back in the queue. Their tasks keep running meanwhile.
 async fn requeue_workflows(
     client: &Client,
     layout: &Layout,

@@ -1,5 +1,5 @@
-//! The kinds of task. Each announces itself, as a Rollkeep back end does, so adding one changes
-//! no other code.
+//! The kinds of task. Each kind registers itself with the `inventory` crate, so you can add one
+//! without changing any other code.
 
 use std::{process::Stdio, time::Duration};
 

@@ -57,13 +57,13 @@ async fn outcome(entry: &Entry) -> Outcome {
     run.await.map(shorten).map_err(|error| shorten(format!("{error:#}")))
 }
 
-/// Commits as this incarnation, through any outage. Once its failover has begun, the fence stops
-/// the write, and the task is another worker's.
+/// Commits with this member's fence, and keeps trying during an outage. Once the member's failover
+/// has begun, the fence stops the write, and another worker gets the task.
 async fn commit(node: &Node, member: &Member<LoadReport>, transaction: Transaction) -> Result<()> {
     let transaction = transaction.fenced(member.fence());
     while let Err(error) = node.client.commit(transaction.clone()).await {
         match error.kind() {
-            // A condition fails when an earlier try, whose answer was lost, went through.
+            // A condition fails if an earlier try was applied but its reply was lost.
             ErrorKind::ConditionFailed | ErrorKind::Lost => break,
             ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => tokio::time::sleep(RETRY).await,
             _ => return Err(error.into()),

@@ -14,14 +14,49 @@ pub fn config(store: &str) -> Config {
     if is_url { Config::from(store) } else { Config::new().file(store) }
 }
 
-/// Makes the Rust examples of the manual part of the tests.
+/// Runs the Rust programs in the manual as tests. Each page has its own item, so that a failure
+/// names the page and the line.
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/client.md")]
-#[doc = include_str!("../../docs/recipes.md")]
-#[doc = include_str!("../../docs/partitions.md")]
-#[doc = include_str!("../../docs/ttl.md")]
-#[doc = include_str!("../../docs/testing-your-application.md")]
-#[doc = include_str!("../../docs/configuration.md")]
-#[doc = include_str!("../../docs/deployment.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+
+    #[doc = include_str!("../../docs/getting-started.md")]
+    mod getting_started {}
+
+    #[doc = include_str!("../../docs/concepts.md")]
+    mod concepts {}
+
+    #[doc = include_str!("../../docs/choosing.md")]
+    mod choosing {}
+
+    #[doc = include_str!("../../docs/service-discovery.md")]
+    mod service_discovery {}
+
+    #[doc = include_str!("../../docs/leader-election.md")]
+    mod leader_election {}
+
+    #[doc = include_str!("../../docs/run-once.md")]
+    mod run_once {}
+
+    #[doc = include_str!("../../docs/client.md")]
+    mod client {}
+
+    #[doc = include_str!("../../docs/recipes.md")]
+    mod recipes {}
+
+    #[doc = include_str!("../../docs/partitions.md")]
+    mod partitions {}
+
+    #[doc = include_str!("../../docs/ttl.md")]
+    mod ttl {}
+
+    #[doc = include_str!("../../docs/testing-your-application.md")]
+    mod testing_your_application {}
+
+    #[doc = include_str!("../../docs/configuration.md")]
+    mod configuration {}
+
+    #[doc = include_str!("../../docs/deployment.md")]
+    mod deployment {}
+}

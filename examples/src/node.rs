@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// What a node does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Role {
-    /// Hands out work, and takes over from the dead.
+    /// Hands out work, and takes over the work of dead nodes.
     Master,
     /// Does the work.
     Worker,
@@ -43,7 +43,7 @@ pub struct NodeOptions {
     /// The key that the cluster is kept below
     #[arg(long, default_value = "/cluster")]
     root: Key,
-    /// Started by a demonstration: have a short session, and end when standard input does
+    /// For a demonstration: use a short session timeout, and stop when standard input is closed
     #[arg(long, hide = true)]
     staged: bool,
 }
@@ -51,7 +51,7 @@ pub struct NodeOptions {
 /// One master or worker.
 #[derive(Debug)]
 pub struct Node {
-    /// Its session.
+    /// The node's client.
     pub client: Client,
     /// The key that the cluster is kept below.
     pub root: Key,
@@ -106,7 +106,8 @@ impl Node {
         work: impl AsyncFn(&Member<LoadReport>) -> Result<()>,
     ) -> Result<()> {
         loop {
-            // These nodes share one machine, where a busy processor would stop them all at once.
+            // The nodes share one machine, so a high CPU or memory load would make all of them
+            // busy at once. A threshold above 1 is never reached.
             let mut meter = LoadMeter::new()?.with_thresholds(Usage::new(2.0, 2.0, 1.0));
             let mut member = self.group(self.role)?.join(&self.name, &meter.report(0.0)).await?;
             let task_pool = task_pool.clone();
@@ -122,7 +123,7 @@ impl Node {
         }
     }
 
-    /// Says who comes and goes. Every master hears of each.
+    /// Prints each node that joins or leaves. Every master gets all of these events.
     pub async fn watch_the_cluster(&self) -> Result<()> {
         let masters = self.group(Role::Master)?.events().await?;
         let mut events = select(masters, self.group(Role::Worker)?.events().await?);
@@ -141,7 +142,7 @@ impl Node {
         Ok(())
     }
 
-    /// Takes over from dead nodes with this role. Of all survivors, one gets each, under a lock.
+    /// Takes over the work of dead nodes with this role. Only one survivor gets each dead node.
     ///
     /// `take_over` may run more than once for a node. The alert is written exactly once.
     pub async fn fail_over(
@@ -166,7 +167,8 @@ impl Node {
     }
 }
 
-/// On a thread of its own, since the runtime would wait for its own reader when it shuts down.
+/// Waits until standard input is closed. It reads on its own thread, because a read through tokio
+/// would keep the runtime from shutting down.
 async fn end_of_input() {
     let (ended, end) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {

@@ -20,13 +20,13 @@ use tokio::{
     task::JoinSet,
 };
 
-/// Ends a play that has got stuck.
+/// A demonstration that takes longer than this is stuck, and is ended.
 const LONGEST_PLAY: Duration = Duration::from_secs(300);
 
 /// A cluster below a scratch key, which is removed at the end.
 #[derive(Debug)]
 pub struct Stage {
-    /// The director's own session.
+    /// The client of the process that runs the demonstration.
     pub client: Client,
     /// The scratch key.
     pub root: Key,
@@ -42,7 +42,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// Runs `script` on a store, by default a temporary SQLite file, and then clears the stage.
+    /// Runs `script` on a store, by default a temporary SQLite file. Afterwards, stops the nodes
+    /// and deletes their keys.
     pub async fn play(
         store: Option<String>,
         script: impl AsyncFnOnce(&mut Self) -> Result<()>,
@@ -131,7 +132,7 @@ impl Stage {
     }
 
     async fn clear(mut self) -> Result<()> {
-        // What the nodes say of each other's end is no part of the play.
+        // The nodes report each other as gone while they stop. Do not print those lines.
         self.is_over.store(true, Ordering::Relaxed);
         // Waiting closes a node's standard input, which tells it to stop.
         let ends = self.nodes.values_mut().map(Child::wait);

@@ -60,7 +60,7 @@ fn main() -> ExitCode {
             )
         }),
         trial("locking_counts_to_three", [], || {
-            prints(&mut example("locking")?, &["the counter is 3", "a deposed holder cannot write"])
+            prints(&mut example("locking")?, &["the counter is 3", "a former holder cannot write"])
         }),
         trial("feature_flags_keep_the_last_good_value", [], || {
             let lines = [
