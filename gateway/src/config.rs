@@ -1,4 +1,4 @@
-//! What an operator can set.
+//! The gateway's options and their defaults.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -10,18 +10,23 @@ use rollkeep::{Error, ErrorKind, Result};
 
 use crate::tree::Account;
 
-/// The session timeout that a gateway's own client should have. A standby takes over this long
-/// after the serving gateway has died, and that must be well within the timeouts of the clients.
-pub const STORE_SESSION_TIMEOUT: Duration = Duration::from_secs(6);
-
-/// The heartbeat interval that goes with [`STORE_SESSION_TIMEOUT`].
-pub const STORE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-
-/// The settings of a [`Gateway`](crate::Gateway). Give all the gateways of one store the same ones,
-/// except for the address.
+/// The options of a [`Gateway`](crate::Gateway).
+///
+/// Give the same options to all gateways that share a store and a namespace. Only the address may
+/// differ.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use rollkeep_gateway::{Account, GatewayConfig};
+///
+/// let config = GatewayConfig::new()
+///     .max_session_timeout(Duration::from_secs(60))
+///     .account(Account::new("app", "secret"));
+/// ```
 #[derive(Debug, Clone)]
-#[must_use = "settings do nothing until they are given to `Gateway::bind`"]
-pub struct Settings {
+#[must_use = "a configuration does nothing until it is given to `Gateway::bind`"]
+pub struct GatewayConfig {
     pub(crate) listen: SocketAddr,
     pub(crate) min_session_timeout: Duration,
     pub(crate) max_session_timeout: Duration,
@@ -31,7 +36,7 @@ pub struct Settings {
     pub(crate) max_watches: usize,
     pub(crate) max_unsent_bytes: usize,
     pub(crate) sweep_interval: Duration,
-    pub(crate) checkpoint_after: usize,
+    pub(crate) checkpoint_after_bytes: usize,
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) tls_client_ca: Option<PathBuf>,
     pub(crate) accounts: Vec<Account>,
@@ -45,7 +50,7 @@ pub(crate) struct TlsFiles {
     pub(crate) key: PathBuf,
 }
 
-impl Default for Settings {
+impl Default for GatewayConfig {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 2181).into(),
@@ -57,7 +62,7 @@ impl Default for Settings {
             max_watches: 500_000,
             max_unsent_bytes: 64 << 20,
             sweep_interval: Duration::from_secs(60),
-            checkpoint_after: 2 << 20,
+            checkpoint_after_bytes: 2 << 20,
             tls: None,
             tls_client_ca: None,
             accounts: Vec::new(),
@@ -67,93 +72,110 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
-    /// The defaults.
+impl GatewayConfig {
+    /// Creates a configuration in which every option has its default.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The address to listen on. The default is `127.0.0.1:2181`. Port 0 picks a free port.
+    /// Sets the address for ZooKeeper's clients. The default is `127.0.0.1:2181`. With port 0, the
+    /// system picks a free port.
     pub fn listen(self, listen: SocketAddr) -> Self {
         Self { listen, ..self }
     }
 
-    /// The shortest session timeout that a client is given. The default is 4 s.
+    /// Sets the shortest session timeout. A client that asks for less gets this one. The default is
+    /// 4 s.
     pub fn min_session_timeout(self, min_session_timeout: Duration) -> Self {
         Self { min_session_timeout, ..self }
     }
 
-    /// The longest session timeout that a client is given. The default is 40 s.
+    /// Sets the longest session timeout. A client that asks for more gets this one. The default is
+    /// 40 s.
     pub fn max_session_timeout(self, max_session_timeout: Duration) -> Self {
         Self { max_session_timeout, ..self }
     }
 
-    /// The most connections. Further ones are closed at once. The default is 20,000.
+    /// Limits the number of open connections. At the limit, the gateway closes each new connection
+    /// at once. The default is 20,000.
     pub fn max_connections(self, max_connections: usize) -> Self {
         Self { max_connections, ..self }
     }
 
-    /// The most connections from one IP address. The default is 1,000.
+    /// Limits the number of open connections from one IP address. The default is 1,000.
     pub fn max_connections_per_address(self, max_connections_per_address: usize) -> Self {
         Self { max_connections_per_address, ..self }
     }
 
-    /// The gateway stops reading from a connection while this many of its requests, or 4 MiB of
-    /// them, wait for the store. The default is 1,000.
+    /// Limits how many requests of one connection may wait for the store. The default is 1,000.
+    ///
+    /// At the limit, the gateway stops reading from that connection until the store has caught up.
+    /// It also stops reading when the waiting requests add up to 4 MiB.
     pub fn max_unanswered_requests(self, max_unanswered_requests: usize) -> Self {
         Self { max_unanswered_requests, ..self }
     }
 
-    /// A connection is closed if it sets more watches than this, or if their paths take more than
-    /// 256 bytes for each allowed watch. The default is 500,000.
+    /// Limits the number of watches of one connection. The default is 500,000.
+    ///
+    /// The gateway closes a connection that sets more. It also closes a connection whose watched
+    /// paths add up to more than `256 * max_watches` bytes.
     pub fn max_watches(self, max_watches: usize) -> Self {
         Self { max_watches, ..self }
     }
 
-    /// A connection is closed if more than this many bytes of replies and events wait to be sent to
-    /// it. The default is 64 MiB.
+    /// Limits the bytes of replies and events that wait to be sent on one connection. The gateway
+    /// closes a connection that exceeds the limit. The default is 64 MiB.
     pub fn max_unsent_bytes(self, max_unsent_bytes: usize) -> Self {
         Self { max_unsent_bytes, ..self }
     }
 
-    /// How often emptied containers and expired TTL nodes are deleted. The default is 60 s, as in
-    /// ZooKeeper.
+    /// Sets how often the gateway deletes expired TTL nodes, and containers whose last child is
+    /// gone. The default is 60 s, as in ZooKeeper.
     pub fn sweep_interval(self, sweep_interval: Duration) -> Self {
         Self { sweep_interval, ..self }
     }
 
-    /// By how many bytes the journal must grow before a checkpoint replaces it. Each entry counts
-    /// 1 KiB more than its size. The default is 2 MiB.
-    pub fn checkpoint_after(self, checkpoint_after: usize) -> Self {
-        Self { checkpoint_after, ..self }
+    /// Sets the least number of bytes that the gateway adds to its journal between two checkpoints.
+    /// The default is 2 MiB.
+    ///
+    /// The journal is the list of recent changes in the store, and a checkpoint is a copy of all
+    /// nodes. Each entry of the journal counts as its size plus 1 KiB.
+    pub fn checkpoint_after_bytes(self, checkpoint_after_bytes: usize) -> Self {
+        Self { checkpoint_after_bytes, ..self }
     }
 
-    /// Accepts only TLS connections. The files hold the certificate chain and its key, as PEM.
+    /// Makes the gateway accept only TLS connections. The arguments are the paths of two PEM files:
+    /// the certificate chain and its private key.
     pub fn tls(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         Self { tls: Some(TlsFiles { certificate: certificate.into(), key: key.into() }), ..self }
     }
 
-    /// Requires each TLS client to have a certificate from an authority in this PEM file.
+    /// Requires each client to present a certificate from one of the authorities in this PEM file.
+    /// You must also call [`tls`](Self::tls).
     pub fn tls_client_ca(self, file: impl Into<PathBuf>) -> Self {
         Self { tls_client_ca: Some(file.into()), ..self }
     }
 
-    /// Admits this account. Once any account is given, a client must authenticate as one of them,
-    /// or as the super account, before its first request.
+    /// Adds an account that may use the gateway. Call it once for each account.
+    ///
+    /// By default the gateway admits every client. If you add an account, each client must
+    /// authenticate as an added account, or as the super account, before its first request.
     pub fn account(mut self, account: Account) -> Self {
         self.accounts.push(account);
         self
     }
 
-    /// The account that passes every ACL, like ZooKeeper's `superDigest`.
+    /// Sets the account that has every right on every node, like ZooKeeper's `superDigest`.
     pub fn super_account(self, account: Account) -> Self {
         Self { super_account: Some(account), ..self }
     }
 
-    /// Says that the store was restored from a backup. When this gateway first serves, it ends every
-    /// session, and raises the zxid above any that clients can have seen.
-    pub fn restored(self, restored: bool) -> Self {
-        Self { restored, ..self }
+    /// Tells the gateway that the store was restored from a backup. Use it for one start only.
+    ///
+    /// When this gateway first serves, it ends every session, and raises the zxid above all those
+    /// that clients can have seen.
+    pub fn restored(self) -> Self {
+        Self { restored: true, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -167,7 +189,7 @@ impl Settings {
             ("max-watches", self.max_watches == 0),
             ("max-unsent-bytes", self.max_unsent_bytes == 0),
             ("sweep-interval", self.sweep_interval.is_zero()),
-            ("checkpoint-after", self.checkpoint_after == 0),
+            ("checkpoint-after-bytes", self.checkpoint_after_bytes == 0),
         ];
         if let Some((name, _)) = zero.iter().find(|(_, is_zero)| *is_zero) {
             return refuse(format!("{name} must be more than zero"));

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use rollkeep::Client;
-use rollkeep_gateway::{Gateway, STORE_HEARTBEAT_INTERVAL, STORE_SESSION_TIMEOUT, Settings};
+use rollkeep_gateway::{Gateway, GatewayConfig};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
 use crate::{peer::Peer, stores};
@@ -41,12 +41,10 @@ impl GatewayProcess {
 
 /// The process itself.
 pub async fn serve(url: &str) -> Result<()> {
-    let config =
-        stores::config(url).default_session(STORE_SESSION_TIMEOUT, STORE_HEARTBEAT_INTERVAL);
-    let client = Client::connect(config).await?;
+    let client = Client::connect(Gateway::client_config(stores::config(url))).await?;
     // Here all the clients come from one address.
-    let settings = Settings::new().max_connections_per_address(usize::MAX);
-    let gateway = Gateway::bind(settings.listen((Ipv4Addr::LOCALHOST, 0).into())).await?;
+    let config = GatewayConfig::new().max_connections_per_address(usize::MAX);
+    let gateway = Gateway::bind(config.listen((Ipv4Addr::LOCALHOST, 0).into())).await?;
     let (address, status) = (gateway.local_addr(), gateway.status());
     let answer_until_stop = async {
         let mut input = BufReader::new(stdin()).lines();

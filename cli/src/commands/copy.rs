@@ -1,5 +1,5 @@
-//! `rollkeep copy-from-zookeeper` and `rollkeep copy-to-zookeeper`: the way into a gateway's store,
-//! and the way back.
+//! `rollkeep copy-from-zookeeper` and `rollkeep copy-to-zookeeper`: copy nodes from a ZooKeeper to
+//! the gateways' store, and back.
 
 use std::path::PathBuf;
 
@@ -15,13 +15,14 @@ use crate::{
     output::Output,
 };
 
-const NOT_KEPT_INWARD: &str = "Containers and TTL nodes cannot be told from persistent nodes, so \
-                               they become persistent. Null data becomes empty data.";
-const NOT_KEPT_OUTWARD: &str = "Stats and sequence counters start again, and ZooKeeper has zxids \
-                                of its own. Null data becomes empty data.";
+const NOT_KEPT_INWARD: &str =
+    "Containers and TTL nodes become persistent nodes. Null data becomes empty data.";
+const NOT_KEPT_OUTWARD: &str = "Stats and sequence counters start again, and the nodes get new \
+                                zxids. Null data becomes empty data.";
 
 #[derive(Args)]
-#[command(after_help = "No gateway may be serving, and its namespace must have no nodes.")]
+#[command(after_help = "Stop all gateways first. The command refuses to copy if the gateways \
+                        already have nodes in this store and namespace.")]
 pub struct CopyFromZooKeeper {
     #[command(flatten)]
     source: Address,
@@ -31,7 +32,10 @@ pub struct CopyFromZooKeeper {
 }
 
 #[derive(Args)]
-#[command(after_help = "No gateway may be serving, and ZooKeeper must have none of the nodes.")]
+#[command(
+    after_help = "Stop all gateways first. The command refuses to copy if ZooKeeper already \
+                        has one of the nodes."
+)]
 pub struct CopyToZooKeeper {
     #[command(flatten)]
     target: Address,
@@ -39,10 +43,10 @@ pub struct CopyToZooKeeper {
 
 #[derive(Args)]
 struct Address {
-    /// The ZooKeeper, such as zookeeper://zk1,zk2; a path limits the copy to that subtree
+    /// ZooKeeper's URL, such as zookeeper://zk1,zk2. Add a path to copy only that subtree
     #[arg(value_name = "ZOOKEEPER_URL", required_unless_present = "zookeeper_config")]
     zookeeper_url: Option<String>,
-    /// A file whose `registry` keys describe the ZooKeeper
+    /// Read ZooKeeper's address, namespace and account from the `registry` keys in this file
     #[arg(long, value_name = "FILE")]
     zookeeper_config: Option<PathBuf>,
 }
@@ -50,8 +54,9 @@ struct Address {
 impl CopyFromZooKeeper {
     pub async fn run(self, context: &mut Context) -> CliResult {
         if self.dry_run {
-            let report = copy::preview(&ZooKeeper::connect(self.source.config()).await?).await?;
-            return print(&report, "would be copied", NOT_KEPT_INWARD, &mut context.output).await;
+            let report = copy::dry_run(&ZooKeeper::connect(self.source.config()).await?).await?;
+            return print(&report, "that would be copied", NOT_KEPT_INWARD, &mut context.output)
+                .await;
         }
         context.resolve()?;
         let source = ZooKeeper::connect(self.source.config()).await?;

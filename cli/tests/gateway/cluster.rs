@@ -20,7 +20,7 @@ pub const STEADY: [&str; 2] = ["--set", "session-timeout=60s"];
 /// The shortest session that a store gives a gateway.
 pub const QUICK_TAKEOVER: [&str; 2] = ["--set", "session-timeout=3s"];
 /// A few writes are enough for a checkpoint.
-pub const FREQUENT_CHECKPOINTS: [&str; 2] = ["--checkpoint-after", "20000"];
+pub const FREQUENT_CHECKPOINTS: [&str; 2] = ["--checkpoint-after-bytes", "20000"];
 const ELECTION: &str = "/gateway/leader";
 
 pub struct Cluster {

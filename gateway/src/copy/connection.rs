@@ -6,16 +6,16 @@ use rollkeep::{
     Config, Error, ErrorKind, Result,
     api::{Host, Setting, Settings},
 };
-use rollkeep_ensemble::Tls;
-use zookeeper_client::{self as driver, TlsOptions};
+use rollkeep_ensemble::{
+    Tls,
+    zookeeper::{DEFAULT_PORT, digest, tls_options},
+};
+use zookeeper_client as driver;
 
 use crate::tree::path;
 
 /// How many nodes are read or written at once.
 pub(super) const NODES_IN_FLIGHT: usize = 256;
-
-const DEFAULT_PORT: u16 = 2181;
-const DIGEST: Setting = Setting::new("digest").secret();
 
 /// A session with a ZooKeeper, and the part of its tree that a copy covers.
 pub struct ZooKeeper {
@@ -98,24 +98,4 @@ fn addresses(settings: &Settings) -> String {
     let listed = settings.text(&Setting::EFFECTIVE_HOST).unwrap_or_default();
     let hosts = Host::parse_list(listed).unwrap_or_default();
     hosts.iter().map(|host| host.address(DEFAULT_PORT)).collect::<Vec<_>>().join(",")
-}
-
-/// `user:password`, if there is an account.
-fn digest(settings: &Settings) -> Result<Option<String>> {
-    Ok(match (settings.text(&DIGEST), settings.text(&Setting::USER)) {
-        (Some(digest), _) => Some(digest.to_owned()),
-        (None, Some(user)) => Some(format!("{user}:{}", settings.password()?.unwrap_or_default())),
-        (None, None) => None,
-    })
-}
-
-fn tls_options(tls: &Tls) -> Result<TlsOptions> {
-    let trusting = TlsOptions::new().with_pem_ca(tls.authorities.as_deref().unwrap_or_default());
-    let options = trusting.and_then(|options| match &tls.identity {
-        Some((chain, key)) => options.with_pem_identity(chain, key),
-        None => Ok(options),
-    });
-    options.map_err(|cause| {
-        Error::new(ErrorKind::Config, "cannot use the TLS files").with_source(cause)
-    })
 }

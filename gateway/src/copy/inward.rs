@@ -1,4 +1,4 @@
-//! The way in: from a ZooKeeper to the gateways' store.
+//! Copies nodes from a ZooKeeper to the gateways' store.
 
 use rollkeep::{Client, Error, ErrorKind, Result};
 
@@ -38,7 +38,7 @@ pub async fn from_zookeeper(source: &ZooKeeper, client: &Client) -> Result<Repor
 }
 
 /// Reads a ZooKeeper, and reports what [`from_zookeeper`] would copy and what it would miss.
-pub async fn preview(source: &ZooKeeper) -> Result<Report> {
+pub async fn dry_run(source: &ZooKeeper) -> Result<Report> {
     Ok(report(&Scan::of(source).await?, Vec::new()))
 }
 

@@ -1,4 +1,4 @@
-//! The way out: from the gateways' store to a ZooKeeper.
+//! Copies nodes from the gateways' store to a ZooKeeper.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -77,7 +77,7 @@ async fn copy(tree: &Tree, target: &ZooKeeper) -> Result<Report> {
     let unfinished = new.iter().filter(|planned| planned.is_finished_later()).chain(&built_in);
     let finishing = stream::iter(unfinished).map(|planned| planned.finish(target));
     finishing.buffer_unordered(NODES_IN_FLIGHT).try_collect::<()>().await.map_err(|cause| {
-        let message = "all nodes are created, but some lack their data or their final ACL";
+        let message = "all nodes were created, but some do not have their data or their final ACL";
         Error::new(cause.kind(), message).with_source(cause)
     })?;
     problems.extend(restarted_sequences(&new));
@@ -129,7 +129,7 @@ async fn exists(target: &ZooKeeper, path: &str) -> Result<bool> {
 }
 
 fn would_overwrite(path: &str) -> Error {
-    let message = format!("ZooKeeper already has {path}, and a copy overwrites nothing");
+    let message = format!("ZooKeeper already has {path}, and the copy never overwrites a node");
     Error::new(ErrorKind::ConditionFailed, message)
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rollkeep_ensemble::zookeeper::TTL_MARK;
 use zookeeper_client::{self as driver, AuthId, Permission};
 
 use crate::{
@@ -16,10 +17,6 @@ const RIGHTS: [(Permissions, Permission); 5] = [
     (Permissions::DELETE, Permission::DELETE),
     (Permissions::ADMIN, Permission::ADMIN),
 ];
-
-/// Rollkeep's ZooKeeper back end gives each of its TTL nodes an ACL entry whose user is this text,
-/// followed by the TTL in milliseconds.
-const TTL_USER_PREFIX: &str = "rollkeep-ttl-";
 
 /// A node with this content. It is persistent, unless its ACL records a TTL.
 pub(super) fn node(data: Vec<u8>, acl: &[driver::Acl], stat: &driver::Stat) -> Node {
@@ -41,7 +38,7 @@ pub(super) fn node(data: Vec<u8>, acl: &[driver::Acl], stat: &driver::Stat) -> N
 
 fn recorded_ttl(entry: &driver::Acl) -> Option<NodeKind> {
     let (user, _) = entry.id().split_once(':').filter(|_| entry.scheme() == "digest")?;
-    Some(NodeKind::Ttl { millis: user.strip_prefix(TTL_USER_PREFIX)?.parse().ok()? })
+    Some(NodeKind::Ttl { millis: user.strip_prefix(TTL_MARK)?.parse().ok()? })
 }
 
 pub(super) fn own_acl(acl: &[driver::Acl]) -> Acl {

@@ -63,19 +63,27 @@ impl ProblemKind {
 impl fmt::Display for ProblemKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Unreadable => "the account may not read it, so it and all below it are left out",
+            Self::Unreadable => {
+                "the account may not read this node, so the copy leaves out the node and \
+                 everything below it"
+            }
             Self::MaskedAcl => {
-                "the account lacks ADMIN, so a digest in its ACL reads user:x and matches nobody"
+                "the account does not have the ADMIN right on this node, so ZooKeeper hid the \
+                 password hashes in its ACL, and those accounts lose their access"
             }
             Self::UnmatchedAcl => {
-                "an entry of its ACL matches nobody: the gateway knows world, digest and ip (IPv4)"
+                "its ACL has an entry that gives no client access at the gateway, which supports \
+                 only the schemes world, digest and ip (IPv4)"
             }
             Self::Changed => "it changed in ZooKeeper during the copy",
-            Self::Quota => "the quotas below it are left out, as the gateway has none",
+            Self::Quota => "the gateway does not support quotas, so the copy leaves them out",
             Self::SequenceRestarts => {
-                "new sequential children can collide with the copied ones, or sort before them"
+                "its sequence counter starts again, so new sequential children can collide with \
+                 the copied ones, or sort before them"
             }
-            Self::TtlLost => "it is persistent now, as this ZooKeeper has TTL nodes turned off",
+            Self::TtlLost => {
+                "it had a TTL and is now persistent, because TTL nodes are off in ZooKeeper"
+            }
         })
     }
 }

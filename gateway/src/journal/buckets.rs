@@ -56,7 +56,7 @@ impl Buckets {
     /// Encodes the first changed bucket after `after`, and returns its first key and its content.
     /// The caller must store the content and then call [`Self::stored`].
     ///
-    /// A bucket that has grown is split. One that has shrunk takes in its neighbours.
+    /// A bucket that has grown is split. One that has shrunk is merged with its neighbours.
     pub(super) fn encode_next(
         &mut self,
         tree: &Tree,
@@ -67,7 +67,7 @@ impl Buckets {
             let first = rest.find(|(_, bucket)| bucket.changed)?.0.clone();
             self.remove(&first);
             let content = self.encode_from(tree, &first);
-            // The range of an empty bucket falls to the one before it. The first bucket is never
+            // The bucket before an empty one takes over its range. The first bucket is never
             // empty, because it has the root.
             if !content.is_empty() {
                 let bucket = Bucket { blob: None, bytes: content.len(), changed: false };

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{
     Buckets, Committed,
     layout::{self, BUCKETS, EntryNumber, JOURNAL, Manifest, Owner, PARTS},
-    writer::{ChainWriter, until_answered},
+    writer::{ChainWriter, retry_until_answered},
 };
 use crate::tree::Tree;
 
@@ -117,7 +117,7 @@ impl Checkpointer {
         at_once: usize,
         is_unused: impl Fn(u64) -> bool,
     ) -> Result<()> {
-        let mut keys = until_answered(|| self.writer.client.children(directory)).await?;
+        let mut keys = retry_until_answered(|| self.writer.client.children(directory)).await?;
         keys.retain(|name| layout::leading_number(name).is_some_and(&is_unused));
         keys.iter_mut().for_each(|name| *name = format!("{directory}/{name}"));
         for keys in keys.chunks(at_once) {

@@ -10,6 +10,11 @@
 //!
 //! Numbers and ids are 16 hexadecimal digits. Values are encoded with `postcard`, so the order of
 //! fields and variants is part of the format.
+//!
+//! A *head* is the value that a loader reads first. It starts with the format's version, and either
+//! holds the content or names the parts that hold it. A new format must keep a head with its own
+//! version at `/gateway/checkpoint`, so that an older gateway refuses the data instead of taking
+//! the store for empty.
 
 use std::collections::BTreeMap;
 
@@ -72,7 +77,8 @@ pub(super) struct Blob {
     pub(super) parts: u32,
 }
 
-/// The value that makes an entry or a manifest exist. It is written last and deleted first.
+/// An entry or a manifest exists only while its head does. So the head is written after the parts,
+/// and deleted before them.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Head<'a> {
     Whole(#[serde(with = "serde_bytes")] &'a [u8]),
@@ -119,8 +125,8 @@ impl<'a> Head<'a> {
             [version, ..] => Err(Error::new(
                 ErrorKind::Incompatible,
                 format!(
-                    "the gateway's data has format {version}, and this release reads format \
-                     {FORMAT_VERSION}"
+                    "the gateway's data has format {version}, and this release knows only format \
+                     {FORMAT_VERSION}: upgrade Rollkeep"
                 ),
             )),
             [] => Err(damaged("a value is empty")),

@@ -24,11 +24,11 @@ pub(crate) struct Loaded {
     pub(crate) buckets: Buckets,
     pub(crate) journal: Journal,
     pub(crate) checkpointer: Checkpointer,
-    /// Those of the newest entry, if there is one.
+    /// The times of the newest entry, if there is one.
     pub(crate) times: Option<EntryTimes>,
 }
 
-/// Only the holder of the leadership may load, since nothing may be deleted meanwhile.
+/// The caller must hold the leadership, so that no other gateway deletes a value during the load.
 pub(crate) async fn load(client: &Client, fence: &Fence) -> Result<Loaded> {
     let head = client.get(CHECKPOINT).await?;
     let mut buckets = Buckets::new();

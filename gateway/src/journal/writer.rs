@@ -55,7 +55,7 @@ impl ChainWriter {
 
     pub(super) async fn delete(&self, keys: &[String]) -> Result<()> {
         let transaction = keys.iter().fold(self.chained(Transaction::new()), Transaction::delete);
-        until_answered(|| self.client.commit(transaction.clone())).await.map(drop)
+        retry_until_answered(|| self.client.commit(transaction.clone())).await.map(drop)
     }
 
     /// Sets a key that must be absent, or must have the version `replaces`.
@@ -83,7 +83,7 @@ impl ChainWriter {
                 // An earlier attempt may be what is in the way. Finding the value does not show
                 // that it is durable, so it is written again over itself.
                 ErrorKind::ConditionFailed if may_be_applied => {
-                    let found = until_answered(|| self.client.get(&key)).await?;
+                    let found = retry_until_answered(|| self.client.get(&key)).await?;
                     let own = found.filter(|entry| entry.value == value).ok_or(error)?;
                     let again =
                         Transaction::new().fenced(&self.fence).if_version(&key, own.version);
@@ -105,8 +105,12 @@ impl ChainWriter {
     }
 }
 
-/// Repeats a call that is safe to repeat, until the store answers it.
-pub(super) async fn until_answered<T, F>(call: impl Fn() -> F) -> Result<T>
+/// Repeats a call until the store answers it. The call must be safe to apply twice.
+///
+/// The client's own retries are not enough here. They end at the request timeout, and they do not
+/// repeat a transaction whose outcome is unknown. A gateway must go on for as long as it holds the
+/// leadership, and it drops this call when it loses that.
+pub(super) async fn retry_until_answered<T, F>(call: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {

@@ -19,7 +19,7 @@ use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
 use super::{four_letter_words, term::Term};
 use crate::{
-    config::Settings,
+    config::GatewayConfig,
     service::{Arrival, Flow},
     watches::ConnectionId,
     wire::{Connect, LENGTH_BYTES, MAX_REQUEST_BYTES, Request},
@@ -40,7 +40,7 @@ const LARGE_READ_BYTES: usize = 32 * 1024;
 
 /// A connection that has not sent its first frame.
 pub(super) struct Handshake {
-    pub(super) settings: Arc<Settings>,
+    pub(super) config: Arc<GatewayConfig>,
     pub(super) current: watch::Receiver<Option<Arc<Term>>>,
     pub(super) address: IpAddr,
 }
@@ -70,7 +70,7 @@ impl Handshake {
         let mut first = [0; LENGTH_BYTES];
         timeout_at(deadline, stream.read_exact(&mut first)).await??;
         let statistics = || self.term().map(|term| term.service.lock().statistics());
-        if let Some(answer) = four_letter_words::answer(&first, &self.settings, statistics) {
+        if let Some(answer) = four_letter_words::answer(&first, &self.config, statistics) {
             return close(stream, answer.as_bytes()).await;
         }
         let length = usize::try_from(u32::from_be_bytes(first)).unwrap_or(usize::MAX);

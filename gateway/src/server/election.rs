@@ -14,7 +14,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::term::{SharedLeadership, Term};
 use crate::{
-    config::Settings,
+    config::GatewayConfig,
     journal::{self, Checkpointer, Journal, LEADER, Loaded},
     service::Service,
 };
@@ -28,7 +28,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub(super) struct Candidate<'a> {
     pub(super) client: &'a Client,
-    pub(super) settings: Arc<Settings>,
+    pub(super) config: Arc<GatewayConfig>,
     /// Where the listener finds the term. It is `None` while this gateway does not serve.
     pub(super) current: &'a watch::Sender<Option<Arc<Term>>>,
     pub(super) stop: CancellationToken,
@@ -40,7 +40,7 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Returns after `stop`, or with an error that trying again cannot mend.
+    /// Returns after `stop`, or with an error that a retry cannot fix.
     pub(super) async fn run(mut self) -> Result<()> {
         metrics::gauge!("rollkeep_gateway_serving").set(0);
         while !self.stop.is_cancelled() {
@@ -84,7 +84,7 @@ impl Candidate<'_> {
     /// time at which that one can have stopped.
     async fn campaign(&self) -> Result<(Leadership, Option<Instant>)> {
         let election = self.client.election(LEADER);
-        let name = format!("{} at {}", self.client.name(), self.settings.listen);
+        let name = format!("{} at {}", self.client.name(), self.config.listen);
         let (start, mut client_changes) = (Instant::now(), self.client.state_changes());
         let leadership = tokio::select! {
             won = election.campaign(&name) => won?,
@@ -109,17 +109,18 @@ impl Candidate<'_> {
             let (term, last_entry) = (term.clone(), last_entry.clone());
             async move { term.commit_changes(journal, last_entry).await }
         }));
-        let mut upkeep = JoinSet::new();
-        let (shared, bytes) = (term.clone(), self.settings.checkpoint_after);
-        upkeep.spawn(async move { shared.write_checkpoints(checkpointer, committed, bytes).await });
-        let (shared, interval) = (term.clone(), self.settings.sweep_interval);
-        upkeep.spawn(async move { shared.keep_time(interval).await });
+        let mut background = JoinSet::new();
+        let (shared, bytes) = (term.clone(), self.config.checkpoint_after_bytes);
+        background
+            .spawn(async move { shared.write_checkpoints(checkpointer, committed, bytes).await });
+        let (shared, interval) = (term.clone(), self.config.sweep_interval);
+        background.spawn(async move { shared.run_timers(interval).await });
 
         let _serving = Serving::start(self.current, &term);
         let ended = tokio::select! {
             biased;
             ended = &mut commits => Some(ended),
-            ended = upkeep.join_next() => ended,
+            ended = background.join_next() => ended,
             () = stop.cancelled() => None,
         };
         if let Some(ended) = ended {
@@ -129,7 +130,7 @@ impl Candidate<'_> {
             });
         }
         tracing::info!("not serving: this gateway was told to stop");
-        upkeep.shutdown().await;
+        background.shutdown().await;
         term.service.lock().stop();
         last_entry.cancel();
         term.connections.close();
@@ -143,7 +144,7 @@ impl Candidate<'_> {
         let start = Instant::now();
         let Loaded { tree, buckets, mut journal, checkpointer, times } =
             journal::load(self.client, fence).await?;
-        let mut service = Service::new(self.settings.clone(), tree, buckets);
+        let mut service = Service::new(self.config.clone(), tree, buckets);
         if self.is_restore_pending {
             tracing::info!("the store was restored: ending every session and raising the zxid");
             service.start_after_restore();
@@ -159,7 +160,7 @@ impl Candidate<'_> {
         tracing::info!(
             "serving on {}: this gateway won the election, and loaded {} nodes and {} sessions in \
              {:.1?}; the zxid is {}",
-            self.settings.listen,
+            self.config.listen,
             now.nodes,
             now.sessions,
             start.elapsed(),
@@ -169,7 +170,7 @@ impl Candidate<'_> {
     }
 }
 
-/// Offers a term to the listener. Dropping it closes every connection.
+/// Makes the listener give new connections to this term. Dropping it closes every connection.
 struct Serving<'a>(&'a watch::Sender<Option<Arc<Term>>>);
 
 impl<'a> Serving<'a> {
@@ -209,8 +210,9 @@ async fn log_leaders(election: &Election, own_name: &str) -> Error {
 }
 
 fn leadership_lost() -> Error {
-    let message = "this gateway lost the leadership, because the store did not confirm its session \
-                   in time, or the lock was removed, or the store is being migrated";
+    let message = "this gateway lost the leadership. Either the store did not confirm its session \
+                   in time, or someone removed the lock /gateway/leader, or the store is being \
+                   migrated";
     Error::new(ErrorKind::Lost, message)
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{config::Settings, service::Statistics};
+use crate::{config::GatewayConfig, service::Statistics};
 
 /// Clients read the leading numbers to learn which requests they may send.
 const VERSION: &str = concat!("3.9.3-rollkeep-", env!("CARGO_PKG_VERSION"));
@@ -12,7 +12,7 @@ const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requ
 /// far past the limit. `statistics` returns `None` on a standby.
 pub(super) fn answer(
     bytes: &[u8; 4],
-    settings: &Settings,
+    config: &GatewayConfig,
     statistics: impl FnOnce() -> Option<Statistics>,
 ) -> Option<String> {
     let word = str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(u8::is_ascii_lowercase))?;
@@ -23,7 +23,7 @@ pub(super) fn answer(
         ("isro", None) => "null".to_owned(),
         ("srvr", Some(now)) => srvr(&now),
         ("mntr", Some(now)) => mntr(&now),
-        ("conf", Some(_)) => conf(settings),
+        ("conf", Some(_)) => conf(config),
         ("srvr" | "mntr" | "conf", None) => NOT_SERVING.to_owned(),
         _ => format!("{word} is not executed because it is not in the whitelist.\n"),
     })
@@ -66,14 +66,14 @@ fn mntr(now: &Statistics) -> String {
     lines.map(|(name, value)| format!("zk_{name}\t{value}\n")).concat()
 }
 
-fn conf(settings: &Settings) -> String {
-    let port = if settings.tls.is_some() { "secureClientPort" } else { "clientPort" };
+fn conf(config: &GatewayConfig) -> String {
+    let port = if config.tls.is_some() { "secureClientPort" } else { "clientPort" };
     format!(
         "{port}={}\nmaxClientCnxns={}\nminSessionTimeout={}\nmaxSessionTimeout={}\n",
-        settings.listen.port(),
-        settings.max_connections_per_address,
-        settings.min_session_timeout.as_millis(),
-        settings.max_session_timeout.as_millis(),
+        config.listen.port(),
+        config.max_connections_per_address,
+        config.min_session_timeout.as_millis(),
+        config.max_session_timeout.as_millis(),
     )
 }
 

@@ -1,4 +1,4 @@
-//! Accepts connections, within the bounds on their number.
+//! Accepts connections, within the limits on their number.
 
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{connection::Handshake, term::Term};
-use crate::{address_counts::AddressCounts, config::Settings, service::count_passed_bound};
+use crate::{address_counts::AddressCounts, config::GatewayConfig, service::count_exceeded_limit};
 
 /// The pause after `accept` fails, as it does when the process has no file descriptor left.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) async fn accept(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    settings: Arc<Settings>,
+    config: Arc<GatewayConfig>,
     current: watch::Receiver<Option<Arc<Term>>>,
 ) -> Infallible {
     let counts = Arc::default();
@@ -46,11 +46,11 @@ pub(super) async fn accept(
         };
         while tasks.try_join_next().is_some() {}
         let address = peer.ip().to_canonical();
-        match Slot::take(&counts, address, &settings) {
+        match Slot::take(&counts, address, &config) {
             Ok(slot) => {
-                let (settings, current, tls) = (settings.clone(), current.clone(), tls.clone());
+                let (config, current, tls) = (config.clone(), current.clone(), tls.clone());
                 tasks.spawn(async move {
-                    let result = Handshake { settings, current, address }.run(socket, tls).await;
+                    let result = Handshake { config, current, address }.run(socket, tls).await;
                     drop(slot);
                     if let Err(cause) = result {
                         tracing::debug!("closed the connection from {peer}: {cause}");
@@ -58,8 +58,10 @@ pub(super) async fn accept(
                 });
             }
             Err(setting) => {
-                count_passed_bound(setting);
-                warn(format!("refusing a connection from {address}, because it passes {setting}"));
+                count_exceeded_limit(setting);
+                warn(format!(
+                    "refusing a connection from {address}, because the limit {setting} is reached"
+                ));
             }
         }
     }
@@ -76,13 +78,13 @@ impl Slot {
     fn take(
         counts: &Arc<Mutex<AddressCounts>>,
         address: IpAddr,
-        settings: &Settings,
+        config: &GatewayConfig,
     ) -> Result<Self, &'static str> {
         let mut locked = counts.lock();
-        if locked.total() >= settings.max_connections {
+        if locked.total() >= config.max_connections {
             return Err("max-connections");
         }
-        if locked.of(address) >= settings.max_connections_per_address {
+        if locked.of(address) >= config.max_connections_per_address {
             return Err("max-connections-per-address");
         }
         locked.add(address);

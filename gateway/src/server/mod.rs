@@ -8,88 +8,114 @@ mod statistics;
 mod term;
 mod tls;
 
-use std::{convert::Infallible, fmt, future::pending, io, net::SocketAddr, pin::pin, sync::Arc};
+use std::{
+    convert::Infallible, fmt, future::pending, io, net::SocketAddr, pin::pin, sync::Arc,
+    time::Duration,
+};
 
-use rollkeep::{Client, Error, ErrorKind, Result};
+use rollkeep::{Client, Config, Error, ErrorKind, Result};
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::watch,
 };
-
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{election::Candidate, term::Term};
-use crate::config::Settings;
+use crate::config::GatewayConfig;
 
 /// How many connections may wait to be accepted. All the clients come at once after a takeover.
 const BACKLOG: u32 = 4096;
+/// A standby takes over this long after the serving gateway has died. That must be well within the
+/// session timeouts of ZooKeeper's clients.
+const STORE_SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+const STORE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A server that speaks ZooKeeper's client protocol and keeps its data in a Rollkeep store.
 ///
-/// Several gateways on one store and namespace are one service. One of them serves, and the others
-/// stand by and close each connection. See the [crate's documentation](crate) for an example.
+/// Gateways that share a store and a namespace act as one service. One of them serves the clients.
+/// The others are standbys: they close each connection, and wait to take over. See the
+/// [crate's documentation](crate) for an example.
 pub struct Gateway {
-    settings: Arc<Settings>,
+    config: Arc<GatewayConfig>,
     accepting: AbortOnDropHandle<Infallible>,
     current: watch::Sender<Option<Arc<Term>>>,
 }
 
-/// Tells whether a [`Gateway`] serves or stands by.
+/// Tells whether a [`Gateway`] is serving clients. [`Gateway::status`] returns it.
 #[derive(Clone)]
 pub struct Status(watch::Receiver<Option<Arc<Term>>>);
 
 impl Gateway {
-    /// Checks the settings, reads the TLS files and opens the port. Until
-    /// [`run`](Self::run) is called, the gateway closes each connection, as a standby does.
+    /// Adds a gateway's defaults to the configuration of the client that you will give to
+    /// [`run`](Self::run).
     ///
-    /// Fails as [`Config`](ErrorKind::Config) if any of that cannot be done.
+    /// The defaults are a session timeout of 6 s and a heartbeat every second, so that a standby
+    /// takes over soon after a crash. A value that you set in the URL, in a file or in any other
+    /// way wins over these defaults.
+    pub fn client_config(config: impl Into<Config>) -> Config {
+        config.into().default_session(STORE_SESSION_TIMEOUT, STORE_HEARTBEAT_INTERVAL)
+    }
+
+    /// Checks the options, reads the TLS files and opens the port. Until you call
+    /// [`run`](Self::run), the gateway closes each connection, as a standby does.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::Config`] if an option is invalid, a file cannot be used, or the port
+    /// cannot be opened.
     ///
     /// # Cancel safety
     ///
     /// Dropping the call leaves no port open.
-    pub async fn bind(settings: Settings) -> Result<Self> {
-        settings.check()?;
-        let tls = tls::acceptor(&settings)?;
-        let (listener, address) = listen(settings.listen).map_err(|cause| {
-            Error::new(ErrorKind::Config, format!("cannot listen on {}", settings.listen))
+    pub async fn bind(config: GatewayConfig) -> Result<Self> {
+        config.check()?;
+        let tls = tls::acceptor(&config)?;
+        let (listener, address) = listen(config.listen).map_err(|cause| {
+            Error::new(ErrorKind::Config, format!("cannot listen on {}", config.listen))
                 .with_source(cause)
         })?;
-        let settings = Arc::new(settings.listen(address));
+        let config = Arc::new(config.listen(address));
         let current = watch::Sender::new(None);
-        let accept = listener::accept(listener, tls, settings.clone(), current.subscribe());
-        Ok(Self { settings, accepting: AbortOnDropHandle::new(tokio::spawn(accept)), current })
+        let accept = listener::accept(listener, tls, config.clone(), current.subscribe());
+        Ok(Self { config, accepting: AbortOnDropHandle::new(tokio::spawn(accept)), current })
     }
 
-    /// The address that it listens on.
+    /// Returns the address that the gateway listens on. If you asked for port 0, the address has
+    /// the port that the system picked.
     pub fn local_addr(&self) -> SocketAddr {
-        self.settings.listen
+        self.config.listen
     }
 
-    /// A handle that tells whether this gateway serves.
+    /// Returns a handle that tells whether this gateway is serving clients.
     pub fn status(&self) -> Status {
         Status(self.current.subscribe())
     }
 
-    /// Serves or stands by until `stop` completes. It then sends the answers that are due, closes
-    /// every connection and hands over to the next gateway. The clients' sessions go on there.
+    /// Runs the gateway until `stop` completes. It serves clients whenever no other gateway does.
     ///
-    /// The data is kept below `/gateway` in the client's namespace. The client should have the
-    /// [`STORE_SESSION_TIMEOUT`](crate::STORE_SESSION_TIMEOUT), and is not closed.
+    /// When `stop` completes, the gateway answers the requests that it has accepted, closes every
+    /// connection, and lets a standby take over. The clients keep their sessions.
     ///
-    /// It waits through an outage of the store. It fails if the client has ended, if the store
-    /// refuses it, or if the stored data is damaged or has a newer format.
+    /// The gateway keeps its data below `/gateway` in the namespace of `client`. Connect that
+    /// client with [`client_config`](Self::client_config). This call does not close it.
+    ///
+    /// # Errors
+    ///
+    /// An outage of the store is not an error: the gateway waits for the store to return. The call
+    /// fails if `client` is closed, if the store denies access, or if the stored data is damaged or
+    /// was written in a newer format.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the call closes every connection at once, and hands over in the background. No
+    /// Dropping the call closes every connection at once, and lets a standby take over. No
     /// acknowledged write is lost.
     pub async fn run(self, client: &Client, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { settings, accepting, current } = self;
+        let Self { config, accepting, current } = self;
         let stopping = CancellationToken::new();
         let candidate = Candidate {
             client,
-            is_restore_pending: settings.restored,
-            settings,
+            is_restore_pending: config.restored,
+            config,
             current: &current,
             stop: stopping.clone(),
             term: None,
@@ -111,12 +137,12 @@ impl Gateway {
 }
 
 impl Status {
-    /// Whether the gateway answers clients now.
+    /// Returns whether the gateway is serving clients now.
     pub fn is_serving(&self) -> bool {
         self.0.borrow().as_ref().is_some_and(|term| term.is_leader())
     }
 
-    /// Waits until the gateway serves. It never completes once the gateway has ended.
+    /// Waits until the gateway is serving clients. If the gateway has stopped, this waits for ever.
     ///
     /// # Cancel safety
     ///
@@ -131,7 +157,7 @@ impl Status {
 
 impl fmt::Debug for Gateway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gateway").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("Gateway").field("config", &self.config).finish_non_exhaustive()
     }
 }
 

@@ -4,7 +4,7 @@ use metrics::{counter, gauge};
 
 use crate::service::{Statistics, Traffic};
 
-/// Sets the gauges to zero when it is dropped, since a standby has no tree.
+/// Sets the gauges to zero when it is dropped, because a standby has no tree.
 #[derive(Debug, Default)]
 pub(super) struct Publisher {
     published: Traffic,

@@ -1,5 +1,5 @@
 //! One period in which this gateway serves: the state that its connections share, and the tasks
-//! that commit, write checkpoints and keep time.
+//! that commit changes, write checkpoints and run the timers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,7 +33,7 @@ pub(super) struct Term {
     last_served: Mutex<Instant>,
 }
 
-/// The leadership, until it is taken out to be resigned. From then on nothing is answered.
+/// The leadership. It becomes `None` when the gateway resigns, and then no request is answered.
 pub(super) type SharedLeadership = RwLock<Option<Leadership>>;
 
 impl Term {
@@ -109,7 +109,7 @@ impl Term {
     }
 
     /// Expires sessions, deletes containers and TTL nodes, and publishes metrics. Never returns.
-    pub(super) async fn keep_time(&self, sweep_interval: Duration) -> Result<()> {
+    pub(super) async fn run_timers(&self, sweep_interval: Duration) -> Result<()> {
         let mut publisher = Publisher::default();
         publisher.publish(&self.service.lock().statistics());
         let [mut ticked, mut swept, mut published] = [Instant::now(); 3];

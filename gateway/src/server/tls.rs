@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use rollkeep::{Error, ErrorKind, Result};
+use rollkeep::{Error, ErrorKind, Result, api::Settings};
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::aws_lc_rs,
@@ -11,13 +11,13 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::Settings;
+use crate::config::GatewayConfig;
 
-/// Returns `None` if the settings do not ask for TLS.
-pub(super) fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
-    let Some(files) = &settings.tls else { return Ok(None) };
+/// Returns `None` if the configuration does not ask for TLS.
+pub(super) fn acceptor(config: &GatewayConfig) -> Result<Option<TlsAcceptor>> {
+    let Some(files) = &config.tls else { return Ok(None) };
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let clients = match &settings.tls_client_ca {
+    let clients = match &config.tls_client_ca {
         Some(file) => {
             let mut roots = RootCertStore::empty();
             for certificate in certificates(file)? {
@@ -31,25 +31,28 @@ pub(super) fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
     };
     let chain = certificates(&files.certificate)?;
     // The parser's own errors can quote a line of the file, which is secret.
-    let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|cause| match cause {
-        rustls::pki_types::pem::Error::Io(cause) => unusable(&files.key, cause),
-        _ => unusable(&files.key, "it has no unencrypted private key in PEM format"),
-    })?;
-    let config = ServerConfig::builder_with_provider(provider)
+    let key = PrivateKeyDer::from_pem_slice(&read(&files.key)?)
+        .map_err(|_| unusable(&files.key, "it has no unencrypted private key in PEM format"))?;
+    let server = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|it| it.with_client_cert_verifier(clients).with_single_cert(chain, key))
         .map_err(|cause| unusable(&files.key, cause))?;
-    Ok(Some(Arc::new(config).into()))
+    Ok(Some(Arc::new(server).into()))
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect)
+    let all: Vec<_> = CertificateDer::pem_slice_iter(&read(file)?)
+        .collect::<Result<_, _>>()
         .map_err(|cause| unusable(file, cause))?;
     if all.is_empty() {
         return Err(unusable(file, "it has no certificate in PEM format"));
     }
     Ok(all)
+}
+
+/// Refuses a file above 1 MiB, because a wrong path may name a device that never ends.
+fn read(file: &Path) -> Result<Vec<u8>> {
+    Settings::read_file(file).map_err(|cause| unusable(file, cause))
 }
 
 fn unusable(file: &Path, cause: impl std::fmt::Display) -> Error {

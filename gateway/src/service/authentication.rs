@@ -1,7 +1,7 @@
 //! Answers `auth` requests, and decides who is admitted.
 
 use crate::{
-    config::Settings,
+    config::GatewayConfig,
     tree::{Account, Identities},
     wire::ErrorCode,
 };
@@ -13,7 +13,7 @@ const MAX_USER_BYTES: usize = 256;
 /// Adds an identity. As in ZooKeeper, any digest credentials are accepted, and a wrong password
 /// simply gives an identity that no ACL names. Only a configured user's password can be wrong.
 pub(super) fn authenticate(
-    settings: &Settings,
+    config: &GatewayConfig,
     identities: &mut Identities,
     scheme: &str,
     secret: &[u8],
@@ -27,10 +27,10 @@ pub(super) fn authenticate(
     if identities.accounts.contains(&account) {
         return Ok(());
     }
-    let is_super = settings.super_account.as_ref() == Some(&account);
+    let is_super = config.super_account.as_ref() == Some(&account);
     let has_wrong_password = !is_super
-        && !settings.accounts.contains(&account)
-        && settings.accounts.iter().any(|configured| configured.user() == account.user());
+        && !config.accounts.contains(&account)
+        && config.accounts.iter().any(|configured| configured.user() == account.user());
     if has_wrong_password
         || identities.accounts.len() >= MAX_ACCOUNTS
         || account.user().len() > MAX_USER_BYTES
@@ -42,8 +42,8 @@ pub(super) fn authenticate(
     Ok(())
 }
 
-pub(super) fn is_admitted(settings: &Settings, identities: &Identities) -> bool {
-    settings.accounts.is_empty()
+pub(super) fn is_admitted(config: &GatewayConfig, identities: &Identities) -> bool {
+    config.accounts.is_empty()
         || identities.is_super
-        || identities.accounts.iter().any(|account| settings.accounts.contains(account))
+        || identities.accounts.iter().any(|account| config.accounts.contains(account))
 }

@@ -15,7 +15,7 @@ use bytes::BytesMut;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    config::Settings,
+    config::GatewayConfig,
     tree::Identities,
     watches::ConnectionId,
     wire::{self, EventKind, ZkSessionId, Zxid},
@@ -39,9 +39,9 @@ pub(crate) enum Flow {
 
 #[derive(Debug)]
 pub(super) struct Connections {
-    settings: Arc<Settings>,
+    config: Arc<GatewayConfig>,
     open: HashMap<ConnectionId, Connection>,
-    /// Oldest first. Their zxids never fall.
+    /// The frames that wait for a commit, oldest first. Their zxids never decrease.
     held: VecDeque<HeldFrame>,
     committed: Zxid,
     pub(super) traffic: Traffic,
@@ -52,8 +52,10 @@ pub(super) struct Connection {
     pub(super) session: Option<ZkSessionId>,
     pub(super) identities: Identities,
     pub(super) opened: Instant,
-    /// When the client was last given an answer, or took part of a backlog that kept its pings from
-    /// being read. There is none before the answer to its first frame.
+    /// When the client last got an answer. It is `None` until its first frame is answered.
+    ///
+    /// While too much output waits, the client's pings are not read. During that time, this is also
+    /// updated whenever the client reads some of the output.
     last_answer: Option<Instant>,
     /// The store's zxid when the connection last had nothing held back.
     pub(super) settled_zxid: Zxid,
@@ -104,9 +106,9 @@ pub(crate) struct Traffic {
 }
 
 impl Connections {
-    pub(super) fn new(settings: Arc<Settings>, committed: Zxid) -> Self {
+    pub(super) fn new(config: Arc<GatewayConfig>, committed: Zxid) -> Self {
         let (open, held, traffic) = Default::default();
-        Self { settings, open, held, committed, traffic }
+        Self { config, open, held, committed, traffic }
     }
 
     pub(super) fn add(
@@ -168,12 +170,12 @@ impl Connections {
         bytes: Vec<u8>,
         answers: Option<Arrival>,
     ) {
-        let (committed, limit) = (self.committed, self.settings.max_unsent_bytes);
+        let (committed, limit) = (self.committed, self.config.max_unsent_bytes);
         let Some(connection) = self.open.get_mut(&to).filter(|it| it.state == State::Open) else {
             return;
         };
         if connection.unsent_bytes() + bytes.len() > limit {
-            return self.abort_at_bound(to, "max-unsent-bytes");
+            return self.abort_at_limit(to, "max-unsent-bytes");
         }
         if until <= committed {
             return connection.release(bytes, answers, &mut self.traffic);
@@ -223,14 +225,14 @@ impl Connections {
     /// Appends the frames that may be sent to `output`, which holds what is still to be written.
     pub(super) fn collect(&mut self, id: ConnectionId, output: &mut BytesMut) -> Flow {
         let Some(connection) = self.open.get_mut(&id) else { return Flow::Abort };
-        let unsent_limit = UNSENT_BYTES.min(self.settings.max_unsent_bytes / 2 + 1);
+        let unsent_limit = UNSENT_BYTES.min(self.config.max_unsent_bytes / 2 + 1);
         if output.len() < connection.taken_bytes && connection.unsent_bytes() >= unsent_limit {
             connection.last_answer = Some(Instant::now());
         }
         output.extend_from_slice(&mem::take(&mut connection.ready));
         connection.taken_bytes = output.len();
         let must_wait = connection.last_answer.is_none()
-            || connection.unanswered >= self.settings.max_unanswered_requests
+            || connection.unanswered >= self.config.max_unanswered_requests
             || connection.unanswered_bytes >= UNANSWERED_BYTES
             || connection.unsent_bytes() >= unsent_limit;
         match connection.state {
@@ -258,11 +260,11 @@ impl Connections {
         }
     }
 
-    pub(super) fn abort_at_bound(&mut self, id: ConnectionId, setting: &'static str) {
+    pub(super) fn abort_at_limit(&mut self, id: ConnectionId, setting: &'static str) {
         if let Some(connection) = self.get_open(id) {
             let address = connection.identities.address;
-            tracing::warn!("closing a connection from {address}, because it passed {setting}");
-            count_passed_bound(setting);
+            tracing::warn!("closing a connection from {address}, because it exceeded {setting}");
+            count_exceeded_limit(setting);
             self.abort(id);
         }
     }
@@ -306,7 +308,7 @@ impl Connection {
     }
 }
 
-/// Counts a connection that was closed or refused at this bound.
-pub(crate) fn count_passed_bound(bound: &'static str) {
-    metrics::counter!("rollkeep_gateway_bounds_passed_total", "bound" => bound).increment(1);
+/// Counts a connection that was closed or refused because of this limit.
+pub(crate) fn count_exceeded_limit(limit: &'static str) {
+    metrics::counter!("rollkeep_gateway_limits_exceeded_total", "limit" => limit).increment(1);
 }

@@ -19,11 +19,11 @@ use std::{
 use bytes::BytesMut;
 use tokio::sync::Notify;
 
-pub(crate) use self::connections::{Arrival, Flow, Traffic, count_passed_bound};
+pub(crate) use self::connections::{Arrival, Flow, Traffic, count_exceeded_limit};
 use self::{connections::Connections, sessions::SessionTimer};
 use crate::{
     address_counts::AddressCounts,
-    config::Settings,
+    config::GatewayConfig,
     journal::{Buckets, EntryTimes, JournalEntry, TreeHolder},
     tree::{Change, Effects, NodeKey, Tree},
     watches::{ConnectionId, Watches},
@@ -32,7 +32,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct Service {
-    settings: Arc<Settings>,
+    config: Arc<GatewayConfig>,
     /// It has every write that has arrived, including those that the store has not committed.
     tree: Tree,
     buckets: Buckets,
@@ -68,10 +68,10 @@ pub(crate) struct Statistics {
 
 impl Service {
     /// Serves a tree that was just loaded.
-    pub(crate) fn new(settings: Arc<Settings>, tree: Tree, buckets: Buckets) -> Self {
+    pub(crate) fn new(config: Arc<GatewayConfig>, tree: Tree, buckets: Buckets) -> Self {
         Self {
-            connections: Connections::new(settings.clone(), tree.zxid()),
-            settings,
+            connections: Connections::new(config.clone(), tree.zxid()),
+            config,
             tree,
             buckets,
             watches: Watches::default(),

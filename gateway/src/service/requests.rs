@@ -22,7 +22,7 @@ impl Service {
         let Some(session) = connection.session else { return };
         let is_admitted =
             matches!(request, Ok(Request::Auth { .. } | Request::Sasl | Request::Close))
-                || authentication::is_admitted(&self.settings, &connection.identities);
+                || authentication::is_admitted(&self.config, &connection.identities);
         // A ping overtakes held frames, so it must not show a zxid that is later than theirs.
         let settled_zxid = match (connection.has_held_frames(), &request) {
             (false, Ok(request)) => self.shows_only_committed_state(request).then_some(committed),
@@ -92,7 +92,7 @@ impl Service {
             Request::Reconfig => Err(ErrorCode::ReconfigDisabled),
             Request::Sasl => Ok(Response::SaslRefused),
             Request::Auth { scheme, secret } => {
-                authentication::authenticate(&self.settings, caller, &scheme, &secret)
+                authentication::authenticate(&self.config, caller, &scheme, &secret)
                     .map(|()| Response::Done)
             }
             Request::GetEphemerals { prefix } => {
@@ -119,8 +119,8 @@ impl Service {
                     let result = self.tree.read(caller, read).unwrap_or_else(Response::Error);
                     bytes += result.content_bytes();
                     // A small request can ask for one large node many times.
-                    if bytes > self.settings.max_unsent_bytes {
-                        self.connections.abort_at_bound(id, "max-unsent-bytes");
+                    if bytes > self.config.max_unsent_bytes {
+                        self.connections.abort_at_limit(id, "max-unsent-bytes");
                         return Err(ErrorCode::Marshalling);
                     }
                     results.push(result);

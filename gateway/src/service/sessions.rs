@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Arrival, Service, authentication, count_passed_bound, unix_millis};
+use super::{Arrival, Service, authentication, count_exceeded_limit, unix_millis};
 use crate::{
     journal::EntryTimes,
     random,
@@ -33,8 +33,10 @@ pub(super) struct SessionTimer {
 }
 
 impl Service {
-    /// Decides how much extra time the stored sessions get. `outage` is at least as long as the time
-    /// in which no gateway served, if that is known. `newest` is from the newest journal entry.
+    /// Decides how much extra time the stored sessions get after a takeover.
+    ///
+    /// `outage` is the longest that the clients can have been without a gateway, if that is known.
+    /// `newest` holds the times of the newest journal entry.
     pub(crate) fn grant_extra_time(
         &mut self,
         outage: Option<Duration>,
@@ -43,16 +45,17 @@ impl Service {
         let Some(newest) = newest else { return };
         let now = unix_millis();
 
-        let outage = span(newest.written, now).min(outage.unwrap_or(Duration::MAX));
+        let outage = time_between(newest.written, now).min(outage.unwrap_or(Duration::MAX));
         // Clients may still be in the long pauses that an earlier outage caused.
-        let extra =
-            outage.saturating_add(span(newest.written, newest.extra_time_ends)).min(MAX_EXTRA_TIME);
+        let extra = outage
+            .saturating_add(time_between(newest.written, newest.extra_time_ends))
+            .min(MAX_EXTRA_TIME);
         self.extra_time_ends = now.saturating_add(extra.as_millis().try_into().unwrap_or(0));
     }
 
     /// Gives every stored session its whole timeout, counted from the end of the extra time.
     pub(crate) fn start_timers(&mut self) {
-        let extra = span(unix_millis(), self.extra_time_ends);
+        let extra = time_between(unix_millis(), self.extra_time_ends);
         let start = Instant::now() + extra.min(MAX_EXTRA_TIME);
         for (&id, &ZkSession { timeout, .. }) in self.tree.sessions() {
             self.timers.insert(
@@ -123,7 +126,7 @@ impl Service {
         for (&session, timer) in &mut self.timers {
             if let Some(connection) = timer.connection.and_then(|id| self.connections.get(id)) {
                 timer.deadline = timer.deadline.max(connection.silent_since(now) + timer.timeout);
-                if !authentication::is_admitted(&self.settings, &connection.identities)
+                if !authentication::is_admitted(&self.config, &connection.identities)
                     && now > connection.opened + AUTHENTICATION_TIME
                 {
                     not_admitted.extend(timer.connection);
@@ -162,20 +165,19 @@ impl Service {
 
     fn has_room_for_a_session(&self, address: IpAddr) -> bool {
         let limit = |connections: usize| connections.saturating_mul(SESSIONS_PER_CONNECTION);
-        let has_room = self.timers.len() < limit(self.settings.max_connections)
+        let has_room = self.timers.len() < limit(self.config.max_connections)
             && self.sessions_by_address.of(address)
-                < limit(self.settings.max_connections_per_address);
+                < limit(self.config.max_connections_per_address);
         if !has_room {
             tracing::debug!("refusing a session from {address}, because there are too many");
-            count_passed_bound("sessions");
+            count_exceeded_limit("sessions");
         }
         has_room
     }
 
     fn open_session(&mut self, asked_millis: i32, address: IpAddr) -> (ZkSessionId, ZkSession) {
         let asked = Duration::from_millis(asked_millis.try_into().unwrap_or(0));
-        let timeout =
-            asked.clamp(self.settings.min_session_timeout, self.settings.max_session_timeout);
+        let timeout = asked.clamp(self.config.min_session_timeout, self.config.max_session_timeout);
         let session = ZkSession { timeout, password: Password(random::bytes()) };
         // Ids are positive, because ZooKeeper marks containers and TTL nodes with negative owners.
         let id = loop {
@@ -202,7 +204,8 @@ impl Service {
         if seen > committed {
             tracing::warn!(
                 "ending session {id}: its client has seen zxid {seen}, but the store has only \
-                 {committed}; if the store was restored from a backup, serve with --restored"
+                 reached {committed}. If the store was restored from a backup, start one gateway \
+                 with --restored"
             );
             self.end_session_and_connection(id);
             return None;
@@ -212,6 +215,6 @@ impl Service {
 }
 
 /// The time between two moments, given in milliseconds. It is zero if `to` is the earlier one.
-fn span(from: i64, to: i64) -> Duration {
+fn time_between(from: i64, to: i64) -> Duration {
     Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0))
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, advance};
 
 use super::{Arrival, Flow, Service};
 use crate::{
-    config::Settings,
+    config::GatewayConfig,
     journal::{Buckets, EntryTimes},
     tree::{Account, Acl, Tree},
     watches::ConnectionId,
@@ -145,7 +145,7 @@ async fn a_second_takeover_keeps_the_extra_time_of_the_first() {
     first.grant_extra_time(Some(5 * TIMEOUT), Some(long_ago));
     let times = first.take_entry().times;
 
-    let mut second = Service::new(first.settings, first.tree, first.buckets);
+    let mut second = Service::new(first.config, first.tree, first.buckets);
     second.grant_extra_time(Some(Duration::ZERO), Some(times));
     second.start_timers();
     assert_eq!(sessions_after(&mut second, 5 * TIMEOUT + TIMEOUT / 2).await, 1);
@@ -154,8 +154,9 @@ async fn a_second_takeover_keeps_the_extra_time_of_the_first() {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_with_no_account_can_hold_neither_a_connection_nor_many_sessions() {
-    let settings = Settings::new().account(Account::new("a", "b")).max_connections_per_address(1);
-    let mut service = Service::new(Arc::new(settings), Tree::new(), Buckets::new());
+    let config =
+        GatewayConfig::new().account(Account::new("a", "b")).max_connections_per_address(1);
+    let mut service = Service::new(Arc::new(config), Tree::new(), Buckets::new());
     let ids = [(); 10].map(|()| connect(&mut service));
     let refused = connect_later(&mut service, None);
     assert_eq!(service.collect(refused, &mut BytesMut::new()), Flow::Abort);
@@ -185,7 +186,7 @@ async fn an_acl_has_at_most_256_entries() {
 }
 
 fn new_service() -> Service {
-    Service::new(Arc::new(Settings::new()), Tree::new(), Buckets::new())
+    Service::new(Arc::new(GatewayConfig::new()), Tree::new(), Buckets::new())
 }
 
 /// Sends a connection's first frame.

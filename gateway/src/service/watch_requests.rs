@@ -34,9 +34,9 @@ impl Service {
 
     pub(super) fn add_watch(&mut self, id: ConnectionId, path: &str, kind: WatchKind) {
         self.watches.add(id, path, kind);
-        let ((count, bytes), limit) = (self.watches.usage(id), self.settings.max_watches);
+        let ((count, bytes), limit) = (self.watches.usage(id), self.config.max_watches);
         if count > limit || bytes > limit.saturating_mul(BYTES_PER_WATCH) {
-            self.connections.abort_at_bound(id, "max-watches");
+            self.connections.abort_at_limit(id, "max-watches");
             self.watches.remove_connection(id);
         }
     }

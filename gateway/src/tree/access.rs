@@ -19,20 +19,22 @@ const MAX_ENTRIES: usize = 256;
 
 /// An account of ZooKeeper's `digest` scheme: a user's name and a hash of the password.
 ///
-/// Its text form is the one that ZooKeeper uses in ACLs.
+/// Create one from a password, or parse the `user:hash` form that ZooKeeper uses in ACLs:
 ///
 /// ```
 /// use rollkeep_gateway::Account;
 ///
-/// let parsed: Account = "super:D/InIHSb7yEEbrWz8b9l71RjZJU=".parse()?;
-/// assert_eq!(parsed, Account::new("super", "test"));
-/// # Ok::<(), rollkeep::Error>(())
+/// fn main() -> rollkeep::Result<()> {
+///     let parsed: Account = "super:D/InIHSb7yEEbrWz8b9l71RjZJU=".parse()?;
+///     assert_eq!(parsed, Account::new("super", "test"));
+///     Ok(())
+/// }
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Account(String);
 
 impl Account {
-    /// The account of a client that authenticates with `user:password`.
+    /// Creates the account of a client that authenticates with `user:password`.
     pub fn new(user: &str, password: &str) -> Self {
         Self::from_credentials(&format!("{user}:{password}"))
     }
@@ -42,8 +44,7 @@ impl Account {
         Self(format!("{}:{}", before_colon(credentials), BASE64_STANDARD.encode(hash)))
     }
 
-    /// The user's name.
-    pub fn user(&self) -> &str {
+    pub(crate) fn user(&self) -> &str {
         before_colon(&self.0)
     }
 }
@@ -89,7 +90,7 @@ impl Identities {
         [("ip", self.address.to_string())].into_iter().chain(users).chain(role).collect()
     }
 
-    fn match_entry(&self, entry: &AclEntry) -> bool {
+    fn matches(&self, entry: &AclEntry) -> bool {
         match (entry.scheme.as_str(), self.address) {
             ("world", _) => entry.id == "anyone",
             ("digest", _) => self.accounts.iter().any(|account| account.0 == entry.id),
@@ -143,8 +144,7 @@ impl Acl {
 
     /// Whether the caller has at least one of these rights.
     pub(crate) fn allows(&self, caller: &Identities, any_of: Permissions) -> bool {
-        let grants =
-            |entry: &AclEntry| entry.permissions.overlap(any_of) && caller.match_entry(entry);
+        let grants = |entry: &AclEntry| entry.permissions.overlap(any_of) && caller.matches(entry);
         caller.is_super || self.0.iter().any(grants)
     }
 

@@ -124,7 +124,7 @@ impl Tree {
         self.bytes
     }
 
-    /// Makes a change without judging it, and returns the node as it was before. A change to a node
+    /// Makes a change without checking it, and returns the node as it was. A change to a node
     /// that does not exist is skipped: in a replay, the checkpoint may already lack a node that a
     /// later change deletes.
     pub(crate) fn apply(&mut self, change: Change) -> Option<Box<Node>> {

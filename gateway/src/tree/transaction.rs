@@ -1,4 +1,4 @@
-//! Judges writes and applies them. Each write makes its checks in the same order as ZooKeeper, so
+//! Checks writes and applies them. Each write makes its checks in the same order as ZooKeeper, so
 //! that a request with several faults gets the same error.
 
 use std::sync::Arc;

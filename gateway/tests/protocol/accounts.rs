@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use rollkeep_gateway::{Account, Settings};
+use rollkeep_gateway::{Account, GatewayConfig};
 
 use crate::{
     client::{Acl, Code, Hello, Op, Request, Session, flags, permissions, watch_mode},
-    running::{LONG, Running, settings},
+    running::{LONG, Running, config},
     users::{ALICE, BOB, ROOT, log_in},
 };
 
@@ -82,7 +82,7 @@ fn a_resumed_session_must_log_in_again() -> Result<()> {
 }
 
 fn a_login_does_not_reach_back_to_the_requests_before_it() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let read = Request::read(Op::GetData, "/hers");
     session.send(&[private_to_alice("/hers"), read.clone(), ALICE.log_in(), read])?;
@@ -93,7 +93,7 @@ fn a_login_does_not_reach_back_to_the_requests_before_it() -> Result<()> {
 }
 
 fn only_the_super_account_passes_every_acl() -> Result<()> {
-    let gateway = Running::start(settings().super_account(Account::new(ROOT.name, ROOT.password)))?;
+    let gateway = Running::start(config().super_account(Account::new(ROOT.name, ROOT.password)))?;
     gateway.session()?.ok(private_to_alice("/hers"))?;
     for (login, code) in [
         (ROOT.log_in(), Code::Ok),
@@ -116,7 +116,7 @@ fn the_super_account_is_admitted_among_the_accounts() -> Result<()> {
 }
 
 fn an_ip_acl_judges_the_clients_address() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let acl = Acl::new(permissions::WRITE, "ip", "127.0.0.4/31");
     gateway.session()?.ok(Request::create_with_acl("/near", acl))?;
     for (host, code) in [(3, Code::NoAuth), (4, Code::Ok), (5, Code::Ok), (6, Code::NoAuth)] {
@@ -138,8 +138,8 @@ fn a_malformed_account_is_refused_and_a_secret_is_not_printed() -> Result<()> {
     Ok(())
 }
 
-fn only_alice() -> Settings {
-    settings().account(Account::new(ALICE.name, ALICE.password))
+fn only_alice() -> GatewayConfig {
+    config().account(Account::new(ALICE.name, ALICE.password))
 }
 
 fn private_to_alice(path: &str) -> Request {

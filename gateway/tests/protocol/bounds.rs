@@ -8,7 +8,7 @@ use crate::{
     client::{
         Code, Hello, Message, Op, Request, Session, WatchLists, flags, watch_mode, watch_type,
     },
-    running::{LONG, Running, settings},
+    running::{LONG, Running, config},
     wait::until,
 };
 
@@ -31,7 +31,7 @@ trials![
 ];
 
 fn connections_past_the_bound_are_closed_until_one_leaves() -> Result<()> {
-    let gateway = Running::start(settings().max_connections(2))?;
+    let gateway = Running::start(config().max_connections(2))?;
     let (mut bystander, second) = (gateway.session()?, gateway.session()?);
     assert!(!is_admitted(&gateway, Ipv4Addr::LOCALHOST)?);
     assert!(!is_admitted(&gateway, Ipv4Addr::new(127, 0, 0, 2))?);
@@ -42,7 +42,7 @@ fn connections_past_the_bound_are_closed_until_one_leaves() -> Result<()> {
 }
 
 fn one_address_cannot_take_every_connection() -> Result<()> {
-    let gateway = Running::start(settings().max_connections_per_address(2))?;
+    let gateway = Running::start(config().max_connections_per_address(2))?;
     let (mut bystander, second) = (gateway.session()?, gateway.session()?);
     assert!(!is_admitted(&gateway, Ipv4Addr::LOCALHOST)?);
     assert!(is_admitted(&gateway, Ipv4Addr::new(127, 0, 0, 2))?);
@@ -54,7 +54,7 @@ fn one_address_cannot_take_every_connection() -> Result<()> {
 
 fn abandoned_sessions_are_bounded_for_each_address() -> Result<()> {
     // There may be ten sessions for each allowed connection.
-    let gateway = Running::start(settings().max_connections_per_address(3))?;
+    let gateway = Running::start(config().max_connections_per_address(3))?;
     let mut bystander = gateway.session()?;
     let mut open_and_abandon = || {
         let mut connection = gateway.connect()?;
@@ -74,7 +74,7 @@ fn abandoned_sessions_are_bounded_for_each_address() -> Result<()> {
 }
 
 fn a_connection_that_never_shakes_hands_loses_its_place() -> Result<()> {
-    let gateway = Running::start(settings().max_connections(3))?;
+    let gateway = Running::start(config().max_connections(3))?;
     let mut bystander = gateway.session()?;
     let (mut silent, mut unfinished) = (gateway.connect()?, gateway.connect()?);
     unfinished.write(&[0, 0, 0, 45, 0, 0])?;
@@ -85,7 +85,7 @@ fn a_connection_that_never_shakes_hands_loses_its_place() -> Result<()> {
 }
 
 fn a_frame_with_an_impossible_length_closes_the_connection() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut bystander = gateway.session()?;
     for length in [i32::MIN, -1, 0, MIB as i32, i32::MAX] {
         for mut connection in [gateway.connect()?, gateway.session()?.connection] {
@@ -100,7 +100,7 @@ fn a_frame_with_an_impossible_length_closes_the_connection() -> Result<()> {
 fn requests_past_the_bound_wait_and_are_all_answered() -> Result<()> {
     const BOUND: usize = 4;
     const WRITES: usize = 500;
-    let gateway = Running::start(settings().max_unanswered_requests(BOUND))?;
+    let gateway = Running::start(config().max_unanswered_requests(BOUND))?;
     let mut session = gateway.session()?;
     let mut requests = vec![Request::set("/", "x"); WRITES];
     requests.push(Request::Ping);
@@ -115,7 +115,7 @@ fn requests_past_the_bound_wait_and_are_all_answered() -> Result<()> {
 
 fn a_watch_past_the_bound_closes_the_connection() -> Result<()> {
     const BOUND: usize = 50;
-    let gateway = Running::start(settings().max_watches(BOUND))?;
+    let gateway = Running::start(config().max_watches(BOUND))?;
     let mut bystander = gateway.session()?;
     let lists = WatchLists { exist: vec!["/more".into()], ..WatchLists::default() };
     for one_more in [
@@ -142,7 +142,7 @@ fn a_watch_past_the_bound_closes_the_connection() -> Result<()> {
 }
 
 fn a_watch_that_fired_or_was_removed_no_longer_counts() -> Result<()> {
-    let gateway = Running::start(settings().max_watches(2))?;
+    let gateway = Running::start(config().max_watches(2))?;
     let mut session = gateway.session()?;
     for index in 0..20 {
         let path = format!("/{index:0>100}");
@@ -158,7 +158,7 @@ fn a_watch_that_fired_or_was_removed_no_longer_counts() -> Result<()> {
 }
 
 fn watches_with_very_long_paths_reach_the_bound_sooner() -> Result<()> {
-    let gateway = Running::start(settings().max_watches(100))?;
+    let gateway = Running::start(config().max_watches(100))?;
     let (mut bystander, mut offender) = (gateway.session()?, gateway.session()?);
     // The paths of 100 watches may take 25,600 bytes.
     let watch = |name: &str| Request::watch(Op::Exists, &format!("/{}", name.repeat(10_000)));
@@ -173,7 +173,7 @@ fn watches_with_very_long_paths_reach_the_bound_sooner() -> Result<()> {
 fn a_client_that_reads_no_events_is_closed_and_keeps_its_session() -> Result<()> {
     // Far more than the bound and the sockets' buffers hold together.
     const EVENTS: usize = 400;
-    let gateway = Running::start(settings().max_unsent_bytes(2 * MIB))?;
+    let gateway = Running::start(config().max_unsent_bytes(2 * MIB))?;
     let (mut bystander, mut offender) = (gateway.session()?, gateway.session()?);
     let path = format!("/{}", "p".repeat(MIB / 16));
     bystander.ok(Request::create(&path, flags::PERSISTENT))?;
@@ -191,7 +191,7 @@ fn a_client_that_reads_no_events_is_closed_and_keeps_its_session() -> Result<()>
 
 fn a_client_that_reads_late_gets_every_reply() -> Result<()> {
     const READS: usize = 200;
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let (mut bystander, mut late) = (gateway.session()?, gateway.session()?);
     late.ok(Request::set("/", vec![1; MIB / 8]))?;
     late.send(&vec![Request::read(Op::GetData, "/"); READS])?;
@@ -206,7 +206,7 @@ fn a_client_that_reads_late_gets_every_reply() -> Result<()> {
 
 fn a_client_that_stops_reading_loses_its_connection_and_then_its_session() -> Result<()> {
     const READS: usize = 2_000;
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut bystander = gateway.session()?;
     bystander.ok(Request::set("/", vec![1; MIB / 2]))?;
     let mut offender = gateway.session_with_timeout(Duration::from_secs(2))?;
@@ -222,7 +222,7 @@ fn a_client_that_stops_reading_loses_its_connection_and_then_its_session() -> Re
 }
 
 fn one_request_cannot_ask_for_more_than_the_unsent_bound() -> Result<()> {
-    let gateway = Running::start(settings().max_unsent_bytes(4 * MIB))?;
+    let gateway = Running::start(config().max_unsent_bytes(4 * MIB))?;
     let (mut bystander, mut offender) = (gateway.session()?, gateway.session()?);
     bystander.ok(Request::set("/", vec![1; MIB / 2]))?;
     offender.send(&[Request::MultiRead(vec![Request::read(Op::GetData, "/"); 100])])?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     client::{Change, Op, Request, flags, watch_mode},
-    running::{Running, settings},
+    running::{Running, config},
     wait::until,
 };
 
@@ -20,7 +20,7 @@ trials![
 ];
 
 fn a_silent_session_expires_but_not_before_its_timeout() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut watcher = gateway.session()?;
     let mut silent = gateway.session_with_timeout(TIMEOUT)?;
     silent.ok(Request::create("/silent", flags::EPHEMERAL))?;
@@ -36,7 +36,7 @@ fn a_silent_session_expires_but_not_before_its_timeout() -> Result<()> {
 }
 
 fn a_lost_connection_does_not_end_its_session_early() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut watcher = gateway.session()?;
     let mut lost = gateway.session_with_timeout(TIMEOUT)?;
     let before_last_answer = Instant::now();
@@ -49,7 +49,7 @@ fn a_lost_connection_does_not_end_its_session_early() -> Result<()> {
 }
 
 fn pings_reads_and_resuming_each_keep_a_session_alive() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut pinging = gateway.session_with_timeout(TIMEOUT)?;
     let mut reading = gateway.session_with_timeout(TIMEOUT)?;
     let mut resuming = gateway.session_with_timeout(TIMEOUT)?;
@@ -68,7 +68,7 @@ fn pings_reads_and_resuming_each_keep_a_session_alive() -> Result<()> {
 
 fn an_expired_sessions_nodes_go_in_one_change() -> Result<()> {
     const NODES: usize = 500;
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut watcher = gateway.session()?;
     watcher.ok(Request::create("/group", flags::PERSISTENT))?;
     watcher.ok(Request::create("/group/stays", flags::EPHEMERAL))?;

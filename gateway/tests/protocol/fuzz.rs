@@ -7,7 +7,7 @@ use crate::{
         Acl, Change, Create, Hello, Op, Request, Session, flags, framed, permissions, watch_mode,
     },
     generator::Generator,
-    running::{LONG, Running, settings},
+    running::{LONG, Running, config},
     seed::{number_from, seeded},
     users::log_in,
 };
@@ -100,7 +100,7 @@ fn fuzz(
         let mut generator = Generator::new(random);
         // Most steps leave a session behind, and the bounds on connections also bound those.
         let unbounded =
-            settings().max_connections(usize::MAX).max_connections_per_address(usize::MAX);
+            config().max_connections(usize::MAX).max_connections_per_address(usize::MAX);
         let mut gateway = Running::start(unbounded)?;
         let mut bystander = gateway.session()?;
         // The generator does not know this user, so no request has the right to touch these nodes.
@@ -123,7 +123,7 @@ fn fuzz(
             }
         }
 
-        gateway.hand_over(settings())?;
+        gateway.hand_over(config())?;
         let mut bystander = gateway.resume(&bystander)?;
         bystander.ok(login)?;
         ensure!(bystander.data("/safe/node")? == last_value.as_bytes(), "a write was lost");

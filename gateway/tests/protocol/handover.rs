@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     client::{Change, Code, Message, Op, Request, WatchLists, flags},
-    running::{Running, settings},
+    running::{Running, config},
     wait::until,
 };
 
@@ -20,8 +20,8 @@ trials![
 ];
 
 fn a_standby_takes_over_sessions_nodes_and_the_zxid() -> Result<()> {
-    let mut first = Running::start(settings())?;
-    let second = first.standby(settings())?;
+    let mut first = Running::start(config())?;
+    let second = first.standby(config())?;
     let mut old = first.session()?;
     old.ok(Request::create("/mine", flags::EPHEMERAL))?;
     let stat = old.stat("/mine")?;
@@ -43,13 +43,13 @@ fn a_standby_takes_over_sessions_nodes_and_the_zxid() -> Result<()> {
 }
 
 fn a_client_learns_of_changes_that_it_missed_during_a_handover() -> Result<()> {
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut watcher = gateway.session()?;
     let paths = ["/changed", "/same"].map(String::from);
     for path in &paths {
         watcher.ok(Request::create(path, flags::PERSISTENT))?;
     }
-    gateway.hand_over(settings())?;
+    gateway.hand_over(config())?;
     let mut writer = gateway.session()?;
     writer.ok(Request::set("/changed", "x"))?;
 
@@ -63,13 +63,13 @@ fn a_client_learns_of_changes_that_it_missed_during_a_handover() -> Result<()> {
 }
 
 fn a_stop_under_load_loses_no_answered_write() -> Result<()> {
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     for _ in 0..5 {
         let before = session.stat("/")?.context("the root is gone")?.version;
         session.send(&vec![Request::set("/", "x"); 2_000])?;
         session.reply()?;
-        gateway.hand_over(settings())?;
+        gateway.hand_over(config())?;
 
         let mut answered = 1;
         while let Some(message) = session.receive()? {
@@ -85,7 +85,7 @@ fn a_stop_under_load_loses_no_answered_write() -> Result<()> {
 
 fn a_session_gets_its_whole_timeout_again_and_then_expires() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_secs(3);
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut observer = gateway.session()?;
     let mut silent = gateway.session_with_timeout(TIMEOUT)?;
     silent.ok(Request::create("/silent", flags::EPHEMERAL))?;
@@ -93,7 +93,7 @@ fn a_session_gets_its_whole_timeout_again_and_then_expires() -> Result<()> {
     until("a part of the timeout has passed", || Ok(!observer.exists("/brief")?))?;
 
     let before_takeover = Instant::now();
-    gateway.hand_over(settings())?;
+    gateway.hand_over(config())?;
     let mut observer = gateway.resume(&observer)?;
     until("the node is gone", || Ok(!observer.exists("/silent")?))?;
     assert!(before_takeover.elapsed() >= TIMEOUT);
@@ -101,28 +101,28 @@ fn a_session_gets_its_whole_timeout_again_and_then_expires() -> Result<()> {
 }
 
 fn a_closed_session_stays_closed_and_its_id_is_not_used_again() -> Result<()> {
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut closed = gateway.session()?;
     closed.ok(Request::Close)?;
-    gateway.hand_over(settings())?;
+    gateway.hand_over(config())?;
     assert_ne!(gateway.session()?.id(), closed.id());
     gateway.expect_expired(&closed.resumption())
 }
 
 fn restored_ends_every_session_and_lifts_the_zxid() -> Result<()> {
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut old = gateway.session()?;
     old.ok(Request::create("/ephemeral", flags::EPHEMERAL))?;
     old.ok(Request::create("/persistent", flags::PERSISTENT))?;
 
-    gateway.hand_over(settings().restored(true))?;
+    gateway.hand_over(config().restored())?;
     gateway.expect_expired(&old.resumption())?;
     let mut new = gateway.session()?;
     assert_eq!(new.children("/")?, ["persistent", "zookeeper"]);
     // It must pass the zxids of all writes that the backup lacks.
     assert!(new.seen_zxid > old.seen_zxid + 1_000_000_000);
 
-    gateway.hand_over(settings())?;
+    gateway.hand_over(config())?;
     gateway.expect_expired(&old.resumption())?;
     assert!(gateway.resume(&new)?.call(Request::Ping)?.zxid >= new.seen_zxid);
     Ok(())

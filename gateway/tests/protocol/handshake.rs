@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     client::{Grant, Hello, Request, Session, flags, framed},
-    running::{LONG, Running, default_settings, settings},
+    running::{LONG, Running, config, default_config},
 };
 
 trials![
@@ -23,7 +23,7 @@ trials![
 ];
 
 fn the_read_only_byte_is_answered_only_if_it_was_sent() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     for (sent, answered) in [(None, None), (Some(false), Some(false)), (Some(true), Some(false))] {
         let hello = Hello { read_only: sent, ..Hello::new(LONG) };
         let mut session = Session::open(gateway.address, &hello)?;
@@ -34,7 +34,7 @@ fn the_read_only_byte_is_answered_only_if_it_was_sent() -> Result<()> {
 }
 
 fn timeouts_are_kept_between_4_and_40_seconds() -> Result<()> {
-    let gateway = Running::start(default_settings())?;
+    let gateway = Running::start(default_config())?;
     let asked = [i32::MIN, 0, 3_999, 4_001, 39_999, 40_001, i32::MAX];
     assert_eq!(granted(&gateway, &asked)?, [4_000, 4_000, 4_000, 4_001, 39_999, 40_000, 40_000]);
     Ok(())
@@ -42,7 +42,7 @@ fn timeouts_are_kept_between_4_and_40_seconds() -> Result<()> {
 
 fn timeouts_are_kept_within_the_configured_bounds() -> Result<()> {
     let [least, most] = [2, 90].map(Duration::from_secs);
-    let gateway = Running::start(settings().min_session_timeout(least).max_session_timeout(most))?;
+    let gateway = Running::start(config().min_session_timeout(least).max_session_timeout(most))?;
     assert_eq!(granted(&gateway, &[1, 3_000, 60_000, 90_001])?, [2_000, 3_000, 60_000, 90_000]);
     Ok(())
 }
@@ -51,7 +51,7 @@ fn each_session_gets_its_own_id_and_password() -> Result<()> {
     // A password that was computed from the id would repeat on the second store.
     let mut passwords = HashSet::new();
     for _ in 0..2 {
-        let (gateway, mut ids) = (Running::start(settings())?, HashSet::from([0]));
+        let (gateway, mut ids) = (Running::start(config())?, HashSet::from([0]));
         for _ in 0..20 {
             let Grant { session, password, .. } = gateway.session()?.grant;
             assert_eq!(password.len(), 16);
@@ -62,7 +62,7 @@ fn each_session_gets_its_own_id_and_password() -> Result<()> {
 }
 
 fn resuming_keeps_the_timeout_and_nodes_and_closes_the_old_connection() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut old = gateway.session_with_timeout(LONG / 2)?;
     old.ok(Request::create("/mine", flags::EPHEMERAL))?;
 
@@ -74,7 +74,7 @@ fn resuming_keeps_the_timeout_and_nodes_and_closes_the_old_connection() -> Resul
 }
 
 fn an_unknown_or_closed_session_is_told_that_it_expired() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut closed = gateway.session()?;
     closed.ok(Request::Close)?;
     closed.connection.expect_closed()?;
@@ -85,7 +85,7 @@ fn an_unknown_or_closed_session_is_told_that_it_expired() -> Result<()> {
 }
 
 fn a_wrong_password_is_told_expired_and_leaves_the_session_alone() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut owner = gateway.session()?;
     owner.ok(Request::create("/mine", flags::EPHEMERAL))?;
 
@@ -100,7 +100,7 @@ fn a_wrong_password_is_told_expired_and_leaves_the_session_alone() -> Result<()>
 }
 
 fn a_client_that_has_seen_a_later_zxid_is_told_that_it_expired() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     session.ok(Request::create("/node", flags::PERSISTENT))?;
     let hello = gateway.resume(&session)?.resumption();
@@ -108,7 +108,7 @@ fn a_client_that_has_seen_a_later_zxid_is_told_that_it_expired() -> Result<()> {
 }
 
 fn a_handshake_may_come_byte_by_byte() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut bystander = gateway.session()?;
     let mut connection = gateway.connect()?;
     for byte in framed(&Hello::new(LONG).encode()) {
@@ -121,7 +121,7 @@ fn a_handshake_may_come_byte_by_byte() -> Result<()> {
 }
 
 fn requests_may_follow_the_handshake_before_its_answer() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let frames = [Hello::new(LONG).encode(), Request::create("/early", flags::EPHEMERAL).encode(1)];
     let mut connection = gateway.connect()?;
     connection.write(&frames.map(|frame| framed(&frame)).concat())?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     client::{Body, Code, Op, Request, flags},
-    running::{Running, settings},
+    running::{Running, config},
 };
 
 trials![
@@ -15,7 +15,7 @@ trials![
 ];
 
 fn sasl_fails_with_a_body_that_the_java_client_can_read() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let reply = session.call(Request::Sasl(b"token".into()))?;
     assert_eq!(reply.code, Code::AuthFailed);
@@ -24,7 +24,7 @@ fn sasl_fails_with_a_body_that_the_java_client_can_read() -> Result<()> {
 }
 
 fn reconfig_is_disabled_and_the_configuration_is_empty() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let joining = "server.2=127.0.0.1:2888:3888;2181".into();
     assert_eq!(session.code(Request::Reconfig { joining })?, Code::ReconfigDisabled);
@@ -33,7 +33,7 @@ fn reconfig_is_disabled_and_the_configuration_is_empty() -> Result<()> {
 }
 
 fn a_quota_cannot_be_set() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let quota = Request::create("/zookeeper/quota/app", flags::PERSISTENT);
     assert_eq!(session.code(quota.clone())?, Code::Unimplemented);
@@ -44,7 +44,7 @@ fn a_quota_cannot_be_set() -> Result<()> {
 }
 
 fn an_unknown_or_truncated_request_is_answered_in_turn_and_closes_the_connection() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     for (nonsense, code) in [
         (Request::Raw(Op::Unknown, Vec::new()), Code::Unimplemented),
         (Request::Raw(Op::GetData, vec![0, 0, 0, 9, b'/']), Code::MarshallingError),

@@ -9,7 +9,7 @@ use crate::{
     client::{
         Acl, Body, Code, Message, Op, Reply, Request, Session, flags, permissions, watch_mode,
     },
-    running::{Running, settings},
+    running::{Running, config},
 };
 
 const WRITERS: usize = 4;
@@ -25,7 +25,7 @@ trials![
 ];
 
 fn pipelined_requests_take_effect_in_the_order_sent() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     at_once(&gateway, |session| {
         let path = format!("/{}", session.id());
         session.ok(Request::create(&path, flags::PERSISTENT))?;
@@ -43,7 +43,7 @@ fn pipelined_requests_take_effect_in_the_order_sent() -> Result<()> {
 }
 
 fn a_new_acl_binds_the_write_that_is_pipelined_behind_it() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let acl = Some(vec![Acl::anyone(permissions::READ)]);
     session
@@ -53,7 +53,7 @@ fn a_new_acl_binds_the_write_that_is_pipelined_behind_it() -> Result<()> {
 }
 
 fn an_event_comes_before_any_reply_that_shows_its_change() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     gateway.session()?.ok(Request::create("/shared", flags::PERSISTENT))?;
     at_once(&gateway, |session| {
         session.ok(Request::add_watch("/shared", watch_mode::PERSISTENT))?;
@@ -84,7 +84,7 @@ fn an_event_comes_before_any_reply_that_shows_its_change() -> Result<()> {
 }
 
 fn a_read_sees_a_write_that_another_session_has_had_answered() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     at_once(&gateway, |writer| {
         let mut reader = gateway.session()?;
         for _ in 0..WRITES {
@@ -97,7 +97,7 @@ fn a_read_sees_a_write_that_another_session_has_had_answered() -> Result<()> {
 }
 
 fn concurrent_sequential_creates_use_each_number_once() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     gateway.session()?.ok(Request::create("/queue", flags::PERSISTENT))?;
     let paths = at_once(&gateway, |session| {
         session.send(&vec![Request::create("/queue/", flags::SEQUENTIAL); WRITES as usize])?;
@@ -114,7 +114,7 @@ fn concurrent_sequential_creates_use_each_number_once() -> Result<()> {
 }
 
 fn requests_before_a_close_are_answered_and_those_after_it_do_nothing() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     session.send(&[
         Request::create("/before", flags::PERSISTENT),

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use rollkeep::{Client, Config};
-use rollkeep_gateway::{Gateway, Settings, Status};
+use rollkeep_gateway::{Gateway, GatewayConfig, Status};
 use rollkeep_test_servers::soon;
 use tokio::{
     net::TcpSocket,
@@ -43,13 +43,13 @@ pub fn count_panics() {
 }
 
 /// A free loopback port, and session timeouts from very short to [`LONG`].
-pub fn settings() -> Settings {
-    default_settings().min_session_timeout(Duration::from_millis(100)).max_session_timeout(LONG)
+pub fn config() -> GatewayConfig {
+    default_config().min_session_timeout(Duration::from_millis(100)).max_session_timeout(LONG)
 }
 
 /// The defaults, but for the port.
-pub fn default_settings() -> Settings {
-    Settings::new().listen((Ipv4Addr::LOCALHOST, 0).into())
+pub fn default_config() -> GatewayConfig {
+    GatewayConfig::new().listen((Ipv4Addr::LOCALHOST, 0).into())
 }
 
 /// Dropping it stops the gateway, and fails the test if the gateway failed or a task panicked.
@@ -64,22 +64,22 @@ pub struct Running {
 
 impl Running {
     /// A gateway that serves a new store.
-    pub fn start(settings: Settings) -> Result<Self> {
+    pub fn start(config: GatewayConfig) -> Result<Self> {
         static STORES: AtomicUsize = AtomicUsize::new(0);
         let store = format!("memory:protocol-{}", STORES.fetch_add(1, Ordering::Relaxed));
-        let gateway = Self::on(store, settings)?;
+        let gateway = Self::on(store, config)?;
         gateway.wait_until_serving()?;
         Ok(gateway)
     }
 
     /// Another gateway on the same store.
-    pub fn standby(&self, settings: Settings) -> Result<Self> {
-        Self::on(self.store.clone(), settings)
+    pub fn standby(&self, config: GatewayConfig) -> Result<Self> {
+        Self::on(self.store.clone(), config)
     }
 
     /// Stops this gateway, and puts in its place a new one that serves the same store.
-    pub fn hand_over(&mut self, settings: Settings) -> Result<()> {
-        let next = self.standby(settings)?;
+    pub fn hand_over(&mut self, config: GatewayConfig) -> Result<()> {
+        let next = self.standby(config)?;
         self.stop()?;
         *self = next;
         self.wait_until_serving()
@@ -134,7 +134,7 @@ impl Running {
         connection.expect_closed()
     }
 
-    fn on(store: String, settings: Settings) -> Result<Self> {
+    fn on(store: String, config: GatewayConfig) -> Result<Self> {
         let panics = Arc::<AtomicUsize>::default();
         let count = panics.clone();
         let runtime = Builder::new_multi_thread()
@@ -143,10 +143,10 @@ impl Running {
             .enable_all()
             .build()?;
         // A busy machine must not cost the gateway its leadership.
-        let config =
+        let on_store =
             Config::from(store.as_str()).without_environment().set("session-timeout", "2m");
         let (client, gateway) = runtime.block_on(async {
-            anyhow::Ok((Client::connect(config).await?, Gateway::bind(settings).await?))
+            anyhow::Ok((Client::connect(on_store).await?, Gateway::bind(config).await?))
         })?;
         let (address, status) = (gateway.local_addr(), gateway.status());
         let (stop, stopped) = oneshot::channel::<()>();

@@ -6,7 +6,7 @@ use crate::{
     client::{
         Acl, Body, Change, Code, Create, Op, Request, flags, permissions, watch_mode, watch_type,
     },
-    running::{Running, settings},
+    running::{Running, config},
 };
 
 trials![
@@ -19,7 +19,7 @@ trials![
 ];
 
 fn exists_without_read_is_refused_and_sets_no_watch() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     session.ok(Request::create_with_acl("/hidden", Acl::anyone(permissions::WRITE)))?;
     assert_eq!(session.code(Request::watch(Op::Exists, "/hidden"))?, Code::NoAuth);
@@ -29,7 +29,7 @@ fn exists_without_read_is_refused_and_sets_no_watch() -> Result<()> {
 }
 
 fn watches_of_every_mode_share_a_path_and_an_event() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     for (_, watch) in watches_on_root() {
         session.ok(watch)?;
@@ -44,7 +44,7 @@ fn watches_of_every_mode_share_a_path_and_an_event() -> Result<()> {
 }
 
 fn each_type_of_watch_is_checked_and_removed_alone() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     for (removed, _) in watches_on_root() {
         for (_, watch) in watches_on_root() {
@@ -61,7 +61,7 @@ fn each_type_of_watch_is_checked_and_removed_alone() -> Result<()> {
 }
 
 fn create2_in_a_multi_gives_a_stat() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let results = session.ok(Request::Multi(vec![Request::create("/a", flags::EPHEMERAL)]))?;
     let created = session.stat("/a")?.map(|stat| (Op::Create2, Body::Created("/a".into(), stat)));
@@ -70,7 +70,7 @@ fn create2_in_a_multi_gives_a_stat() -> Result<()> {
 }
 
 fn bad_flags_make_a_multi_malformed() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     for flags in [7, flags::TTL] {
         let create = Request::Create(Create { op: Op::Create, ..Create::new("/a", flags) });
         assert_eq!(gateway.session()?.code(Request::Multi(vec![create]))?, Code::MarshallingError);
@@ -79,7 +79,7 @@ fn bad_flags_make_a_multi_malformed() -> Result<()> {
 }
 
 fn a_check_outside_a_multi_is_unimplemented() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let check = Request::Check { path: "/".into(), version: -1 };
     assert_eq!(gateway.session()?.code(check)?, Code::Unimplemented);
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     client::{Body, Create, Request, Session, flags},
-    running::{Running, settings},
+    running::{Running, config},
 };
 
 /// The longest frame, without its four bytes of length.
@@ -44,7 +44,7 @@ fn the_largest_request_may_be_thousands_of_operations() -> Result<()> {
 }
 
 fn a_reply_and_the_end_of_a_session_may_be_larger_than_any_request() -> Result<()> {
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut owner = gateway.session()?;
     let create =
         Request::create(&format!("/{}", "e".repeat(LIMIT / 2)), flags::EPHEMERAL_SEQUENTIAL);
@@ -54,7 +54,7 @@ fn a_reply_and_the_end_of_a_session_may_be_larger_than_any_request() -> Result<(
     assert!(matches!(owner.ok(Request::GetEphemerals(None))?, Body::Names(it) if it.len() == 6));
     owner.ok(Request::Close)?;
 
-    gateway.hand_over(settings())?;
+    gateway.hand_over(config())?;
     assert!(gateway.session()?.children("/")? == ["zookeeper"]);
     Ok(())
 }
@@ -66,7 +66,7 @@ fn check_limit(
     is_applied: impl Fn(&mut Session, usize) -> Result<bool>,
 ) -> Result<()> {
     let length = LIMIT - request(0).encode(1).len();
-    let mut gateway = Running::start(settings())?;
+    let mut gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     session.send(&[request(length + 1)])?;
     session.connection.expect_closed()?;
@@ -78,7 +78,7 @@ fn check_limit(
 
     // The first successor replays the journal and writes a checkpoint, which the second may load.
     for _ in 0..2 {
-        gateway.hand_over(settings().checkpoint_after(1))?;
+        gateway.hand_over(config().checkpoint_after_bytes(1))?;
         session = gateway.resume(&session)?;
         session.ok(Request::set("/", "changed"))?;
         ensure!(is_applied(&mut session, length)?, "the request was not stored");

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rollkeep_gateway::Settings;
+use rollkeep_gateway::GatewayConfig;
 
 use crate::{
     client::{Acl, Change, Create, Op, Request, Session, flags, permissions},
-    running::{LONG, Running, settings},
+    running::{LONG, Running, config},
     wait::until,
 };
 
@@ -89,7 +89,7 @@ fn a_sweep_needs_no_permission() -> Result<()> {
 }
 
 fn the_next_gateway_sweeps_what_the_last_one_stored() -> Result<()> {
-    let mut gateway = Running::start(settings().sweep_interval(LONG))?;
+    let mut gateway = Running::start(config().sweep_interval(LONG))?;
     let mut session = gateway.session()?;
     session.ok(Request::Multi(vec![
         with_ttl("/brief", Duration::from_millis(1)),
@@ -105,8 +105,8 @@ fn the_next_gateway_sweeps_what_the_last_one_stored() -> Result<()> {
     until("two nodes are gone", || Ok(session.children("/")? == ["lasting", "unused", "zookeeper"]))
 }
 
-fn sweeping() -> Settings {
-    settings().sweep_interval(Duration::from_millis(50))
+fn sweeping() -> GatewayConfig {
+    config().sweep_interval(Duration::from_millis(50))
 }
 
 fn with_ttl(path: &str, ttl: Duration) -> Request {

@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc};
 
 use anyhow::{Result, ensure};
-use rollkeep_gateway::{Gateway, Settings};
+use rollkeep_gateway::{Gateway, GatewayConfig};
 use rollkeep_test_servers::{Authority, Identity};
 use rustls::{
     ClientConfig, RootCertStore, SupportedProtocolVersion,
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{
     client::{Connection, Hello, Request, Session, framed},
-    running::{LONG, Running, settings},
+    running::{LONG, Running, config},
 };
 
 trials![
@@ -27,7 +27,7 @@ trials![
 
 fn sessions_and_words_work_over_tls_1_2_and_1_3() -> Result<()> {
     let files = Files::new()?;
-    let gateway = Running::start(files.settings())?;
+    let gateway = Running::start(files.config())?;
     for version in [&TLS12, &TLS13] {
         let mut session =
             Session::over(files.connect(&gateway, version, None)?, &Hello::new(LONG))?;
@@ -42,7 +42,7 @@ fn sessions_and_words_work_over_tls_1_2_and_1_3() -> Result<()> {
 
 fn a_client_without_tls_gets_no_session() -> Result<()> {
     let files = Files::new()?;
-    let gateway = Running::start(files.settings())?;
+    let gateway = Running::start(files.config())?;
     let mut plain = gateway.connect()?;
     plain.write(&framed(&Hello::new(LONG).encode()))?;
     const TLS_ALERT: u8 = 21;
@@ -55,7 +55,7 @@ fn only_a_certificate_of_the_configured_authority_is_admitted() -> Result<()> {
     let (files, clients) = (Files::new()?, Authority::new("clients")?);
     let authority_file = files.folder.path().join("clients.pem");
     fs::write(&authority_file, clients.certificate())?;
-    let gateway = Running::start(files.settings().tls_client_ca(authority_file))?;
+    let gateway = Running::start(files.config().tls_client_ca(authority_file))?;
 
     let member = clients.issue("member", &[])?;
     let stranger = Authority::new("clients")?.issue("member", &[])?;
@@ -82,15 +82,15 @@ fn an_unusable_certificate_or_key_is_refused_at_the_start() -> Result<()> {
     fs::write(&other_key, files.authority.issue("other", &[])?.key)?;
 
     let runtime = tokio::runtime::Runtime::new()?;
-    for (case, settings) in [
-        ("a missing certificate", settings().tls(&missing, &key)),
-        ("an empty certificate", settings().tls(&empty, &key)),
-        ("an empty key", settings().tls(&certificate, &empty)),
-        ("another certificate's key", settings().tls(&certificate, &other_key)),
-        ("an empty authority", files.settings().tls_client_ca(&empty)),
-        ("an authority without TLS", settings().tls_client_ca(&certificate)),
+    for (case, config) in [
+        ("a missing certificate", config().tls(&missing, &key)),
+        ("an empty certificate", config().tls(&empty, &key)),
+        ("an empty key", config().tls(&certificate, &empty)),
+        ("another certificate's key", config().tls(&certificate, &other_key)),
+        ("an empty authority", files.config().tls_client_ca(&empty)),
+        ("an authority without TLS", config().tls_client_ca(&certificate)),
     ] {
-        ensure!(runtime.block_on(Gateway::bind(settings)).is_err(), "{case} was accepted");
+        ensure!(runtime.block_on(Gateway::bind(config)).is_err(), "{case} was accepted");
     }
     Ok(())
 }
@@ -110,9 +110,9 @@ impl Files {
         Ok(Self { authority, folder })
     }
 
-    fn settings(&self) -> Settings {
+    fn config(&self) -> GatewayConfig {
         let folder = self.folder.path();
-        settings().tls(folder.join("certificate.pem"), folder.join("key.pem"))
+        config().tls(folder.join("certificate.pem"), folder.join("key.pem"))
     }
 
     fn connect(

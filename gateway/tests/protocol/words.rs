@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     client::{Hello, Op, Request, flags},
-    running::{LONG, Running, default_settings, settings},
+    running::{LONG, Running, config, default_config},
 };
 
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
@@ -21,14 +21,14 @@ trials![
 ];
 
 fn a_serving_gateway_is_ok_and_writable() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     assert_eq!(gateway.connect()?.ask("ruok")?, "imok");
     assert_eq!(gateway.connect()?.ask("isro")?, "rw");
     Ok(())
 }
 
 fn srvr_and_mntr_describe_the_tree() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut session = gateway.session()?;
     let nodes_at_first: usize = fields(&gateway, "srvr", ": ")?["Node count"].parse()?;
     session.ok(Request::create("/a", flags::PERSISTENT))?;
@@ -51,14 +51,14 @@ fn srvr_and_mntr_describe_the_tree() -> Result<()> {
 }
 
 fn envi_names_a_version_that_kazoo_knows() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let envi = fields(&gateway, "envi", "=")?;
     assert!(envi["zookeeper.version"].starts_with("3.9.3"), "{envi:?}");
     Ok(())
 }
 
 fn conf_gives_the_port_and_the_timeouts() -> Result<()> {
-    let gateway = Running::start(default_settings().max_connections_per_address(77))?;
+    let gateway = Running::start(default_config().max_connections_per_address(77))?;
     let conf = fields(&gateway, "conf", "=")?;
     assert_eq!(conf["clientPort"], gateway.address.port().to_string());
     assert_eq!(conf["maxClientCnxns"], "77");
@@ -67,8 +67,8 @@ fn conf_gives_the_port_and_the_timeouts() -> Result<()> {
 }
 
 fn a_standby_is_ok_but_not_serving() -> Result<()> {
-    let serving = Running::start(settings())?;
-    let standby = serving.standby(settings())?;
+    let serving = Running::start(config())?;
+    let standby = serving.standby(config())?;
     assert_eq!(standby.connect()?.ask("ruok")?, "imok");
     for word in ["srvr", "mntr"] {
         assert_eq!(standby.connect()?.ask(word)?, NOT_SERVING);
@@ -80,7 +80,7 @@ fn a_standby_is_ok_but_not_serving() -> Result<()> {
 
 /// As `echo ruok | nc` sends it.
 fn a_word_may_end_with_a_newline_or_the_end_of_input() -> Result<()> {
-    let gateway = Running::start(settings())?;
+    let gateway = Running::start(config())?;
     let mut connection = gateway.connect()?;
     connection.write(b"ruok\n")?;
     connection.finish_writing()?;

@@ -13,7 +13,8 @@ pub fn read(path: &Path) -> CliResult<Vec<Account>> {
     let text = str::from_utf8(&bytes).map_err(|_| unusable(path, "it is not UTF-8"))?;
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let parse = |(line, number): (&str, usize)| {
-        let malformed = format!("line {number} is not user:base64(sha1(user:password))");
+        let malformed =
+            format!("line {number} does not have the form user:base64(sha1(user:password))");
         line.parse().map_err(|_| unusable(path, malformed))
     };
     let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));

@@ -9,7 +9,7 @@ use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 use clap::Args;
 use futures::future::OptionFuture;
 use rollkeep::Client;
-use rollkeep_gateway::{Gateway, STORE_HEARTBEAT_INTERVAL, STORE_SESSION_TIMEOUT, Settings};
+use rollkeep_gateway::{Gateway, GatewayConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 
@@ -22,16 +22,16 @@ use crate::{
 };
 
 const SECURITY: &str = "Security";
-const BOUNDS: &str = "Bounds";
+const LIMITS: &str = "Limits";
 
 #[derive(Args)]
-#[command(after_help = "Gateways on one store and namespace are one service: one serves, and the \
-                        others stand by. Give them all the same options.")]
+#[command(after_help = "For a standby, start a second gateway with the same store, namespace and \
+                        options. One gateway serves, and the others wait to take over.")]
 pub struct Serve {
     /// The IP address and port for ZooKeeper's clients [default: 127.0.0.1:2181]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// The IP address and port for /metrics, /ready and /health over HTTP
+    /// Answer HTTP requests for /metrics, /ready and /health on this IP address and port
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
     /// The shortest session timeout that a client gets [default: 4s]
@@ -40,67 +40,67 @@ pub struct Serve {
     /// The longest session timeout that a client gets [default: 40s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_session_timeout: Option<Duration>,
-    /// How often empty containers and expired TTL nodes are deleted [default: 60s]
+    /// How often to delete expired TTL nodes, and containers that became empty [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     sweep_interval: Option<Duration>,
-    /// How much journal is written between two checkpoints [default: 2097152]
+    /// Add at least this much to the journal of changes between two checkpoints [default: 2097152]
     #[arg(long, value_name = "BYTES")]
-    checkpoint_after: Option<NonZeroUsize>,
-    /// The store was restored from a backup: end every session, and raise the zxid
+    checkpoint_after_bytes: Option<NonZeroUsize>,
+    /// End every session and raise the zxid. Use it once, after restoring the store from a backup
     #[arg(long)]
     restored: bool,
 
-    /// A PEM certificate chain; the port then speaks TLS only
+    /// Accept only TLS connections, with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = SECURITY)]
     tls_cert: Option<PathBuf>,
-    /// The PEM private key of that certificate
+    /// The PEM file with the private key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = SECURITY)]
     tls_key: Option<PathBuf>,
     /// Require client certificates from the authorities in this PEM file
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = SECURITY)]
     tls_client_ca: Option<PathBuf>,
-    /// Admit only these digest accounts, one user:base64(sha1(user:password)) on each line
+    /// Admit only the digest accounts in this file. Each line is user:base64(sha1(user:password))
     #[arg(long, value_name = "FILE", help_heading = SECURITY)]
     accounts_file: Option<PathBuf>,
-    /// One account in the same form, which passes every ACL
+    /// Give every right on every node to the one account in this file, written in the same form
     #[arg(long, value_name = "FILE", help_heading = SECURITY)]
     super_account_file: Option<PathBuf>,
 
-    /// Connections in all [default: 20000]
-    #[arg(long, value_name = "N", help_heading = BOUNDS)]
+    /// The most open connections [default: 20000]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     max_connections: Option<NonZeroUsize>,
-    /// Connections from one IP address [default: 1000]
-    #[arg(long, value_name = "N", help_heading = BOUNDS)]
+    /// The most open connections from one IP address [default: 1000]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     max_connections_per_address: Option<NonZeroUsize>,
-    /// One connection's requests that wait for an answer [default: 1000]
-    #[arg(long, value_name = "N", help_heading = BOUNDS)]
+    /// The most requests of one connection that may wait for the store [default: 1000]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     max_unanswered_requests: Option<NonZeroUsize>,
-    /// One connection's watches [default: 500000]
-    #[arg(long, value_name = "N", help_heading = BOUNDS)]
+    /// The most watches of one connection [default: 500000]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     max_watches: Option<NonZeroUsize>,
-    /// One connection's replies and events that it has not read [default: 67108864]
-    #[arg(long, value_name = "BYTES", help_heading = BOUNDS)]
+    /// The most bytes that may wait to be sent on one connection [default: 67108864]
+    #[arg(long, value_name = "BYTES", help_heading = LIMITS)]
     max_unsent_bytes: Option<NonZeroUsize>,
 }
 
 impl Serve {
     pub async fn run(self, context: &mut Context) -> CliResult {
-        let config =
-            context.config()?.default_session(STORE_SESSION_TIMEOUT, STORE_HEARTBEAT_INTERVAL);
-        let is_in_memory = config.resolve()?.plugin().name() == "memory";
-        let settings = self.settings()?;
+        let store = Gateway::client_config(context.config()?).resolve()?;
+        let is_in_memory = store.plugin().name() == "memory";
+        let gateway_config = self.gateway_config()?;
         let mut signals = Signals::catch()?;
         // Metrics that are made before the recorder is installed would never be reported.
         let monitoring = OptionFuture::from(self.metrics_listen.map(Monitoring::bind));
         let monitoring = monitoring.await.transpose()?;
-        let gateway = Gateway::bind(settings).await?;
+        let gateway = Gateway::bind(gateway_config).await?;
         tracing::info!("listening on {}", gateway.local_addr());
         raise_open_files_limit();
         if is_in_memory {
             tracing::warn!("the store is in memory, so all nodes are lost when this gateway stops");
         }
         let serve = async {
-            let client = context.connect_to(config, &mut signals).await?;
+            let connecting = Client::connect_resolved(store, false);
+            let client = context.connect_with(connecting, &mut signals).await?;
             let status = gateway.status();
             let serving = serve_until_signalled(gateway, &client, &mut signals);
             match monitoring {
@@ -111,39 +111,42 @@ impl Serve {
         ok_if_signalled(serve.await)
     }
 
-    fn settings(&self) -> CliResult<Settings> {
+    fn gateway_config(&self) -> CliResult<GatewayConfig> {
         let durations = [
-            (self.min_session_timeout, Settings::min_session_timeout as fn(_, _) -> _),
-            (self.max_session_timeout, Settings::max_session_timeout),
-            (self.sweep_interval, Settings::sweep_interval),
+            (self.min_session_timeout, GatewayConfig::min_session_timeout as fn(_, _) -> _),
+            (self.max_session_timeout, GatewayConfig::max_session_timeout),
+            (self.sweep_interval, GatewayConfig::sweep_interval),
         ];
         let numbers = [
-            (self.checkpoint_after, Settings::checkpoint_after as fn(_, _) -> _),
-            (self.max_connections, Settings::max_connections),
-            (self.max_connections_per_address, Settings::max_connections_per_address),
-            (self.max_unanswered_requests, Settings::max_unanswered_requests),
-            (self.max_watches, Settings::max_watches),
-            (self.max_unsent_bytes, Settings::max_unsent_bytes),
+            (self.checkpoint_after_bytes, GatewayConfig::checkpoint_after_bytes as fn(_, _) -> _),
+            (self.max_connections, GatewayConfig::max_connections),
+            (self.max_connections_per_address, GatewayConfig::max_connections_per_address),
+            (self.max_unanswered_requests, GatewayConfig::max_unanswered_requests),
+            (self.max_watches, GatewayConfig::max_watches),
+            (self.max_unsent_bytes, GatewayConfig::max_unsent_bytes),
         ];
-        let mut settings = Settings::new().restored(self.restored);
-        settings = self.listen.into_iter().fold(settings, Settings::listen);
+        let mut config = GatewayConfig::new();
+        if self.restored {
+            config = config.restored();
+        }
+        config = self.listen.into_iter().fold(config, GatewayConfig::listen);
         for (duration, set) in durations {
-            settings = duration.into_iter().fold(settings, set);
+            config = duration.into_iter().fold(config, set);
         }
         for (number, set) in numbers {
-            settings = number.into_iter().map(NonZeroUsize::get).fold(settings, set);
+            config = number.into_iter().map(NonZeroUsize::get).fold(config, set);
         }
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            settings = settings.tls(certificate, key);
+            config = config.tls(certificate, key);
         }
-        settings = self.tls_client_ca.iter().fold(settings, Settings::tls_client_ca);
+        config = self.tls_client_ca.iter().fold(config, GatewayConfig::tls_client_ca);
         if let Some(path) = &self.accounts_file {
-            settings = accounts::read(path)?.into_iter().fold(settings, Settings::account);
+            config = accounts::read(path)?.into_iter().fold(config, GatewayConfig::account);
         }
         if let Some(path) = &self.super_account_file {
-            settings = settings.super_account(accounts::read_one(path)?);
+            config = config.super_account(accounts::read_one(path)?);
         }
-        Ok(settings)
+        Ok(config)
     }
 }
 

@@ -89,9 +89,14 @@ async fn a_store_with_a_piece_missing_is_refused() -> Result<()> {
 
 #[tokio::test]
 async fn a_newer_format_is_refused() -> Result<()> {
-    let (client, _leader) = store_with_entries(1).await?;
-    client.put(entry_key(2), [2, 0, 0]).await?;
-    assert_eq!(stored(&client).await.unwrap_err().kind(), ErrorKind::Incompatible);
+    for key in [entry_key(2), "/gateway/checkpoint".to_owned()] {
+        let (client, _leader) = store_with_entries(1).await?;
+        client.put(&key, [2, 0, 0]).await?;
+        let error = stored(&client).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Incompatible, "{key}");
+        let message = error.to_string();
+        assert!(message.contains("has format 2") && message.contains("upgrade"), "{message}");
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod crashes;
 mod faults;
 mod format;
+mod records;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 

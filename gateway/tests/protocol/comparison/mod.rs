@@ -15,7 +15,7 @@ mod mapping;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use rollkeep_gateway::Settings;
+use rollkeep_gateway::GatewayConfig;
 use rollkeep_test_servers::{Kind, Server, Setup, Trial, trial, zookeeper_status};
 
 use self::{coverage::Coverage, differences::Release, mapping::Mapping};
@@ -90,7 +90,7 @@ impl Comparison {
         Ok(Self {
             release: Release::of(&zookeeper_status(zookeeper.setup().address())?)?,
             zookeeper,
-            gateway: Running::start(settings()?)?,
+            gateway: Running::start(config()?)?,
             clients: [const { Client::New }; _],
             generator: Generator::new(random),
             mapping: Mapping::new(),
@@ -181,7 +181,7 @@ impl Comparison {
 
     fn hand_over(&mut self) -> Result<()> {
         (0..SESSIONS).try_for_each(|client| self.disconnect(client))?;
-        self.gateway.hand_over(settings()?)?;
+        self.gateway.hand_over(config()?)?;
         // A takeover may raise the gateway's zxid, so ZooKeeper's must rise too.
         Session::open(self.zookeeper.setup().address(), &Hello::new(LONG))?.ok(Request::Close)?;
         Ok(())
@@ -230,9 +230,9 @@ impl Comparison {
 }
 
 /// Checkpoints are frequent, so that a handover loads both a checkpoint and a journal.
-fn settings() -> Result<Settings> {
-    let settings = running::settings().super_account(ROOT.digest.parse()?);
-    Ok(settings.sweep_interval(LONG * 1000).checkpoint_after(256 * 1024))
+fn config() -> Result<GatewayConfig> {
+    let config = running::config().super_account(ROOT.digest.parse()?);
+    Ok(config.sweep_interval(LONG * 1000).checkpoint_after_bytes(256 * 1024))
 }
 
 fn replies(messages: &mut [Message]) -> impl Iterator<Item = &mut Reply> {
