@@ -1,6 +1,10 @@
-//! Rollkeep on MySQL and MariaDB.
+//! Rollkeep's back end for MySQL and MariaDB.
 //!
-//! Linking this crate adds the `jdbc-mysql` type, and `mysql://` and `mariadb://` URLs.
+//! The back end is named `jdbc-mysql`, and its URLs start with `mysql://` or `mariadb://`. To use
+//! it, turn on the feature `mysql` of the crate `rollkeep`.
+//!
+//! Depend on this crate yourself only if Rollkeep should share your application's sqlx pool. Then
+//! turn on the feature `sqlx-09`, and call `on_pool`.
 
 mod connection;
 mod database;

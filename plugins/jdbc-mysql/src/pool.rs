@@ -1,4 +1,4 @@
-//! The registry on an application's own pool.
+//! Runs the back end on an application's own connection pool.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,12 +15,12 @@ use crate::{
     wire::MySqlWire,
 };
 
-/// A back end that borrows its connections from `pool`. Pass it to the client's `Config::plugin`,
-/// with no URL.
+/// Returns a back end that borrows its connections from your application's `pool`. Pass it to the
+/// client's `Config::plugin`, and do not set a URL.
 ///
-/// A connection is returned with its original session variables, which costs each request two more
-/// round trips. Heartbeats must never wait for other requests, so they have a connection of their
-/// own, opened with the pool's options.
+/// Each request borrows a connection. It saves the connection's session variables and restores them
+/// afterwards, which takes two more round trips. For heartbeats, the back end opens a separate
+/// connection with the pool's options. So a full pool cannot make the session expire.
 pub fn on_pool(pool: MySqlPool) -> impl Plugin {
     SqlPlugin(OnPool(pool))
 }

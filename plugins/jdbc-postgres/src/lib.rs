@@ -1,6 +1,10 @@
-//! Rollkeep on PostgreSQL, directly or behind a pooler.
+//! Rollkeep's back end for PostgreSQL. It connects directly or through a connection pooler.
 //!
-//! Linking this crate adds the `jdbc-postgres` type and `postgres://` URLs.
+//! The back end is named `jdbc-postgres`, and its URLs start with `postgres://`. To use it, turn on
+//! the feature `postgres` of the crate `rollkeep`.
+//!
+//! Depend on this crate yourself only if Rollkeep should share your application's sqlx pool. Then
+//! turn on the feature `sqlx-09`, and call `on_pool`.
 
 mod announce;
 mod database;

@@ -1,4 +1,4 @@
-//! The registry on an application's own pool.
+//! Runs the back end on an application's own connection pool.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,11 +13,12 @@ use crate::{
     database::Postgres, dialect::DIALECT, listener, search_path::quoted, wire::PostgresWire,
 };
 
-/// A back end that borrows its connections from `pool`. Pass it to the client's `Config::plugin`,
-/// with no URL.
+/// Returns a back end that borrows its connections from your application's `pool`. Pass it to the
+/// client's `Config::plugin`, and do not set a URL.
 ///
-/// Connections are returned unchanged. Heartbeats and wake-ups must never wait for the application,
-/// so they share a connection of their own, opened with the pool's options.
+/// Each request borrows a connection, and returns it with its settings unchanged. For heartbeats
+/// and change notifications, the back end opens a separate connection with the pool's options. So a
+/// full pool cannot make the session expire.
 pub fn on_pool(pool: PgPool) -> impl Plugin {
     SqlPlugin(OnPool(pool))
 }
@@ -79,7 +80,8 @@ impl Database for ApplicationPool {
         connection.run(&[query], &mut results).await?;
         connection.close().await;
         let name = results.first().and_then(|result| quoted(result.rows.first()?.text(0)?));
-        let advice = "the pool's search path has no schema with a plain name: set current-schema";
+        let advice = "the pool's search path has no schema whose name has only letters, digits, \
+                      underscores and hyphens: set current-schema";
         name.map(Some).ok_or_else(|| Failure::new(Fault::Config, advice))
     }
 

@@ -1,6 +1,7 @@
-//! Rollkeep on SQLite, for the processes of one host.
+//! Rollkeep's back end for SQLite. All processes that share a file must run on the same host.
 //!
-//! Linking this crate adds the `jdbc-sqlite` type and `sqlite:PATH` and `sqlite:file:PATH` URLs.
+//! The back end is named `jdbc-sqlite`, and its URLs are `sqlite:PATH` and `sqlite:file:PATH`. To
+//! use it, turn on the feature `sqlite` of the crate `rollkeep`.
 
 mod connection;
 mod database;
