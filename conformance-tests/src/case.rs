@@ -26,7 +26,7 @@ pub(crate) use case;
 
 type Body = fn(Context) -> LocalBoxFuture<'static, Result<()>>;
 
-/// One promise of the contract, and the test that proves it.
+/// One promise that a back end must keep, and the test for it.
 #[derive(Debug, Clone)]
 pub struct Case {
     name: &'static str,
@@ -86,10 +86,10 @@ impl Case {
         self.promise
     }
 
-    /// Runs the case in a scratch namespace, which it then removes.
+    /// Runs the case in a temporary namespace, and then removes that namespace.
     ///
-    /// It blocks, and has a runtime of its own: in async code, call it through `spawn_blocking`.
-    /// It first waits for any case that needs this target to itself.
+    /// This method blocks, and creates its own runtime. In async code, call it through
+    /// `spawn_blocking`. If a case that must run alone is using the target, it waits for that one.
     pub fn run(&self, target: &Target) -> Report {
         self.run_until(target, &CancellationToken::new())
     }

@@ -12,10 +12,10 @@ use crate::{CASES_AT_ONCE, Case, Target, Verdict, cases};
 
 type Made = Result<Target, Box<dyn Error + Send + Sync>>;
 
-/// The `main` of a test binary with `harness = false`: every case, as a named test.
+/// Runs each case as a named test. Call it from the `main` of a test with `harness = false`.
 ///
-/// The target is made once, when the first case needs it, so listing the tests starts no server.
-/// A run in which every chosen case is skipped fails.
+/// It calls `target` once, when the first case starts. So listing the tests does not start a server.
+/// If every selected case is skipped, the run fails.
 pub fn main(target: impl Fn() -> Made + Send + Sync + 'static) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CASES_AT_ONCE);
@@ -25,7 +25,7 @@ pub fn main(target: impl Fn() -> Made + Send + Sync + 'static) -> ExitCode {
         && conclusion.num_ignored > 0
         && std::env::var_os("NEXTEST").is_none()
     {
-        eprintln!("error: no case passed, so nothing is proved");
+        eprintln!("error: no case passed, because every selected case was skipped");
         return ExitCode::FAILURE;
     }
     conclusion.exit_code()
@@ -39,7 +39,8 @@ pub fn trials(prefix: &str, make: impl Fn() -> Made + Send + Sync + 'static) -> 
         let (name, lazy) = (format!("{prefix}{}", case.name()), lazy.clone());
         Trial::ignorable_test(name.clone(), move || {
             let target = lazy.0.get_or_init(&lazy.1).as_ref();
-            let report = case.run(target.map_err(|why| format!("no target: {why:#}"))?);
+            let report =
+                case.run(target.map_err(|why| format!("cannot create the target: {why:#}"))?);
             match &report.verdict {
                 Verdict::Passed => {
                     report.notes.iter().for_each(|note| eprintln!("{name}: {note}"));

@@ -1,6 +1,7 @@
-//! The conformance suite for Rollkeep back ends: a named case for each promise of the contract.
+//! Tests that a Rollkeep back end keeps Rollkeep's promises. Each promise has one named case.
 //!
-//! Give a test target `harness = false` in `Cargo.toml`, and this `main`:
+//! To run the cases with `cargo test`, add a test target with `harness = false` to `Cargo.toml`, and
+//! give it this `main`:
 //!
 //! ```no_run
 //! use rollkeep_conformance::Target;
@@ -10,9 +11,9 @@
 //! }
 //! ```
 //!
-//! Each case keeps to a scratch namespace below the configured one, and removes it afterwards.
-//! No case restarts the store or touches another key, so [`run`] is safe on a live deployment,
-//! unless the target has [an address](Target::with_address).
+//! Each case uses a temporary namespace below the configured one, and removes it afterwards. No case
+//! restarts the store or touches any other key. So you can [`run`] the cases on a store that is in
+//! use, unless you have given the target [an address](Target::with_address).
 
 mod case;
 mod cases;

@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-/// What running one case showed.
+/// The result of one case.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Report {
@@ -12,22 +12,25 @@ pub struct Report {
     pub verdict: Verdict,
     /// How long it took.
     pub elapsed: Duration,
-    /// What else the case has to say, such as its seed.
+    /// Further details, such as the case's random seed.
     pub notes: Vec<String>,
 }
 
-/// Whether a promise held. The list is closed: anything more goes into the [`Report`].
+/// Whether a promise held.
+///
+/// This enum is exhaustive. Later releases add details only to [`Report`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
-    /// It held.
+    /// The promise held.
     Passed,
-    /// The case does not apply to this store, or the run was stopped: the reason says which.
+    /// The case does not apply to this store, or the run was stopped. The text says which.
     Skipped(String),
-    /// It broke, or could not be tested: what was expected, and what happened.
+    /// The promise was broken, or could not be tested. The text says what was expected and what
+    /// happened.
     Failed(String),
 }
 
-/// The verdict with its reason. A failure starts with the promise.
+/// Shows the verdict and its reason. For a failure, it shows the promise first.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.verdict {

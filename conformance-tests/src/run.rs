@@ -8,9 +8,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Case, Report, Target};
 
-/// Runs cases from a program, this many at once, and gives their reports as they end.
+/// Runs cases from a program, `at_once` at a time. Returns a stream with a report for each case, in
+/// the order in which they end.
 ///
-/// Poll it inside a tokio runtime.
+/// Poll the stream inside a tokio runtime.
 ///
 /// ```
 /// use futures::StreamExt;
@@ -45,8 +46,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Starts no more cases, and cuts short those that run. Each is still reported, as skipped,
-    /// once its scratch namespace is removed.
+    /// Stops the cases that are running, and starts no more. Each stopped case is reported as
+    /// skipped, after its temporary namespace has been removed.
     pub fn stop(&mut self) {
         self.guard = None;
     }

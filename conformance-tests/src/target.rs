@@ -29,8 +29,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// The store that this configuration names. Cases keep to scratch namespaces below its own,
-    /// and set their own session timeouts.
+    /// Creates a target for the store in this configuration. Each case uses a temporary namespace
+    /// below the configured one, and sets its own session timeout.
     pub fn new(config: impl Into<Config>) -> Self {
         Self {
             config: config.into(),
@@ -42,11 +42,13 @@ impl Target {
         }
     }
 
-    /// Says where the store listens, and how to configure a client that reaches it through
-    /// another address. Link faults are then real ones, made by a TCP proxy.
+    /// Makes the suite break real connections, by putting a TCP proxy in front of the store.
     ///
-    /// A request that the proxy holds in the middle of a commit can stall the store's other
-    /// writers, so the few cases that do this run alone. Give no address of a live deployment.
+    /// `address` is where the store listens. `config_via` receives the proxy's address, and returns
+    /// the configuration of a client that connects to it.
+    ///
+    /// A few cases delay a request in the middle of a commit, which can block the store's other
+    /// writers. Those cases run alone. Do not use this method with a store that others are using.
     #[must_use]
     pub fn with_address<C: Into<Config>>(
         self,
@@ -67,7 +69,7 @@ impl Target {
         Self { store_faults: Some(Arc::new(move |seed, end| Box::pin(inject(seed, end)))), ..self }
     }
 
-    /// Keeps a value, such as a temporary folder or a server, for as long as the target is used.
+    /// Keeps a value alive until the target is dropped, such as a temporary folder or a server.
     #[must_use]
     pub fn holding(mut self, value: impl Any + Send + Sync) -> Self {
         self.held.push(Arc::new(value));

@@ -22,7 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "backend",
             a_silent_session_expires_in_time,
-            "A silent session's keys go within its timeout plus one heartbeat, and watchers hear it."
+            "Without heartbeats, a session's keys are removed within its timeout plus one interval."
         ),
         case!(
             "backend",
@@ -37,7 +37,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "backend",
             a_dead_session_is_not_confirmed,
-            "A heartbeat of a session that has expired fails, and says that it has."
+            "A heartbeat of an expired session fails, and says that the session has expired."
         ),
         case!("backend", a_dead_session_owns_nothing, "A session that has ended cannot own a key."),
         case!(

@@ -46,14 +46,18 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "keys",
             what_passes_a_limit_is_refused,
-            "What one store cannot hold is refused on all, naming the cause, and changes nothing."
+            "Every store refuses input that exceeds a limit, names the cause, and changes nothing."
         ),
         case!(
             "keys",
             what_meets_a_limit_is_stored,
             "Keys, values and transactions right at the limits are stored, listed and followed."
         ),
-        case!("keys", a_long_listing_is_whole, "A listing of many keys has each once, in order."),
+        case!(
+            "keys",
+            a_long_listing_is_whole,
+            "A listing of many keys has each key once, in order."
+        ),
         case!(
             "keys",
             a_heavy_listing_is_whole,

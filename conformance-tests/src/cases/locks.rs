@@ -27,7 +27,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "locks",
             a_ticket_is_an_ordinary_entry,
-            "A contender's ticket is a visible ephemeral entry directly below the lock's key."
+            "A ticket is a visible ephemeral entry directly below the lock's key."
         ),
         case!("locks", waiters_are_served_oldest_first, "Locks are fair: the oldest ticket holds."),
         case!(
@@ -50,11 +50,15 @@ pub(super) fn cases() -> Vec<Case> {
             a_cancelled_acquire_leaves_no_ticket,
             "An `acquire` that is dropped at any await point leaves no ticket behind."
         ),
-        case!("locks", dropping_the_guard_releases, "Dropping the guard hands the lock on."),
+        case!(
+            "locks",
+            dropping_the_guard_releases,
+            "Dropping the guard releases the lock to the next waiter."
+        ),
         case!(
             "locks",
             re_entry_is_explicit_and_counted,
-            "Every `acquire` contends; re-entry is through the guard, and counted."
+            "Every `acquire` joins the queue. A holder re-enters through its guard, and that is counted."
         ),
         case!(
             "locks",
@@ -69,7 +73,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "locks",
             a_deposed_holder_cannot_write,
-            "A fenced write is checked by the store: a deposed holder's is refused."
+            "The store refuses a fenced write from a holder that has lost its lock."
         ),
         case!(
             "locks",
@@ -84,12 +88,12 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "locks",
             the_longest_lock_key_has_room_for_tickets,
-            "A lock's key is refused, on every store alike, only where a ticket would pass the limits."
+            "Every store refuses a lock's key only if a ticket below it would exceed the limits."
         ),
         case!(
             "locks",
             a_short_timeout_acquires_a_free_lock,
-            "`acquire_timeout` gives `None` only if another contender was ahead, however short the time."
+            "`acquire_timeout` gives `None` only if another caller was ahead, however short the time."
         ),
     ]
 }

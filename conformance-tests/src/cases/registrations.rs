@@ -27,7 +27,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "registrations",
             a_predecessor_changes_nothing,
-            "An old registration's update, withdrawal and end leave its successor's key alone."
+            "A registration that was taken over cannot update or remove its successor's key."
         ),
         case!(
             "registrations",

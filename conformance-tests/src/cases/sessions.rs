@@ -43,12 +43,12 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "sessions",
             heartbeats_wait_behind_nothing,
-            "Heartbeats wait behind nothing: not a burst of calls, nor a subscriber that is stuck."
+            "Neither a burst of calls nor a stuck subscriber delays a heartbeat."
         ),
         case!(
             "sessions",
             the_granted_timeout_rules,
-            "When the store grants a shorter timeout than was asked for, the client goes by that."
+            "If the store grants a shorter timeout than was asked for, the client uses the granted one."
         ),
         case!(
             "sessions",

@@ -29,7 +29,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "subscriptions",
             neighbours_are_not_reported,
-            "A subscription to `/a` hears of `/a/b`, and not of `/ab` or `/A`."
+            "A subscription to `/a` reports `/a/b`, but not `/ab` or `/A`."
         ),
         case!(
             "subscriptions",

@@ -21,7 +21,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_cut_off_holder_loses_the_lock_first,
-            "`lost()` completes before the next contender acquires."
+            "`lost()` completes before the next waiter gets the lock."
         ),
         case!(
             "faults",
@@ -31,7 +31,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_lost_lock_is_freed_in_a_kept_session,
-            "A lost lock's ticket goes when its client returns to a session that the store kept."
+            "A lost lock's ticket is removed when its client reconnects to the same session."
         ),
         case!(
             "faults",
@@ -46,7 +46,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_late_request_makes_no_ticket,
-            "A ticket's creation that arrives after the acquire gave up makes no ticket."
+            "A request for a ticket creates nothing if it arrives after the caller has given up."
         )
         .stalling(),
     ]

@@ -25,17 +25,17 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_short_cut_costs_nothing,
-            "A link that returns before the deadline leaves the session, its keys and its locks."
+            "After a short network outage, a client still has its session, its keys and its locks."
         ),
         case!(
             "faults",
             a_long_cut_ends_in_a_new_session,
-            "A client knows that it is out before its peers do, and registers again by itself."
+            "A cut-off client stops relying on its session before it expires, and later registers again."
         ),
         case!(
             "faults",
             calls_into_a_black_hole_end_in_time,
-            "On a silent link every call ends by its deadline, and the client recovers by itself."
+            "If the network drops everything, each call ends by its deadline, and the client recovers."
         ),
         case!(
             "faults",

@@ -31,7 +31,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_silenced_watch_catches_up,
-            "A subscriber converges after its link lost a change without closing."
+            "A subscriber catches up after its connection drops a change without closing."
         ),
         case!(
             "faults",

@@ -27,7 +27,7 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "faults",
             a_late_request_changes_nothing,
-            "A write that is held up in the link cannot land after its client's next write."
+            "A write that the network delays cannot be applied after the same client's next write."
         )
         .stalling(),
     ]

@@ -196,7 +196,7 @@ async fn a_wrong_digest_is_refused_in_an_emptied_namespace(kind: Kind) -> Result
 async fn wrong_reader_digests_are_refused(kind: Kind) -> Result<()> {
     let plain = config(shared(kind)?.url());
     let hashed = plain.clone().set("reader-digests", "reader:Kbp7rN08ngMKZkJ/r+tTsM6C5YU=");
-    expect_refusal(hashed, ErrorKind::Config, "as reader-digests is set").await?;
+    expect_refusal(hashed, ErrorKind::Config, "because reader-digests is set").await?;
     let password = plain.set("digest", "a:b").set("reader-digests", format!("reader:{PASSWORD}"));
     expect_refusal(password, ErrorKind::Config, "user:hash").await
 }

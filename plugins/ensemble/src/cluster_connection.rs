@@ -27,12 +27,12 @@ pub trait Dial: Send + Sync + 'static {
     /// A connection on which the member has answered.
     type Connection: Send + Sync + 'static;
 
-    /// The port of a host that has none.
+    /// The port to use for a host that is given without one.
     const PORT: u16;
     /// Harmless bytes that a member answers on a port without TLS.
     const GREETING: &[u8];
 
-    /// The TLS files as they are now.
+    /// Reads the TLS files again. Returns `None` if TLS is off.
     fn tls(&self) -> Result<Option<Tls>>;
 
     /// Connects. The connection cancels `broken` if it finds itself dead.

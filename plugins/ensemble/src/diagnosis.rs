@@ -48,9 +48,9 @@ pub(crate) async fn diagnose(
         }
         Some(rustls::Error::AlertReceived(_)) => (
             ErrorKind::Denied,
-            format!("{address} refused TLS, which usually means the client's certificate"),
+            format!("{address} refused the TLS connection: check the client's certificate"),
         ),
-        Some(_) => (ErrorKind::Config, format!("{address} does not speak TLS")),
+        Some(_) => (ErrorKind::Config, format!("{address} does not use TLS on that port")),
         None if tls.is_some() => (ErrorKind::Unavailable, format!("cannot reach {address} by TLS")),
         None => (ErrorKind::Unavailable, format!("cannot reach {address}")),
     };

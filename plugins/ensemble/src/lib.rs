@@ -1,10 +1,10 @@
-//! What Rollkeep's ZooKeeper and etcd back ends share: both talk to one member of a cluster at a
-//! time, over one connection, and move to another member when it fails.
+//! The code that Rollkeep's ZooKeeper and etcd back ends share. Both use one connection to one
+//! member of a cluster, and connect to another member when that one fails.
 //!
-//! **This is not a stable API.** It serves those two crates, which require its exact version, and may
-//! change in any release. Applications use `rollkeep`, and other back ends `rollkeep-api`.
+//! **This is not a stable API.** It serves those two crates and the gateway's copy commands, which
+//! require its exact version. It may change in any release. Applications use `rollkeep`, and other
+//! back ends use `rollkeep-api`.
 
-mod access;
 mod account;
 mod cluster_connection;
 mod diagnosis;
@@ -12,8 +12,9 @@ mod member_connection;
 mod members;
 mod page_size;
 mod tls;
+#[cfg(feature = "zookeeper")]
+pub mod zookeeper;
 
-pub use access::Access;
 pub use account::check_account;
 pub use cluster_connection::{ClusterConnection, Dial};
 pub use member_connection::{ChangeSender, MemberConnection};

@@ -1,10 +1,10 @@
-//! Where the members are: in the URL, or else in a setting of the back end's own.
+//! Reads the addresses of the members, from the URL or from one of the back end's settings.
 
 use rollkeep_api::{Host, Origin, Result, Setting, Settings};
 
 use crate::tls::Tls;
 
-/// The hosts of the URL if there is one, and otherwise `listed`, the hosts in `setting`.
+/// Returns the URL's hosts. If there is no URL, it parses `listed`, which is the text of `setting`.
 pub fn members(settings: &Settings, setting: &Setting, listed: &str) -> Result<Vec<Host>> {
     let (setting, hosts) = match settings.url()? {
         Some(url) => (&Setting::URL, url.hosts().to_vec()),
@@ -24,8 +24,8 @@ pub fn describe_members(settings: &mut Settings, setting: &Setting, members: &[H
     settings.set(&Setting::EFFECTIVE_HOST, hosts.join(","), origin);
 }
 
-/// Makes the URL's path the namespace, unless a source at least as strong names one, and turns TLS
-/// on if `https://` stands before the hosts.
+/// Uses the URL's path as the namespace, unless a source with the same or a higher priority sets
+/// one. It also turns TLS on if the hosts start with `https://`.
 pub fn prepare_url(settings: &mut Settings) -> Result<()> {
     let Some(url) = settings.url()? else { return Ok(()) };
     match url.qualifier() {
@@ -33,10 +33,12 @@ pub fn prepare_url(settings: &mut Settings) -> Result<()> {
             settings.set(&Tls::ENABLED, "true", Origin::Url);
         }
         Some("https") if !Tls::is_wanted(settings)? => {
-            return Err(settings.invalid(&Tls::ENABLED, "true, as the URL has https://"));
+            return Err(settings.invalid(&Tls::ENABLED, "true, because the URL has https://"));
         }
         Some("http") if Tls::is_wanted(settings)? => {
-            return Err(settings.invalid(&Setting::URL, "https://, as TLS is asked for"));
+            return Err(
+                settings.invalid(&Setting::URL, "https://, because other settings turn TLS on")
+            );
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-/// What a page should weigh. A reply shares its connection with the heartbeat.
+/// The size that a page should have. A larger reply would delay the heartbeat on its connection.
 const TARGET_BYTES: usize = 1 << 20;
 const FIRST_ENTRIES: usize = 64;
 const GROWTH: usize = 8;
@@ -12,7 +12,7 @@ pub struct PageSize {
 }
 
 impl PageSize {
-    /// A size that starts small and never passes `most`.
+    /// A size that starts small and never exceeds `most`.
     pub fn up_to(most: usize) -> Self {
         Self { entries: FIRST_ENTRIES.min(most), most }
     }

@@ -10,7 +10,8 @@ use rustls::{
 /// The largest PEM file. A bundle of all public authorities is about a twentieth of this.
 const FILE_BYTES: usize = 4 << 20;
 
-/// The TLS files as they are now. They are read for each connection, so that they can rotate.
+/// The content of the TLS files. They are read again for each connection, so that they can be
+/// replaced while the client runs.
 #[derive(Clone)]
 pub struct Tls {
     /// The trusted authorities, as PEM; `None` for the system's.
@@ -23,7 +24,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Asks for TLS where no file does.
+    /// Turns TLS on even if no certificate file is set.
     pub const ENABLED: Setting = Setting::new("tls");
     /// The file of the trusted authorities.
     pub const AUTHORITIES: Setting = Setting::new("cert-file");
@@ -32,17 +33,19 @@ impl Tls {
     /// The file of the client's private key.
     pub const KEY: Setting = Setting::new("key-file");
 
-    /// Whether the settings ask for TLS. Fails where they contradict each other.
+    /// Whether the settings turn TLS on. Fails if they contradict each other.
     pub fn is_wanted(settings: &Settings) -> Result<bool> {
         for (given, other) in [(Self::CHAIN, Self::KEY), (Self::KEY, Self::CHAIN)] {
             if settings.is_set(&given) && !settings.is_set(&other) {
-                return Err(settings.invalid(&other, &format!("a file, as {} is set", given.name)));
+                return Err(
+                    settings.invalid(&other, &format!("a file, because {} is set", given.name))
+                );
             }
         }
         let has_files = settings.is_set(&Self::AUTHORITIES) || settings.is_set(&Self::KEY);
         let enabled = settings.flag(&Self::ENABLED)?;
         if has_files && !enabled && settings.is_set(&Self::ENABLED) {
-            return Err(settings.invalid(&Self::ENABLED, "true, as certificate files are set"));
+            return Err(settings.invalid(&Self::ENABLED, "true, because certificate files are set"));
         }
         Ok(enabled || has_files)
     }

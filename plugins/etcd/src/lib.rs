@@ -1,7 +1,10 @@
 //! Rollkeep on etcd.
 //!
-//! Keys and values are stored as they are, a session is a lease, and a commit is one transaction.
-//! Applications turn on the `etcd` feature of `rollkeep` instead of naming this crate.
+//! To use it, turn on the `etcd` feature of `rollkeep`, and connect to a URL such as
+//! `etcd://etcd1:2379,etcd2:2379/scheduler`. This crate has no API of its own.
+//!
+//! Keys and values are stored unchanged. A session is an etcd lease, and a commit is one
+//! transaction.
 
 mod commit;
 mod connection;

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use rollkeep_api::{
-    Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
+    Access, Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Access, Tls, check_account, describe_members, members, prepare_url};
+use rollkeep_ensemble::{Tls, check_account, describe_members, members, prepare_url};
 
 use crate::{connection::AUTHORITY, session::EtcdSession};
 
@@ -58,7 +58,7 @@ impl Plugin for EtcdPlugin {
         let uses = |scheme| endpoints(settings).any(|(it, _)| it.eq_ignore_ascii_case(scheme));
         let (plain, secure) = (uses("http"), uses("https"));
         if plain && (secure || Tls::is_wanted(settings)?) {
-            return Err(settings.invalid(&ENDPOINTS, "https:// throughout, as TLS is asked for"));
+            return Err(settings.invalid(&ENDPOINTS, "only https:// addresses, because TLS is on"));
         }
         if secure && !Tls::is_wanted(settings)? {
             settings.set(&Tls::ENABLED, "true", Origin::Derived(ENDPOINTS.name.into()));

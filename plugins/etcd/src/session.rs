@@ -7,11 +7,11 @@ use futures::{
     stream,
 };
 use rollkeep_api::{
-    Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Host, Key,
-    Outcome, Pages, Registry, Result, Session, SessionAges, SessionId, Setting, Settings, Since,
-    Ticket, TicketKind, Version, Watch, Write, async_trait,
+    Access, Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, HistoryPages, Host,
+    Key, Outcome, Pages, Registry, Result, Session, SessionAges, SessionId, Setting, Settings,
+    Since, Ticket, TicketKind, Version, Watch, Write, async_trait,
 };
-use rollkeep_ensemble::{Access, ClusterConnection};
+use rollkeep_ensemble::ClusterConnection;
 use tokio::time::{sleep, timeout};
 
 use crate::{

@@ -30,8 +30,8 @@ pub(crate) async fn warn_of_lease_bug(connection: &Connection) {
         && WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(cluster)
     {
         tracing::warn!(
-            "etcd {version} can revoke live leases when its leader stalls, so a lock can pass on \
-             before its holder notices: upgrade to 3.4.31, 3.5.13 or later"
+            "etcd {version} can revoke live leases when its leader stalls, so another client can \
+             get a lock before its holder notices: upgrade to 3.4.31, 3.5.13 or later"
         );
     }
 }

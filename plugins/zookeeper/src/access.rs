@@ -11,14 +11,12 @@ use std::{
 
 use aws_lc_rs::digest::{self, Algorithm};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use rollkeep_ensemble::zookeeper::TTL_MARK;
 use zookeeper_client::{Acl, AuthId, Permission};
 
 /// An ACL entry that marks a directory as made by Rollkeep. No password hashes to it, so it grants
 /// nothing. A reader without the admin right sees only the part up to the colon.
 const DIRECTORY_MARK: &str = "rollkeep-directory:none";
-/// The start of an ACL entry that records a znode's time to live, which the server does not tell.
-/// The milliseconds and `:none` follow, so it grants nothing either.
-const TTL_MARK: &str = "rollkeep-ttl-";
 /// What a server may hash digests with: its default, then other values of its `digestAlg`.
 const ALGORITHMS: [&Algorithm; 7] = [
     &digest::SHA1_FOR_LEGACY_USE_ONLY,

@@ -1,29 +1,19 @@
-//! The account that a session logs in with, and the accounts that may read what it writes.
+//! The accounts that may read what a session writes.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rollkeep_api::{Result, Setting, Settings};
+use rollkeep_ensemble::zookeeper::DIGEST;
 
-pub(crate) const DIGEST: Setting =
-    Setting::new("digest").with_aliases(&["zookeeper.digest"]).secret();
 pub(crate) const READER_DIGESTS: Setting =
     Setting::new("reader-digests").with_aliases(&["zookeeper.reader-digests"]).secret();
 /// The size of SHA-1, the shortest hash that a server uses.
 const SHORTEST_HASH_BYTES: usize = 20;
 
-/// `user:password` as it is now, if there is an account.
-pub(crate) fn digest(settings: &Settings) -> Result<Option<String>> {
-    if let Some(digest) = settings.text(&DIGEST) {
-        return Ok(Some(digest.to_owned()));
-    }
-    let Some(user) = settings.text(&Setting::USER) else { return Ok(None) };
-    Ok(Some(format!("{user}:{}", settings.password()?.unwrap_or_default())))
-}
-
 /// The accounts that may read the session's znodes, each as `user:hash`.
 pub(crate) fn readers(settings: &Settings) -> Result<Vec<&str>> {
     let Some(listed) = settings.text(&READER_DIGESTS) else { return Ok(Vec::new()) };
     if !settings.is_set(&DIGEST) && !settings.is_set(&Setting::USER) {
-        return Err(settings.invalid(&DIGEST, "user:password, as reader-digests is set"));
+        return Err(settings.invalid(&DIGEST, "user:password, because reader-digests is set"));
     }
     // A password in place of the hash would be stored in every ACL as it is.
     let is_hash =

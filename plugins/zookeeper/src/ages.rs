@@ -5,8 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use rollkeep_api::{Error, ErrorKind, Key, Result, SessionAges, SessionId};
-use rollkeep_ensemble::Access;
+use rollkeep_api::{Access, Error, ErrorKind, Key, Result, SessionAges, SessionId};
 
 use crate::{
     access,

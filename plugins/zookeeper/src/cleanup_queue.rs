@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
-use rollkeep_api::Key;
-use rollkeep_ensemble::Access;
+use rollkeep_api::{Access, Key};
 use tokio::sync::Notify;
 
 use crate::layout::{Node, is_empty_directory};

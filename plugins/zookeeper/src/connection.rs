@@ -15,11 +15,13 @@ use std::{
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use rollkeep_api::{Error, ErrorKind, Host, Key, Result, Setting, Settings};
-use rollkeep_ensemble::{Dial, Tls};
+use rollkeep_ensemble::{
+    Dial, Tls,
+    zookeeper::{DEFAULT_PORT, digest, tls_options},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use zookeeper_client::{
-    Client, Connector, EventType, MultiReadResult, SessionInfo, SessionState, Stat, TlsOptions,
-    WatchedEvent,
+    Client, Connector, EventType, MultiReadResult, SessionInfo, SessionState, Stat, WatchedEvent,
 };
 
 use crate::{
@@ -55,7 +57,7 @@ impl Dialer {
 
     /// The present digest and the session's earlier ones, which its znodes are still bound to.
     fn digests(&self) -> Result<BTreeSet<String>> {
-        let present = account::digest(&self.settings)?;
+        let present = digest(&self.settings)?;
         let mut digests = self.digests.lock();
         digests.extend(present);
         Ok(digests.clone())
@@ -75,9 +77,7 @@ impl Dialer {
             connector = connector.with_auth("digest", digest.as_bytes());
         }
         if let Some(tls) = tls {
-            connector = connector.with_tls(tls_options(tls).map_err(|cause| {
-                Error::new(ErrorKind::Config, "cannot use the TLS files").with_source(cause)
-            })?);
+            connector = connector.with_tls(tls_options(tls)?);
         }
         Ok(connector)
     }
@@ -86,7 +86,7 @@ impl Dialer {
 impl Dial for Dialer {
     type Connection = Connection;
 
-    const PORT: u16 = 2181;
+    const PORT: u16 = DEFAULT_PORT;
     /// A server answers this command even if it has no quorum, or does not allow the command. A
     /// TLS port waits for five bytes before it hangs up.
     const GREETING: &[u8] = b"srvr\n";
@@ -123,20 +123,13 @@ impl Dial for Dialer {
         };
         let (session, timeout) = (connection.client.session(), connection.client.session_timeout());
         if timeout < self.session.get_or_init(|| (session.clone(), timeout)).1 {
-            let message = format!("{address} grants a shorter timeout than the session had");
+            let message =
+                format!("{address} grants a shorter session timeout than the previous server");
             return Err(Error::new(ErrorKind::SessionExpired, message));
         }
         // This member may be behind the last one.
         connection.sync().await?;
         Ok(connection)
-    }
-}
-
-fn tls_options(tls: &Tls) -> Result<TlsOptions, DriverError> {
-    let options = TlsOptions::new().with_pem_ca(tls.authorities.as_deref().unwrap_or_default())?;
-    match &tls.identity {
-        Some((chain, key)) => options.with_pem_identity(chain, key),
-        None => Ok(options),
     }
 }
 
@@ -235,6 +228,6 @@ fn missing(result: MultiReadResult, path: &str) -> Result<()> {
     match result {
         MultiReadResult::Error { err: DriverError::NoNode } => Ok(()),
         MultiReadResult::Error { err } => Err(error::of_znode(err, path)),
-        _ => Err(Error::new(ErrorKind::Store, "ZooKeeper's reply does not fit the request")),
+        _ => Err(Error::new(ErrorKind::Store, "ZooKeeper's reply does not match the request")),
     }
 }

@@ -42,7 +42,7 @@ impl Ephemerals {
         Self { usage: Mutex::new(Usage::of(vec![session_node])), creating: RwLock::default() }
     }
 
-    /// Fails if the commit would pass the limit. Keep the result until the commit has ended.
+    /// Fails if the commit would exceed the limit. Keep the result until the commit has ended.
     pub async fn admit(
         &self,
         connection: &Connection,
@@ -124,7 +124,7 @@ fn size(path: &str) -> usize {
 
 fn over_limit() -> Error {
     let message = format!(
-        "the paths of this client's ephemeral keys and lock tickets would pass the limit of {LIMIT} \
+        "the paths of this client's ephemeral keys and lock tickets would exceed the limit of {LIMIT} \
          bytes, above which ZooKeeper may be unable to restart: release some, shorten their names, \
          or spread them over several clients"
     );

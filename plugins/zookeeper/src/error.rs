@@ -37,7 +37,7 @@ pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
         DriverError::AuthFailed => Error::new(
             ErrorKind::Denied,
             format!(
-                "{address} demands a login that this client did not give. Rollkeep can log in with \
+                "{address} requires a kind of login that this client did not use. Rollkeep can use \
                  a digest or a client certificate, but not with SASL or Kerberos: check the server's \
                  sessionRequireClientSASLAuth and enforce.auth.schemes"
             ),
@@ -45,8 +45,8 @@ pub(crate) fn of_dial(cause: DriverError, address: &str) -> Error {
         DriverError::NoHosts => Error::new(
             ErrorKind::Unavailable,
             format!(
-                "{address} hung up without giving a session: it may have no quorum, have too many \
-                 connections, or expect TLS"
+                "{address} closed the connection without opening a session: it may have no quorum, \
+                 have too many connections, or expect TLS"
             ),
         ),
         cause => of_read(cause),

@@ -9,8 +9,7 @@
 
 use std::collections::HashSet;
 
-use rollkeep_api::{Bytes, Error, ErrorKind, Key, Result, SessionId};
-use rollkeep_ensemble::Access;
+use rollkeep_api::{Access, Bytes, Error, ErrorKind, Key, Result, SessionId};
 use zookeeper_client::{CreateMode, Stat};
 
 use crate::{

@@ -1,7 +1,6 @@
 //! Finds a version that is at least as high as any that a key in the namespace has had.
 
-use rollkeep_api::{Error, ErrorKind, Key, Result, Version};
-use rollkeep_ensemble::Access;
+use rollkeep_api::{Access, Error, ErrorKind, Key, Result, Version};
 use zookeeper_client::Stat;
 
 use crate::{

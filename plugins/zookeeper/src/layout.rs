@@ -1,9 +1,8 @@
 //! How entries, directories and tickets look in ZooKeeper, and where the back end's own znodes are.
 
 use rollkeep_api::{Bytes, Entry, Key, Result, SessionId, Settings, TicketKind, Version};
+use rollkeep_ensemble::zookeeper::digest;
 use zookeeper_client::Stat;
-
-use crate::account;
 
 pub(crate) const SEQUENCE_DIGITS: usize = 10;
 /// What Curator starts the name of a ticket with.
@@ -23,7 +22,7 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn new(settings: &Settings) -> Result<Self> {
         let root = settings.namespace()?.root().clone();
-        let is_protected = account::digest(settings)?.is_some();
+        let is_protected = digest(settings)?.is_some();
         let reserved = format!("{}.registry/", root.prefix());
         Ok(Self { root, home: format!("{reserved}zookeeper"), is_protected, reserved })
     }

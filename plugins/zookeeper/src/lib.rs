@@ -1,7 +1,10 @@
 //! Rollkeep on ZooKeeper.
 //!
-//! Keys are znodes with their values as data, a session is a ZooKeeper session, and a commit is
-//! one `multi`. Applications get it through the `zookeeper` feature of `rollkeep`.
+//! To use it, turn on the `zookeeper` feature of `rollkeep`, and connect to a URL such as
+//! `zookeeper://zk1:2181,zk2:2181/scheduler`. This crate has no API of its own.
+//!
+//! Each key is a znode, and its value is the znode's data. A session is a ZooKeeper session, and a
+//! commit is one `multi` request.
 
 mod access;
 mod account;

@@ -1,13 +1,15 @@
 use std::time::Duration;
 
 use rollkeep_api::{
-    Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
+    Access, Capabilities, Host, Origin, Plugin, Registry, Result, Setting, Settings, async_trait,
     link_plugin,
 };
-use rollkeep_ensemble::{Access, Tls, check_account, describe_members, members, prepare_url};
+use rollkeep_ensemble::{
+    Tls, check_account, describe_members, members, prepare_url, zookeeper::DIGEST,
+};
 
 use crate::{
-    account::{self, DIGEST, READER_DIGESTS},
+    account::{self, READER_DIGESTS},
     session::ZooKeeperSession,
 };
 
@@ -62,7 +64,10 @@ impl Plugin for ZooKeeperPlugin {
         fold_chroot(settings)?;
         describe_members(settings, &CONNECT_STRING, &hosts(settings)?);
         if Tls::is_wanted(settings)? && !settings.is_set(&Tls::AUTHORITIES) {
-            return Err(settings.invalid(&Tls::AUTHORITIES, "the authority's certificate, for TLS"));
+            return Err(settings.invalid(
+                &Tls::AUTHORITIES,
+                "a file with the certificate of the server's authority, because TLS is on",
+            ));
         }
         account::readers(settings)?;
         match settings.text(&DIGEST) {

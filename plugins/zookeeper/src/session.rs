@@ -3,11 +3,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures::{StreamExt, TryFutureExt, future::ready, stream};
 use parking_lot::Mutex;
 use rollkeep_api::{
-    Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Host, Key, Outcome, Pages,
-    Registry, Result, Session, SessionAges, SessionId, Settings, Ticket, TicketKind, Version,
-    Watch, Write, async_trait,
+    Access, Bytes, Changes, Commit, Condition, Depth, Entry, Error, ErrorKind, Host, Key, Outcome,
+    Pages, Registry, Result, Session, SessionAges, SessionId, Settings, Ticket, TicketKind,
+    Version, Watch, Write, async_trait,
 };
-use rollkeep_ensemble::Access;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -32,13 +32,13 @@ pub(super) fn cases() -> Vec<Case> {
         case!(
             "administration",
             a_long_history_is_whole_after_an_outage,
-            "A history of many pages has each change once, and waits for a store that is away."
+            "A history of many pages has each change once, and continues after an outage."
         )
         .needs(Need::History),
         case!(
             "administration",
             a_history_has_the_versions_that_applications_see,
-            "A history takes and gives the raised versions of a namespace."
+            "After `raise_revision`, a history accepts and reports the raised versions."
         )
         .needs(Need::History),
     ]

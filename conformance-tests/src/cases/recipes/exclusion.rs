@@ -24,7 +24,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "recipes",
             readers_share_and_wait_behind_a_writer,
-            "Readers hold together, and one that comes after a waiting writer holds after it."
+            "Readers share a lock, but a reader that comes after a waiting writer waits for that writer."
         ),
         case!(
             "recipes",
@@ -34,22 +34,22 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "recipes",
             never_two_leaders,
-            "There are never two leaders at once, whatever their links do."
+            "There are never two leaders at once, even under network faults."
         ),
         case!(
             "recipes",
             never_more_holders_than_permits,
-            "A semaphore never has more holders than permits, whatever their links do."
+            "A semaphore never has more holders than permits, even under network faults."
         ),
         case!(
             "recipes",
             no_writer_beside_a_reader,
-            "A writer never holds beside anyone, whatever their links do."
+            "A writer never shares a read-write lock with anyone, even under network faults."
         ),
         case!(
             "recipes",
             a_different_number_of_permits_is_refused,
-            "A contender that gives a semaphore another number of permits than its holder did gets an error."
+            "A semaphore refuses a caller that gives a different number of permits from its holder."
         ),
     ]
 }

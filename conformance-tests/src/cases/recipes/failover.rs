@@ -22,7 +22,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "failover",
             one_survivor_claims_after_the_grace,
-            "After the grace, one survivor claims a member that died before any ran; no record stays."
+            "One survivor fails over a member that died before any survivor ran, and leaves no record."
         ),
         case!(
             "failover",
@@ -32,17 +32,17 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "failover",
             a_member_back_before_the_claim_carries_on,
-            "A member that returns before it is claimed carries on as the same incarnation."
+            "A member that returns before its failover begins continues as the same incarnation."
         ),
         case!(
             "failover",
             a_member_back_after_the_claim_is_told,
-            "A member that returns after it is claimed is told so, cannot write, and may join anew."
+            "A member that returns after its failover began is told, cannot write, and may join again."
         ),
         case!(
             "failover",
             a_restarted_members_old_incarnation_is_failed_over,
-            "A restart fails the old incarnation over and leaves the new; a clean departure is not failed over."
+            "After a restart only the old incarnation is failed over. A member that left cleanly is not."
         ),
         case!(
             "failover",
@@ -62,7 +62,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "failover",
             a_replaced_member_has_its_grace,
-            "A replaced member is failed over only after the grace, and can leave cleanly until then."
+            "A replaced member is failed over only after the grace period, and can leave until then."
         ),
     ]
 }

@@ -24,7 +24,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "groups",
             a_restart_is_left_then_joined,
-            "A restart under the same name is left, then joined, and displaces the old member."
+            "A restart under the same name replaces the old member, and is reported as a leave and a join."
         ),
         case!(
             "groups",

@@ -34,7 +34,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "partitions",
             a_join_or_departure_moves_only_what_it_must,
-            "Counts differ by at most one, and a join or a departure moves no other partitions."
+            "Members' shares differ by at most one partition, and only partitions that must move do."
         ),
         case!(
             "partitions",
@@ -44,12 +44,12 @@ pub(crate) fn cases() -> Vec<Case> {
         case!(
             "partitions",
             a_partition_that_is_never_released_is_taken_away,
-            "After the handover timeout, a revoked partition is lost and moves on."
+            "After the handover timeout, a revoked partition is lost and goes to another member."
         ),
         case!(
             "partitions",
             a_different_count_is_refused,
-            "A member with another count of partitions than the present members is refused."
+            "A member is refused if it gives a different number of partitions from the others."
         ),
         case!(
             "partitions",
