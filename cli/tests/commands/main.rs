@@ -90,6 +90,7 @@ fn main() -> ExitCode {
     trials.extend(incidents::trials());
     trials.extend(scripts::trials());
     trials.extend(manual::trials());
+    trials.push(serving::guide::trial());
     trials.extend(released::trials());
     run_at_once(3, trials)
 }

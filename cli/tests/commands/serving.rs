@@ -1,6 +1,11 @@
 //! `rollkeep serve`, as its operator sees it.
 
-use std::{fs, net::TcpListener};
+pub mod guide;
+
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+};
 
 use anyhow::{Context, Result, ensure};
 use rollkeep_test_servers::Authority;
@@ -18,6 +23,7 @@ pub const ANY_STORE: &[Case] = cases![
     a_standby_is_healthy_but_not_ready_until_the_serving_gateway_stops,
     the_store_session_is_short_unless_it_is_configured,
     the_options_reach_the_gateway,
+    a_refused_connection_is_logged_and_counted,
     the_limit_on_open_files_is_raised,
     only_the_accounts_in_the_file_are_admitted,
     a_tls_port_asks_for_a_client_certificate,
@@ -106,6 +112,14 @@ fn the_options_reach_the_gateway(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
+fn a_refused_connection_is_logged_and_counted(shell: &Shell) -> Result<()> {
+    let gateway = RunningGateway::serving(shell, "--max-connections 1")?;
+    let _both = (TcpStream::connect(&gateway.address)?, TcpStream::connect(&gateway.address)?);
+    gateway.job.says("the limit max-connections is reached")?;
+    let counted = r#"rollkeep_gateway_limits_exceeded_total{limit="max-connections"} 1"#;
+    gateway.waits_for("/metrics", counted)
+}
+
 fn the_limit_on_open_files_is_raised(shell: &Shell) -> Result<()> {
     let job = shell.start(&format!("sh -c 'ulimit -Sn 100; ulimit -Hn 500; exec {SERVE}'"))?;
     eventually("the limit", || Ok(job.stderr().contains(" open files")))?;
@@ -167,6 +181,7 @@ fn bad_options_and_files_are_refused_before_the_store_is_touched(shell: &Shell) 
         (format!("{SERVE} --tls-cert empty"), "--tls-key"),
         (format!("{SERVE} --tls-client-ca empty"), "--tls-cert"),
         (format!("{SERVE} --tls-cert absent.pem --tls-key absent.pem"), "absent.pem"),
+        (format!("{SERVE} --tls-cert /dev/zero --tls-key empty"), "1 MiB"),
         (format!("{SERVE} --accounts-file absent"), "absent"),
         (format!("{SERVE} --accounts-file empty"), "no account"),
         (format!("{SERVE} --accounts-file plain"), "line 2"),
