@@ -1,7 +1,7 @@
 //! `rollkeep unlock`: takes a lock from its holders.
 
 use clap::Args;
-use rollkeep::{Contender, FencingToken, Key};
+use rollkeep::{Contender, FencingToken, Key, TicketKind};
 
 use crate::{
     context::Context,
@@ -29,7 +29,7 @@ impl Unlock {
                 let queue = client.lock(&key).queue().await?;
                 let holders = match self.token {
                     Some(token) => vec![holder_with_token(&key, queue, token)?],
-                    None => queue.into_iter().filter(|contender| contender.holds).collect(),
+                    None => oldest_holder_or_readers(queue),
                 };
                 if holders.is_empty() {
                     return Err(CliError::answer_is_no(format_args!("nobody holds {key}")));
@@ -45,6 +45,13 @@ impl Unlock {
             })
             .await
     }
+}
+
+/// A semaphore has several holders too, but removing one is enough to free a permit.
+fn oldest_holder_or_readers(mut queue: Vec<Contender>) -> Vec<Contender> {
+    let readers = queue.iter().take_while(|it| it.kind == TicketKind::Shared).count();
+    queue.truncate(readers.max(1));
+    queue
 }
 
 fn holder_with_token(

@@ -3,8 +3,10 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use rollkeep::{Client, Config};
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::runtime::Runtime;
 
 use crate::{Case, cases, shell::Shell};
 
@@ -15,6 +17,7 @@ pub const CASES: &[Case] = cases![
     a_dry_run_of_an_import_tells_what_the_import_then_does,
 ];
 pub const ANY_STORE: &[Case] = cases![
+    a_forced_unlock_frees_one_permit_of_a_semaphore,
     import_checks_everything_before_it_writes,
     import_refuses_a_line_of_a_pipe_as_it_arrives,
     a_killed_import_leaves_no_file,
@@ -41,6 +44,22 @@ fn a_forced_unlock_deposes_the_holder_for_the_waiter(shell: &Shell) -> Result<()
     holder.ends_with(3)?;
     waiter.ends_with(0)?;
     shell.fails(1, "rollkeep unlock /a/l --force", &["nobody holds"])
+}
+
+fn a_forced_unlock_frees_one_permit_of_a_semaphore(shell: &Shell) -> Result<()> {
+    let config = Config::from(shell.server.url()).without_environment();
+    let runtime = Runtime::new()?;
+    let (client, permits) = runtime.block_on(async {
+        let client = Client::connect(config.set("namespace", shell.namespace())).await?;
+        let semaphore = client.semaphore("/exports", 2);
+        let permits = [semaphore.acquire().await?, semaphore.acquire().await?];
+        anyhow::Ok((client, permits))
+    })?;
+    shell.prints("rollkeep locks /exports | grep -c holds", "2\n")?;
+    shell.run(0, "rollkeep unlock /exports --force")?;
+    let left = runtime.block_on(client.lock("/exports").queue())?;
+    ensure!(left.iter().map(|it| it.token).eq([permits[1].token()]), "{left:?}");
+    Ok(runtime.block_on(client.close())?)
 }
 
 fn an_export_comes_back_whole_with_higher_versions(shell: &Shell) -> Result<()> {
