@@ -4,7 +4,6 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// What a session was opened for. Rollkeep's own back ends share this type, and it is not part of
 /// the API.
-// They do not require this crate's exact version, so a compatible release must not change it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Reading and writing.
