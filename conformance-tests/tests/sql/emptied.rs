@@ -26,6 +26,7 @@ pub fn tests() -> Vec<Trial> {
         a_half_restored_database_is_left_alone: ALL,
         an_empty_database_at_another_address_is_left_alone: POSTGRES,
         a_client_between_two_sessions_waits_too: SERVERS,
+        a_new_session_tries_the_host_of_the_last_one_first: POSTGRES,
     ]
 }
 
@@ -198,5 +199,19 @@ async fn a_client_between_two_sessions_waits_too(kind: Kind) -> Result<()> {
     until("a new session", async || Ok(plugin.reopen(settings).await.is_ok())).await?;
     ensure!(emptied.elapsed() >= TIMEOUT, "the tables were made after {:?}", emptied.elapsed());
     ensure!(warnings::saying("tokens can repeat") == 1);
+    Ok(())
+}
+
+async fn a_new_session_tries_the_host_of_the_last_one_first(kind: Kind) -> Result<()> {
+    let (empty, ours) = (Site::on(Setup::new(kind)?)?, Site::on(Setup::new(kind)?)?);
+    empty.server.stop()?;
+    let hosts = format!("{},{}", empty.server.setup().address(), ours.server.setup().address());
+    let resolved = brief(config(ours.server.url_at(hosts))).resolve()?;
+    let (plugin, settings) = (resolved.plugin(), resolved.settings());
+    plugin.open(settings).await?.close().await?;
+
+    empty.server.restart()?;
+    until("a new session", async || Ok(plugin.reopen(settings).await.is_ok())).await?;
+    ensure!(!has_tables(&empty).await);
     Ok(())
 }

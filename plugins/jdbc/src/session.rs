@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Once, OnceLock},
     time::Duration,
 };
 
@@ -71,6 +71,8 @@ pub(crate) struct SqlSession {
     reader: Arc<ReaderHandle>,
     /// The background tasks. They all end when the session ends.
     tasks: TaskTracker,
+    /// A session may be dropped long after it has ended. It must not overwrite what a later one saved.
+    save_once: Once,
 }
 
 impl SqlSession {
@@ -113,7 +115,8 @@ impl SqlSession {
         let (commit_queue, commits) = mpsc::channel(QUEUE_LENGTH);
         let (reader, read_log) = reader::start(context.clone());
         let reader = Arc::new(reader);
-        let session = Self { context, heartbeat, commit_queue, reader, tasks: TaskTracker::new() };
+        let (tasks, save_once) = (TaskTracker::new(), Once::new());
+        let session = Self { context, heartbeat, commit_queue, reader, tasks, save_once };
         if !is_read_only {
             session.spawn(|context| queue::run(context, commits));
             session.spawn(trim::run);
@@ -204,7 +207,7 @@ impl SqlSession {
         let pool = &self.context.pool;
         self.context.ended.cancel();
         if !self.context.options.is_read_only {
-            self.context.restore.save();
+            self.save_once.call_once(|| self.context.restore.save());
         }
         (pool.close(), pool.dialer.database.take_own_connection())
     }

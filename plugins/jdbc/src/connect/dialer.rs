@@ -47,6 +47,11 @@ impl Dialer {
         self.writer.load(Ordering::Relaxed)
     }
 
+    /// Tries this host first from now on.
+    pub fn prefer(&self, host: usize) {
+        self.writer.store(host, Ordering::Relaxed);
+    }
+
     /// Moves a host that refused a write to the end of the order, because the read-only query may
     /// not detect that it refuses writes.
     pub fn pass_over(&self, host: usize) {
@@ -65,7 +70,7 @@ impl Dialer {
             attempts.extend(untried.next().map(attempt));
             match timeout(HEAD_START, attempts.next()).await {
                 Ok(Some((host, Ok(connection)))) => {
-                    self.writer.store(host, Ordering::Relaxed);
+                    self.prefer(host);
                     return Ok((host, connection));
                 }
                 Ok(Some((host, Err(failure)))) => failures.push(failure.at(&self.hosts[host])),

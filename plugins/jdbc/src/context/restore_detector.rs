@@ -9,9 +9,9 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// What the last session of this process has seen of each store. The tables may go missing while a
-/// client is between two sessions, and then its next session needs to know this.
-static LAST_SEEN: Mutex<BTreeMap<String, Observations>> = Mutex::new(BTreeMap::new());
+/// What the last session of this process has seen of each store, and when. The tables may go missing
+/// while a client is between two sessions, and then its next session needs to know this.
+static LAST_SEEN: Mutex<BTreeMap<String, (Observations, Instant)>> = Mutex::new(BTreeMap::new());
 
 /// Detects that the database was emptied or restored while the client was running.
 pub(crate) struct RestoreDetector {
@@ -43,12 +43,17 @@ impl RestoreDetector {
     /// Keeps the observations for a later session, which can [`load`](Self::load) them.
     pub fn save(&self) {
         let state = *self.state.lock();
-        LAST_SEEN.lock().insert(self.store.clone(), state);
+        LAST_SEEN.lock().insert(self.store.clone(), (state, Instant::now()));
     }
 
-    pub fn load(&self) {
-        let state = LAST_SEEN.lock().get(&self.store).copied();
-        *self.state.lock() = state.unwrap_or_default();
+    /// Continues from what an earlier session has saved. If that was more than `longest_gap` ago, the
+    /// wait restarts.
+    pub fn load(&self, longest_gap: Duration) {
+        let Some((state, saved)) = LAST_SEEN.lock().get(&self.store).copied() else { return };
+        *self.state.lock() = state;
+        if saved.elapsed() > longest_gap {
+            self.restart_wait();
+        }
     }
 
     pub fn note_commit(&self, revision: i64) {

@@ -39,16 +39,16 @@ pub(crate) async fn revision(
 /// could be set up by the rules of [`revision`].
 pub(crate) async fn reconnect(context: &SessionContext) -> Result<HostConnection> {
     let detector = &context.restore;
-    detector.load();
-    let reconnected = async {
-        let dialled = context.pool.dial().await.inspect_err(|_| detector.restart_wait());
-        let mut connection = dialled.map_err(Failure::at_start)?;
-        detector.warn_if_restored(revision(context, &mut connection).await?);
-        Ok(connection)
+    // The client pauses for at most one heartbeat interval between two attempts.
+    detector.load(2 * context.options.heartbeat_interval);
+    context.pool.dialer.prefer(detector.state.lock().host);
+    let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
+    let found = revision(context, &mut connection).await;
+    if let Ok(revision) = found {
+        detector.warn_if_restored(revision);
     }
-    .await;
     detector.save();
-    reconnected
+    found.map(|_| connection)
 }
 
 /// Why the tables may not be set up now.
