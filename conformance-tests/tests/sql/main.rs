@@ -10,6 +10,7 @@ mod expiry;
 mod failover;
 mod full_server;
 mod history;
+mod large_cluster;
 mod locations;
 mod log;
 mod logins;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         failover::tests(),
         full_server::tests(),
         history::tests(),
+        large_cluster::tests(),
         locations::tests(),
         log::tests(),
         logins::tests(),

@@ -51,11 +51,14 @@ pub(crate) struct LogEvent {
 }
 
 /// The events that one query returned.
+#[derive(Default)]
 pub(crate) struct Page {
     pub events: Vec<LogEvent>,
     /// The end of the log, if the page reaches it. An empty page has none: it means that no cursor
     /// is in the log any more.
     pub end: Option<Cursor>,
+    /// How many bytes of the log follow the last event.
+    pub unread: i64,
 }
 
 /// How far an event with this many bytes of key and value moves the end of the log.
@@ -119,27 +122,34 @@ pub(crate) fn gap() -> Error {
 ///
 /// The same statement reads the end of the log, so no event before it can be missing from the page.
 /// Events past the end are ignored: they were left by a restore that copied one table at a time.
+///
+/// With a `span`, the page stops at the first event that is at least so far past the first cursor.
+/// That event is in the page whatever its key is, so that the next read can start from it.
 pub(crate) async fn read(
     context: &SessionContext,
     cursors: &[Cursor],
     filter: &str,
+    span: Option<i64>,
 ) -> Result<Page, Failure> {
     let positions: BTreeSet<i64> = cursors.iter().map(|cursor| cursor.position).collect();
     let first = positions.first().copied().unwrap_or_default();
     let positions: Vec<String> = positions.iter().map(i64::to_string).collect();
     let of_end =
         |column| format!("(SELECT m.{column} FROM {} m WHERE m.id = 1)", context.names.meta);
+    let stop = span.map(|span| first + span);
+    let (or_stop, until_stop) = stop.map(|stop| stop_conditions(context, stop)).unwrap_or_default();
+    // `CASE` keeps PostgreSQL's planner from estimating each term, which is a fifth of a poll's cost.
     let query = format!(
-        "SELECT {}, log_position, commit_id, writer_id, {end} AS end_position, {} AS end_commit \
+        "SELECT {}, log_position, commit_id, writer_id, {} AS end_position, {} AS end_commit \
          FROM {} \
-         WHERE log_position >= {first} AND log_position <= {end} \
-           AND (log_position IN ({}) OR {filter}) \
+         WHERE log_position >= {first}{until_stop} \
+           AND CASE WHEN log_position IN ({}) OR {filter}{or_stop} THEN TRUE ELSE FALSE END \
          ORDER BY log_position LIMIT {PAGE_ROWS}",
         context.entry_columns(&format!("CASE WHEN log_position > {first} THEN data_value END")),
+        of_end("log_position"),
         of_end("commit_id"),
         context.names.events,
         positions.join(", "),
-        end = of_end("log_position"),
     );
     let [page] = exactly(context.pool.query(vec![query], Freshness::Any).await?)?;
 
@@ -152,11 +162,29 @@ pub(crate) async fn read(
         };
         Ok(LogEvent { cursor, change, is_own: row.number(7)? == context.id })
     };
-    let is_whole = !page.is_truncated && page.rows.len() < PAGE_ROWS;
-    Ok(Page {
-        events: page.rows.iter().map(logged).collect::<Result<_, Failure>>()?,
-        end: page.rows.first().filter(|_| is_whole).map(|row| cursor(row, 8)).transpose()?,
-    })
+    let Some(end) = page.rows.first().map(|row| cursor(row, 8)).transpose()? else {
+        return Ok(Page::default());
+    };
+    let mut events: Vec<_> = page.rows.iter().map(logged).collect::<Result<_, Failure>>()?;
+    events.retain(|event| event.cursor.position <= end.position);
+    let Some(last) = events.last().map(|event| event.cursor.position) else {
+        return Ok(Page::default());
+    };
+    let has_passed_end = events.len() < page.rows.len();
+    let is_full = page.is_truncated || page.rows.len() == PAGE_ROWS;
+    let has_stopped = stop.is_some_and(|stop| (stop..end.position).contains(&last));
+    let is_whole = has_passed_end || !(is_full || has_stopped);
+    Ok(Page { events, end: is_whole.then_some(end), unread: end.position - last })
+}
+
+/// The additions to a read's condition that select the first event from `stop` on, and no later one.
+fn stop_conditions(context: &SessionContext, stop: i64) -> (String, String) {
+    let until = format!(
+        " AND log_position <= (SELECT COALESCE(MIN(s.log_position), {stop}) FROM {} s \
+                               WHERE s.log_position >= {stop})",
+        context.names.events
+    );
+    (format!(" OR log_position >= {stop}"), until)
 }
 
 fn cursor(row: &Row, column: usize) -> Result<Cursor, Failure> {

@@ -97,6 +97,16 @@ impl Drop for WatchQueue {
     }
 }
 
+/// How far one read has got.
+enum Progress {
+    AtEnd,
+    /// More of the log is left.
+    Behind,
+    /// So many bytes are left, and the part that was read had no change of another session for any
+    /// watch.
+    Skipped(i64),
+}
+
 struct LogReader<'a> {
     context: &'a SessionContext,
     dropped: &'a Mutex<Vec<u64>>,
@@ -157,8 +167,11 @@ impl<'a> LogReader<'a> {
             };
             self.stall = None;
             let pause = match read {
-                Ok(true) => self.pause(hints_heard),
-                Ok(false) => continue,
+                Ok(Progress::AtEnd) => self.pause(hints_heard),
+                Ok(Progress::Skipped(unread)) if !is_woken => {
+                    self.schedule.rest(began.elapsed(), unread)
+                }
+                Ok(Progress::Skipped(_) | Progress::Behind) => continue,
                 Err(failure) if failure.is_transient() => {
                     tracing::debug!(%failure, "reading the change log failed");
                     self.stall = Some((since, Some(failure)));
@@ -196,12 +209,11 @@ impl<'a> LogReader<'a> {
         new_watchers.for_each(|watcher| self.watchers.add(watcher));
     }
 
-    /// Reads one page for the watchers whose queue has room. Returns whether it reached the end of
-    /// the log.
-    async fn read(&mut self, is_woken: bool) -> Result<bool, Failure> {
+    /// Reads one page for the watchers whose queue has room.
+    async fn read(&mut self, is_woken: bool) -> Result<Progress, Failure> {
         let (context, readers) = (self.context, self.watchers.readers());
         if readers.cursors.is_empty() {
-            return Ok(true);
+            return Ok(Progress::AtEnd);
         }
         // A reader that polls often and usually finds nothing tries a cheaper query first.
         let is_likely_current = self.is_quiet && !is_woken && self.hints_before.is_none();
@@ -209,10 +221,13 @@ impl<'a> LogReader<'a> {
             && readers.are_up_to_date()
             && readers.are_at(log::read_end(context).await?)
         {
-            return Ok(true);
+            return Ok(Progress::AtEnd);
         }
         let filter = log::filter(context, &self.watchers.filter, self.watchers.queues_to_measure());
-        let page = log::read(context, &readers.cursors, &filter).await?;
+        // Nobody waits for this read if it is only a poll for subscriptions that are in sync.
+        let can_wait = !is_woken && readers.are_up_to_date() && self.watchers.queues.is_empty();
+        let span = self.schedule.span().filter(|_| can_wait);
+        let page = log::read(context, &readers.cursors, &filter, span).await?;
         let delivered = self.watchers.deliver(&readers, &page);
         self.schedule.note_commits(delivered.commits.len());
         let heard = context.wake_up.hints_heard();
@@ -222,7 +237,11 @@ impl<'a> LogReader<'a> {
         if page.end.is_some() {
             self.is_quiet = std::mem::replace(&mut self.last_end, page.end) == page.end;
         }
-        Ok(page.end.is_some())
+        Ok(match page.end {
+            Some(_) => Progress::AtEnd,
+            None if span.is_some() && !delivered.has_changes => Progress::Skipped(page.unread),
+            None => Progress::Behind,
+        })
     }
 
     /// How long to wait for a wake-up before polling. This also restarts a listener that has missed

@@ -38,6 +38,11 @@ const FREQUENT_PER_LISTENER: Duration = Duration::from_micros(200);
 const MOST_LISTENERS: u32 = 128;
 /// How many commits the time between changes is averaged over.
 const RECENT_COMMITS: usize = 8;
+/// How much of the log one poll searches in a large cluster.
+const SPAN_BYTES: i64 = 1 << 20;
+/// About how many readers of a large cluster search the log at the same moment, unless they are far
+/// behind.
+const READERS_AT_ONCE: u32 = 2;
 
 pub(crate) struct Schedule<'a> {
     context: &'a SessionContext,
@@ -113,6 +118,25 @@ impl<'a> Schedule<'a> {
             pause: pause.min(for_subscriptions).min(options.log_retention / 3),
             expects_hints: is_listening && gap.is_none() && for_queues.is_none(),
         }
+    }
+
+    /// How much of the log one poll may search, if that is limited.
+    ///
+    /// The server looks at every event for every reader. After a burst of writes, the polls of a
+    /// large cluster would keep it busy for so long that heartbeats fail.
+    pub fn span(&self) -> Option<i64> {
+        self.context.cluster_size.is_large().then_some(SPAN_BYTES)
+    }
+
+    /// How long to wait after a [span](Self::span) that had no change for the reader, took this long
+    /// to search, and left `unread` bytes of the log.
+    ///
+    /// The slower the server is, the longer all readers wait. A reader that is far behind waits less,
+    /// so that it catches up.
+    pub fn rest(&self, search: Duration, unread: i64) -> Duration {
+        let fair_share = search * self.context.cluster_size.get() / READERS_AT_ONCE;
+        let spans_left = u32::try_from(1 + unread / SPAN_BYTES).unwrap_or(u32::MAX);
+        fair_share.min(self.poll_interval()) / spans_left
     }
 
     /// The average time between the recent commits, counting the time since the last one.

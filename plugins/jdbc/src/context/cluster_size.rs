@@ -11,6 +11,8 @@ pub(crate) const SESSION_ID_LIMIT: i64 = 1 << 46;
 /// How many of the lowest ids are read. Up to this many sessions the count is exact, and beyond
 /// that it is typically off by an eighth.
 const SAMPLE: i64 = 64;
+/// With more sessions than this, each of them limits its background queries.
+const LARGE: u32 = 125;
 
 /// The estimate as of the last look for overdue sessions.
 #[derive(Default)]
@@ -42,6 +44,10 @@ impl ClusterSize {
 
     pub fn get(&self) -> u32 {
         self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.get() > LARGE
     }
 }
 

@@ -3,12 +3,24 @@
 use std::time::Duration;
 
 use crate::{
-    connect::{failure::Failure, rows::Row},
+    connect::{
+        failure::Failure,
+        rows::{Row, milliseconds},
+    },
     context::{cluster_size::ClusterSize, session_context::SessionContext},
     sql::ttl_row::is_ttl_row,
 };
 
 const ROWS_PER_QUERY: usize = 16;
+/// At most this many quick checks follow a full read. The next read updates the cluster's size.
+const MOST_QUICK_CHECKS: u32 = 20;
+
+/// Reads the deadlines for one session. In a large cluster, these reads would be much of the server's
+/// work. So while nothing is due, most are replaced by a check that costs the server less.
+#[derive(Default)]
+pub(crate) struct DeadlineReader {
+    quick_checks_left: u32,
+}
 
 /// One row of the heartbeat table. Times are in milliseconds, by the database's clock.
 pub(crate) struct Deadline {
@@ -19,6 +31,7 @@ pub(crate) struct Deadline {
     pub left: i64,
 }
 
+#[derive(Default)]
 pub(crate) struct Deadlines {
     /// The other sessions with the earliest deadlines, in order.
     pub sessions: Vec<Deadline>,
@@ -26,6 +39,29 @@ pub(crate) struct Deadlines {
     pub first_ttl_row: Option<Deadline>,
     /// Whether the table has any TTL row.
     pub has_ttl_rows: bool,
+}
+
+impl DeadlineReader {
+    /// `soon` is how far ahead the caller needs to see. Later deadlines may be left out.
+    pub async fn read(
+        &mut self,
+        context: &SessionContext,
+        soon: Duration,
+    ) -> Result<Deadlines, Failure> {
+        if let Some(left) = std::mem::take(&mut self.quick_checks_left).checked_sub(1)
+            && is_nothing_new(context, soon).await?
+        {
+            self.quick_checks_left = left;
+            return Ok(Deadlines::default());
+        }
+        let deadlines = Deadlines::read(context, soon).await?;
+        let is_quiet = deadlines.sessions.first().is_some_and(|it| milliseconds(it.left) >= soon);
+        if is_quiet && !deadlines.has_ttl_rows && context.cluster_size.is_large() {
+            // The number is random, so that clients that started together do not read together.
+            self.quick_checks_left = fastrand::u32(MOST_QUICK_CHECKS / 2..=MOST_QUICK_CHECKS);
+        }
+        Ok(deadlines)
+    }
 }
 
 impl Deadline {
@@ -40,9 +76,8 @@ impl Deadline {
 }
 
 impl Deadlines {
-    /// Also updates what the session knows of the cluster's size and timeouts. `soon` is how far
-    /// ahead the caller needs to see.
-    pub async fn read(context: &SessionContext, soon: Duration) -> Result<Self, Failure> {
+    /// Also updates what the session knows of the cluster's size and timeouts.
+    async fn read(context: &SessionContext, soon: Duration) -> Result<Self, Failure> {
         let (table, now) = (&context.names.heartbeats, context.dialect.now);
         // Finding the session with the latest deadline could mean passing over many TTL rows. So
         // if a TTL row is last, the longest timeout in a sample of the sessions is taken instead.
@@ -88,6 +123,21 @@ impl Deadlines {
     pub fn any_is_overdue(&self) -> bool {
         self.sessions.iter().chain(&self.first_ttl_row).any(Deadline::is_overdue)
     }
+}
+
+/// Whether no deadline comes `soon`, and none is further off than the longest timeout that the
+/// session knows of.
+async fn is_nothing_new(context: &SessionContext, soon: Duration) -> Result<bool, Failure> {
+    let (table, now) = (&context.names.heartbeats, context.dialect.now);
+    let query = format!("SELECT MIN(expire_time) - {now}, MAX(expire_time) - {now} FROM {table}");
+    let Some(row) = context.pool.query_without_limit(query).await?.rows.pop() else {
+        return Ok(false);
+    };
+    let (Some(first), Some(last)) = (row.optional_number(0)?, row.optional_number(1)?) else {
+        return Ok(false);
+    };
+    let longest_timeout = context.restore.state.lock().others_timeout;
+    Ok(milliseconds(first) >= soon && milliseconds(last) <= longest_timeout)
 }
 
 async fn earliest(

@@ -19,7 +19,7 @@ use crate::{
         session_context::SessionContext,
     },
     liveness::{
-        deadlines::{Deadline, Deadlines},
+        deadlines::{Deadline, DeadlineReader, Deadlines},
         heartbeat::Heartbeat,
         read_only::WriteAccess,
         session_end::{When, end_session},
@@ -52,6 +52,7 @@ pub(crate) async fn run(
     let mut expiry = Expiry {
         context: &context,
         heartbeat: &heartbeat,
+        deadlines: DeadlineReader::default(),
         seen: SeenOverdue::default(),
         ttl: TtlExpiry::new(),
         write_access: context.options.is_read_only.then(WriteAccess::default),
@@ -82,6 +83,7 @@ pub(crate) async fn run(
 struct Expiry<'a> {
     context: &'a SessionContext,
     heartbeat: &'a Heartbeat,
+    deadlines: DeadlineReader,
     seen: SeenOverdue,
     ttl: TtlExpiry,
     /// Only a read-only session has this.
@@ -92,7 +94,7 @@ impl Expiry<'_> {
     /// Removes what is overdue, and returns how long to wait before the next pass.
     async fn pass(&mut self, is_opening: bool) -> Result<Duration> {
         let (context, began) = (self.context, Instant::now());
-        let deadlines = Deadlines::read(context, LONGEST_DELAY).await;
+        let deadlines = self.deadlines.read(context, LONGEST_DELAY).await;
         if let Some(access) = &mut self.write_access {
             access.note_statement(context, began, deadlines.is_ok());
         }
