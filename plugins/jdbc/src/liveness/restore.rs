@@ -42,7 +42,11 @@ pub(crate) async fn reconnect(context: &SessionContext) -> Result<HostConnection
     // The client pauses for at most one heartbeat interval between two attempts.
     detector.load(2 * context.options.heartbeat_interval);
     context.pool.dialer.prefer(detector.state.lock().host);
-    let mut connection = context.pool.dial().await.map_err(Failure::at_start)?;
+    let dialled = context.pool.dial().await.inspect_err(|_| {
+        detector.restart_wait();
+        detector.save();
+    });
+    let mut connection = dialled.map_err(Failure::at_start)?;
     let found = revision(context, &mut connection).await;
     if let Ok(revision) = found {
         detector.warn_if_restored(revision);
