@@ -44,8 +44,8 @@ impl Cursor {
 /// One event, as read.
 pub(crate) struct LogEvent {
     pub cursor: Cursor,
-    /// `None` for the event at which the read starts, whose value is not fetched, and for a row
-    /// with an invalid key.
+    /// `None` if the event is only read for its cursor, so that its value is not fetched, and for a
+    /// row with an invalid key.
     pub change: Option<Change>,
     pub is_own: bool,
 }
@@ -59,6 +59,31 @@ pub(crate) struct Page {
     pub end: Option<Cursor>,
     /// How many bytes of the log follow the last event.
     pub unread: i64,
+}
+
+/// What a read adds to its query to stop at the first event from some position on.
+#[derive(Default)]
+struct Stop {
+    /// Selects that event whatever its key is.
+    or_stop: String,
+    /// Leaves out all later events.
+    until_stop: String,
+    /// Leaves out that event's value, unless the event passes the filter.
+    if_wanted: String,
+}
+
+impl Stop {
+    fn at(position: i64, context: &SessionContext, filter: &str) -> Self {
+        Self {
+            or_stop: format!(" OR log_position >= {position}"),
+            until_stop: format!(
+                " AND log_position <= (SELECT COALESCE(MIN(s.log_position), {position}) \
+                                       FROM {} s WHERE s.log_position >= {position})",
+                context.names.events
+            ),
+            if_wanted: format!(" AND (log_position < {position} OR {filter})"),
+        }
+    }
 }
 
 /// How far an event with this many bytes of key and value moves the end of the log.
@@ -137,15 +162,18 @@ pub(crate) async fn read(
     let of_end =
         |column| format!("(SELECT m.{column} FROM {} m WHERE m.id = 1)", context.names.meta);
     let stop = span.map(|span| first + span);
-    let (or_stop, until_stop) = stop.map(|stop| stop_conditions(context, stop)).unwrap_or_default();
+    let Stop { or_stop, until_stop, if_wanted } =
+        stop.map(|stop| Stop::at(stop, context, filter)).unwrap_or_default();
+    let value = format!("CASE WHEN log_position > {first}{if_wanted} THEN data_value END");
     // `CASE` keeps PostgreSQL's planner from estimating each term, which is a fifth of a poll's cost.
     let query = format!(
-        "SELECT {}, log_position, commit_id, writer_id, {} AS end_position, {} AS end_commit \
+        "SELECT {}, log_position, commit_id, writer_id, {} AS end_position, {} AS end_commit, \
+                CASE WHEN data_value IS NULL THEN 1 ELSE 0 END \
          FROM {} \
          WHERE log_position >= {first}{until_stop} \
            AND CASE WHEN log_position IN ({}) OR {filter}{or_stop} THEN TRUE ELSE FALSE END \
          ORDER BY log_position LIMIT {PAGE_ROWS}",
-        context.entry_columns(&format!("CASE WHEN log_position > {first} THEN data_value END")),
+        context.entry_columns(&value),
         of_end("log_position"),
         of_end("commit_id"),
         context.names.events,
@@ -158,7 +186,8 @@ pub(crate) async fn read(
         let change = match row.bytes(1) {
             _ if cursor.position == first => None,
             Some(_) => rows::entry(row)?.map(Change::Put),
-            None => rows::key(row).map(Change::Delete),
+            None if row.number(10)? == 1 => rows::key(row).map(Change::Delete),
+            None => None,
         };
         Ok(LogEvent { cursor, change, is_own: row.number(7)? == context.id })
     };
@@ -175,16 +204,6 @@ pub(crate) async fn read(
     let has_stopped = stop.is_some_and(|stop| (stop..end.position).contains(&last));
     let is_whole = has_passed_end || !(is_full || has_stopped);
     Ok(Page { events, end: is_whole.then_some(end), unread: end.position - last })
-}
-
-/// The additions to a read's condition that select the first event from `stop` on, and no later one.
-fn stop_conditions(context: &SessionContext, stop: i64) -> (String, String) {
-    let until = format!(
-        " AND log_position <= (SELECT COALESCE(MIN(s.log_position), {stop}) FROM {} s \
-                               WHERE s.log_position >= {stop})",
-        context.names.events
-    );
-    (format!(" OR log_position >= {stop}"), until)
 }
 
 fn cursor(row: &Row, column: usize) -> Result<Cursor, Failure> {

@@ -166,6 +166,7 @@ impl<'a> LogReader<'a> {
                 read = self.read(is_woken) => read,
             };
             self.stall = None;
+            let is_behind = matches!(read, Ok(Progress::Skipped(_)));
             let pause = match read {
                 Ok(Progress::AtEnd) => self.pause(hints_heard),
                 Ok(Progress::Skipped(unread)) if !is_woken => {
@@ -182,7 +183,7 @@ impl<'a> LogReader<'a> {
                     continue;
                 }
             };
-            let cooldown = self.cooldown(began.elapsed());
+            let cooldown = if is_behind { Duration::ZERO } else { self.cooldown(began.elapsed()) };
             let woken = async {
                 if !cooldown.is_zero() {
                     sleep(cooldown).await;

@@ -54,6 +54,8 @@ pub(crate) struct Schedule<'a> {
     announced: Option<BTreeSet<Key>>,
     /// Since when more keys have been announced than are wanted.
     lingering_since: Option<Instant>,
+    /// When the reader first [rested](Self::rest) since it was last at the end of the log.
+    behind_since: Option<Instant>,
 }
 
 /// What the reader does until its next read.
@@ -72,6 +74,7 @@ impl<'a> Schedule<'a> {
             is_streaming: false,
             announced: None,
             lingering_since: None,
+            behind_since: None,
         }
     }
 
@@ -83,6 +86,7 @@ impl<'a> Schedule<'a> {
     /// Also announces the keys for which the plan relies on hints.
     pub fn plan(&mut self, watchers: &Watchers<'_>) -> Plan {
         let SessionContext { dialect, options, wake_up, .. } = self.context;
+        self.behind_since = None;
         let sessions = self.context.cluster_size.get();
         let (can_choose, is_large) = (dialect.notifications.is_some(), sessions > SMALL_CLUSTER);
         // The limit is higher for stopping than for starting, as each switch costs a request.
@@ -123,20 +127,24 @@ impl<'a> Schedule<'a> {
     /// How much of the log one poll may search, if that is limited.
     ///
     /// The server looks at every event for every reader. After a burst of writes, the polls of a
-    /// large cluster would keep it busy for so long that heartbeats fail.
+    /// large cluster would keep it busy for so long that heartbeats fail. There is no limit if the
+    /// user has set the poll interval, because a change must then arrive within that time.
     pub fn span(&self) -> Option<i64> {
-        self.context.cluster_size.is_large().then_some(SPAN_BYTES)
+        let SessionContext { cluster_size, options, .. } = self.context;
+        (cluster_size.is_large() && options.poll_interval_adapts).then_some(SPAN_BYTES)
     }
 
     /// How long to wait after a [span](Self::span) that had no change for the reader, took this long
     /// to search, and left `unread` bytes of the log.
     ///
     /// The slower the server is, the longer all readers wait. A reader that is far behind waits less,
-    /// so that it catches up.
-    pub fn rest(&self, search: Duration, unread: i64) -> Duration {
+    /// so that it catches up. It stops waiting well before its place in the log could be trimmed.
+    pub fn rest(&mut self, search: Duration, unread: i64) -> Duration {
         let fair_share = search * self.context.cluster_size.get() / READERS_AT_ONCE;
         let spans_left = u32::try_from(1 + unread / SPAN_BYTES).unwrap_or(u32::MAX);
-        fair_share.min(self.poll_interval()) / spans_left
+        let behind_for = self.behind_since.get_or_insert_with(Instant::now).elapsed();
+        let time_left = (self.context.options.log_retention / 3).saturating_sub(behind_for);
+        (fair_share.min(self.poll_interval()) / spans_left).min(time_left)
     }
 
     /// The average time between the recent commits, counting the time since the last one.
