@@ -63,7 +63,8 @@ fn tests() -> Result<Vec<Trial>> {
                 kind,
                 &format!("format_{version}_is_read_and_written"),
                 async move || {
-                    store::is_read_and_written(kind, &read(version, &file_name(kind))?).await
+                    store::is_read_and_written(kind, version, &read(version, &file_name(kind))?)
+                        .await
                 },
             ));
         }

@@ -92,6 +92,20 @@ pub async fn has_the_versions_and_the_dead_session(site: &Site, fixture: &str) -
     Ok(client.close().await?)
 }
 
+/// A client gives an older store the stored routine, and leaves its schema version as it is.
+pub async fn has_the_routine_and_the_version(site: &Site, version: u32) -> Result<()> {
+    assert_eq!(site.number("SELECT schema_version FROM registry_meta").await?, i64::from(version));
+    let routines = match site.server.kind() {
+        Kind::Sqlite => return Ok(()),
+        Kind::Postgres => {
+            "pg_proc WHERE proname = 'registry_write' AND prosrc LIKE '%-- Edition %'"
+        }
+        _ => "information_schema.routines WHERE routine_schema = DATABASE()",
+    };
+    assert_eq!(site.number(&format!("SELECT COUNT(*) FROM {routines}")).await?, 1);
+    Ok(())
+}
+
 fn postgres(site: &Site) -> Result<Vec<String>> {
     let sandbox = site.server.setup().sandbox();
     let mut pg_dump = sandbox.command(Kind::Postgres.program("pg_dump")?);

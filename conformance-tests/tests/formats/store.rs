@@ -25,10 +25,11 @@ pub async fn make(kind: Kind) -> Result<String> {
     Ok(as_read + &dump(&site).await?)
 }
 
-pub async fn is_read_and_written(kind: Kind, fixture: &str) -> Result<()> {
+pub async fn is_read_and_written(kind: Kind, version: u32, fixture: &str) -> Result<()> {
     let site = loaded(kind, fixture).await?;
     if is_sql(kind) {
         sql::has_the_versions_and_the_dead_session(&site, fixture).await?;
+        sql::has_the_routine_and_the_version(&site, version).await?;
     }
     let client = Client::connect(sample::config(&site)).await?;
     sample::is_usable(&client).await?;
