@@ -25,7 +25,7 @@ fn a_wrong_one_is_named() -> Result<()> {
         (format!("{postgres}/db?channelBinding=require"), "cannot be honoured"),
         (
             format!("{postgres}/db?sslmode=require&channel_binding=require"),
-            "write sslmode=verify-full",
+            "Write sslmode=verify-full",
         ),
         (format!("{postgres}/db?sslmode=disable&sslaccept=strict"), "TLS is turned off"),
         (format!("{postgres}/db?schema=a&currentSchema=b"), r#""a" and "b""#),

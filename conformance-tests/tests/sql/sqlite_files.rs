@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Trial> {
         a_replaced_database_is_opened_anew: SQLITE,
         nothing_is_written_to_removed_files: SQLITE,
         the_log_shrinks_after_a_long_reader: SQLITE,
+        a_session_opens_while_another_closes: SQLITE,
     ]
 }
 
@@ -125,4 +126,16 @@ async fn the_log_shrinks_after_a_long_reader(kind: Kind) -> Result<()> {
     }
     reader.run("COMMIT").await?;
     until("the log to shrink", async || Ok(size()? <= 8 << 20)).await
+}
+
+/// SQLite removes the side files when the last connection closes. That is not a fault.
+async fn a_session_opens_while_another_closes(kind: Kind) -> Result<()> {
+    let site = Site::new(kind).await?;
+    session(site.config()).await?.close().await?;
+    for round in 0..300 {
+        // The driver closes a dropped session's connections later, on threads of its own.
+        drop(session(site.config()).await?);
+        std::thread::sleep(Duration::from_micros(round * 10));
+    }
+    Ok(())
 }

@@ -108,7 +108,7 @@ impl File {
     /// Opens the connections that keep the side files in place. If a read-only session should not
     /// create side files, or cannot, it returns the file to read without them.
     async fn open_first_or_find_idle(&self) -> Result<Option<IdleFile>, Failure> {
-        self.files.check_before_opening()?;
+        self.files.check_before_opening().await?;
         self.check_exists()?;
         let idle = || IdleFile::find(&self.files.path).filter(|_| self.files.only_reads);
         let creates = self.location.creates && !self.files.only_reads;

@@ -16,7 +16,10 @@ use std::{
 
 use parking_lot::Mutex;
 use rollkeep_jdbc::{Failure, Fault};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+
+/// How long a new session waits for connections to side files that are gone to close.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The files of every session in this process.
 static SESSIONS: Mutex<Vec<Weak<Files>>> = Mutex::new(Vec::new());
@@ -66,29 +69,43 @@ impl Files {
     }
 
     /// Fails while a new session must not open the files yet.
-    pub fn check_before_opening(&self) -> Result<(), Failure> {
+    pub async fn check_before_opening(&self) -> Result<(), Failure> {
+        // The last connection to close removes the side files just before it stops counting as
+        // open. That is no reason to fail, so such a connection gets time to finish.
+        let deadline = Instant::now() + CLOSING_TIMEOUT;
+        loop {
+            if self.was_removed_recently() {
+                let cause = "the file was removed, and is not made again until a session timeout \
+                             has passed";
+                return Err(Failure::new(Fault::ConnectionLost, cause));
+            }
+            if !self.has_replaced_side_files_open() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                let cause = "this process still has side files open that were removed or replaced";
+                return Err(Failure::new(Fault::Busy, cause));
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    fn was_removed_recently(&self) -> bool {
         let is_empty = !fs::metadata(&self.path).is_ok_and(|file| file.len() > 0);
         let mut removed = REMOVED.lock();
         removed.retain(|_, until| *until > Instant::now());
-        if is_empty && removed.contains_key(&self.path) {
-            let cause = "the file was removed, and is not made again until a session timeout has \
-                         passed";
-            return Err(Failure::new(Fault::ConnectionLost, cause));
-        }
-        drop(removed);
+        is_empty && removed.contains_key(&self.path)
+    }
 
-        // A process's connections to one database share its index, even if that was removed.
+    /// A process's connections to one database share its index, even if that was removed.
+    fn has_replaced_side_files_open(&self) -> bool {
         let now = Identity::of(&self.path, &SideFiles::of(&self.path));
         let is_stale = |other: Arc<Self>| {
             let is_open = other.connections.load(Ordering::Acquire) > 0;
             let opened = other.opened.get().filter(|_| is_open);
             opened.is_some_and(|(_, it)| it.database == now.database && it.is_replaced_by(&now))
         };
-        if SESSIONS.lock().iter().filter_map(Weak::upgrade).any(is_stale) {
-            let cause = "this process still has side files open that were removed or replaced";
-            return Err(Failure::new(Fault::Busy, cause));
-        }
-        Ok(())
+        SESSIONS.lock().iter().filter_map(Weak::upgrade).any(is_stale)
     }
 
     /// Notes which files a connection has just opened. It must stay open from now on, because the
