@@ -24,6 +24,7 @@ const MOST_READ: i64 = 4000;
 pub fn tests() -> Vec<Trial> {
     crate::tests![
         no_query_scans_a_table: SERVERS,
+        a_listing_is_cheap_before_the_table_is_analysed: POSTGRES,
         an_idle_client_keeps_one_connection: SERVERS,
         an_idle_client_sends_at_most_one_statement_a_second: POSTGRES,
     ]
@@ -46,7 +47,8 @@ async fn rows_read(site: &Site) -> Result<i64> {
     counters.await?.iter().map(|row| Ok(row[0].parse::<i64>()?)).sum()
 }
 
-async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
+/// A server that counts the rows that it reads, and has [`ROWS`] keys below `/bulk`.
+async fn filled(kind: Kind) -> Result<Site> {
     let site = Site::on(match kind {
         Kind::Postgres => Setup::new(kind)?.option("autovacuum", "off"),
         _ => Setup::new(kind)?.option("performance-schema", "ON"),
@@ -57,6 +59,24 @@ async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
         filler.commit((0..100).fold(Transaction::new(), put)).await?;
     }
     filler.close().await?;
+    Ok(site)
+}
+
+async fn a_listing_is_cheap_before_the_table_is_analysed(kind: Kind) -> Result<()> {
+    let site = filled(kind).await?;
+    let before = rows_read(&site).await?;
+    let client = site.client().await?;
+    assert_eq!(i64::try_from(client.list("/bulk").await?.len())?, ROWS);
+    assert_eq!(i64::try_from(client.mirror("/bulk").await?.entries().len())?, ROWS);
+    client.close().await?;
+    // The first page of each listing may read all the keys once more.
+    let read = rows_read(&site).await? - before;
+    ensure!(read <= 5 * ROWS, "{read} rows were read for two listings of {ROWS}");
+    Ok(())
+}
+
+async fn no_query_scans_a_table(kind: Kind) -> Result<()> {
+    let site = filled(kind).await?;
     site.sql(
         "INSERT INTO registry_client_heartbeat \
          SELECT log_position, 'idle', 1, 1, 1, 9000000000000 + log_position \

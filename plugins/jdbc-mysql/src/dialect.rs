@@ -88,6 +88,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     has_accounts: true,
     prelude: &[],
     limit_lock_waits: None,
+    avoid_sorting: None,
     durably: "",
     begin: &["SET SESSION wait_timeout = 2, net_write_timeout = 2", "START TRANSACTION"],
     before_end: &["SET SESSION wait_timeout = 28800, net_write_timeout = 60"],

@@ -44,6 +44,8 @@ pub(crate) const DIALECT: Dialect = Dialect {
     has_accounts: true,
     prelude: &["SET TRANSACTION ISOLATION LEVEL READ COMMITTED"],
     limit_lock_waits: Some(|limit| format!("SET LOCAL lock_timeout = {}", limit.as_millis())),
+    // Until a table is analysed, the planner takes a range of many new keys for a small one.
+    avoid_sorting: Some("SET LOCAL enable_sort = off"),
     durably: "RETURNING set_config('synchronous_commit', 'on', true) IS NULL, \
                 set_config('client_min_messages', 'warning', true) IS NULL, \
                 current_setting('synchronous_standby_names')::name AS synchronous_standby_names",

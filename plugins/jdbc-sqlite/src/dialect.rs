@@ -23,6 +23,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     has_accounts: false,
     prelude: &[],
     limit_lock_waits: None,
+    avoid_sorting: None,
     durably: "",
     begin: &[BEGIN],
     before_end: &[],

@@ -10,7 +10,7 @@ use crate::{
     connect::{
         failure::Failure,
         pool::Freshness,
-        rows::{self, StatementResult, exactly},
+        rows::{self, StatementResult, exactly, last_result},
     },
     context::session_context::SessionContext,
 };
@@ -58,6 +58,7 @@ pub(crate) struct Walk {
     depth: Depth,
     /// Where the next page starts; `None` after the last.
     from: Option<Vec<u8>>,
+    is_first_page: bool,
     rows: usize,
     /// If set, the keys that were created after this version are left out.
     created_until: Option<Version>,
@@ -66,7 +67,8 @@ pub(crate) struct Walk {
 impl Walk {
     pub fn new(under: Key, depth: Depth) -> Self {
         let rows = if depth == Depth::All { PAGE_ROWS } else { 4 * SKIPPING_ROWS };
-        Self { from: Some(under.prefix().into()), under, depth, rows, created_until: None }
+        let from = Some(under.prefix().into());
+        Self { under, depth, from, is_first_page: true, rows, created_until: None }
     }
 
     pub fn created_until(self, version: Version) -> Self {
@@ -81,9 +83,19 @@ impl Walk {
         Some(format!("SELECT {columns} FROM {data} WHERE {range} ORDER BY data_key LIMIT {rows}"))
     }
 
+    /// [`Self::query`], after the statements that keep a long listing cheap. The first page goes
+    /// without them, because most listings have only that one.
+    pub fn script(&self, context: &SessionContext, columns: &str) -> Option<Vec<String>> {
+        let setting = context.dialect.avoid_sorting.filter(|_| !self.is_first_page);
+        Some(
+            setting.map(str::to_owned).into_iter().chain([self.query(context, columns)?]).collect(),
+        )
+    }
+
     /// Moves the start of the next page past `page`, the result of [`Self::query`]. If only
     /// children are wanted, it also skips the rest of the subtree in which the page ends.
     pub fn advance(&mut self, page: &StatementResult) {
+        self.is_first_page = false;
         let last = page.rows.last().filter(|_| page.is_truncated || page.rows.len() == self.rows);
         self.from = last.and_then(|row| row.bytes(0)).map(|key| [&key[..], &[0]].concat());
         if self.depth == Depth::Children {
@@ -102,8 +114,9 @@ impl Walk {
         context: &SessionContext,
         columns: &str,
     ) -> Result<Option<StatementResult>> {
-        let Some(query) = self.query(context, columns) else { return Ok(None) };
-        let page = read(context, query).await?;
+        let Some(script) = self.script(context, columns) else { return Ok(None) };
+        context.ensure_live()?;
+        let page = last_result(context.pool.query(script, Freshness::Latest).await?)?;
         self.advance(&page);
         Ok(Some(page))
     }

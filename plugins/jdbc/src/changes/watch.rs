@@ -17,7 +17,7 @@ use crate::{
     connect::{
         failure::Failure,
         pool::Freshness,
-        rows::{StatementResult, exactly},
+        rows::{StatementResult, last_result},
     },
     context::session_context::SessionContext,
     listing::{self, Walk},
@@ -54,9 +54,9 @@ pub(crate) async fn start(
             }
         }
         while let Some(walk) = &mut walk {
-            let Some(query) = walk.query(&context, &columns) else { break };
-            let (results, end) = read(&context, vec![query]).await?;
-            let [page] = exactly(results)?;
+            let Some(script) = walk.script(&context, &columns) else { break };
+            let (results, end) = read(&context, script).await?;
+            let page = last_result(results)?;
             walk.advance(&page);
             ends.push(end);
             for entry in listing::entries(&page)? {

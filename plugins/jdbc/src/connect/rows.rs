@@ -92,5 +92,14 @@ pub(crate) fn stored_entry(row: &Row) -> Result<Option<Entry>, Failure> {
 pub(crate) fn exactly<const N: usize>(
     results: Vec<StatementResult>,
 ) -> Result<[StatementResult; N], Failure> {
-    results.try_into().map_err(|_| Failure::new(Fault::Other, "a statement was not answered"))
+    results.try_into().map_err(|_| not_answered())
+}
+
+/// The result of a script's last statement.
+pub(crate) fn last_result(mut results: Vec<StatementResult>) -> Result<StatementResult, Failure> {
+    results.pop().ok_or_else(not_answered)
+}
+
+fn not_answered() -> Failure {
+    Failure::new(Fault::Other, "a statement was not answered")
 }

@@ -42,6 +42,9 @@ pub struct Dialect {
     /// Builds a statement that limits lock waits for the rest of its script or transaction. It is
     /// needed where a connection cannot keep that setting.
     pub limit_lock_waits: Option<fn(Duration) -> String>,
+    /// A statement that makes the rest of its script read rows in the order of an index. It is
+    /// needed where the server may otherwise read and sort a whole range to return a part of it.
+    pub avoid_sorting: Option<&'static str>,
     /// A clause that makes an `INSERT` or `UPDATE` outside a transaction durable, whatever the
     /// server's defaults are. It also does the work of
     /// [`Wire::STANDBY_PROBE`](crate::Wire::STANDBY_PROBE).
