@@ -1,8 +1,9 @@
 //! SQLite's files, when someone removes, replaces or reads them beside running clients.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures::poll;
 use rollkeep::{
     Client, ErrorKind, Key,
     api::{Commit, Write},
@@ -128,14 +129,15 @@ async fn the_log_shrinks_after_a_long_reader(kind: Kind) -> Result<()> {
     until("the log to shrink", async || Ok(size()? <= 8 << 20)).await
 }
 
-/// SQLite removes the side files when the last connection closes. That is not a fault.
+/// SQLite removes the side files while the last connection closes. A session that opens in that
+/// moment sees what this one does: side files that are gone, and a connection that still has them.
 async fn a_session_opens_while_another_closes(kind: Kind) -> Result<()> {
     let site = Site::new(kind).await?;
     session(site.config()).await?.close().await?;
-    for round in 0..300 {
-        // The driver closes a dropped session's connections later, on threads of its own.
-        drop(session(site.config()).await?);
-        std::thread::sleep(Duration::from_micros(round * 10));
-    }
-    Ok(())
+    let closing = session(site.config()).await?;
+    remove(&site, &["-wal", "-shm"])?;
+    let mut opening = pin!(session(site.config()));
+    ensure!(poll!(&mut opening).is_pending(), "the new session did not wait");
+    let _ = closing.close().await;
+    Ok(opening.await?.close().await?)
 }
