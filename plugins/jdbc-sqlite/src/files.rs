@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rollkeep_jdbc::{Failure, Fault};
 use tokio::time::{Instant, sleep};
 
-/// How long a new session waits for connections to side files that are gone to close.
+/// How long a new session waits for old connections to close, if their side files were removed.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The files of every session in this process.
@@ -68,7 +68,7 @@ impl Files {
         })
     }
 
-    /// Fails while a new session must not open the files yet.
+    /// Fails if a new session must not open the files yet. It first waits for closing connections.
     pub async fn check_before_opening(&self) -> Result<(), Failure> {
         // The last connection to close removes the side files just before it stops counting as
         // open. That is no reason to fail, so such a connection gets time to finish.
